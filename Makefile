@@ -1,0 +1,29 @@
+# Each target does its own set-up. Environments live outside the checkout and are reused.
+TORCH ?= 2.13.0
+CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/torchshims
+TOX = $(CACHE)/tools/bin/tox --workdir $(CACHE)/envs
+ENV = t$(subst .,_,$(TORCH))
+
+# Old torch needs old Python. uv takes pyenv's where there are some, and else downloads one.
+export PATH := $(PATH)$(foreach bin,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.*/bin),:$(bin))
+export PATH := $(subst $() :,:,$(PATH))
+# uv does not read pip's settings, and its cache would keep a second copy of every torch.
+export UV_NO_CACHE = 1
+ifdef PIP_FIND_LINKS
+export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
+endif
+
+.PHONY: doctor test lint
+
+doctor: $(CACHE)/tools/bin/tox
+	$(TOX) -q -e $(ENV) -- -m torchshims doctor
+
+test: $(CACHE)/tools/bin/tox
+	$(TOX) -e $(ENV)
+
+lint: $(CACHE)/tools/bin/tox
+	$(TOX) -e lint
+
+$(CACHE)/tools/bin/tox:
+	python3 -m venv $(CACHE)/tools
+	$(CACHE)/tools/bin/python -m pip install -q tox tox-uv

@@ -1,0 +1,65 @@
+import json
+import sys
+
+import pytest
+import torch
+
+import torchshims
+from tests.support import run
+from torchshims.cli import doctor, main
+from torchshims.shims import SHIMS
+
+
+def command(*arguments, **variables):
+    return run(sys.executable, "-m", "torchshims", *arguments, **variables)
+
+
+def test_status(capsys):
+    assert main(["status", "--json"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert report["torch"] == str(torch.__version__)
+    assert report["shims"] == [record._asdict() for record in torchshims.status()]
+    assert main(["status"]) == 0
+    table = capsys.readouterr().out
+    assert all(name in table for name in SHIMS) and "applied" in table
+
+
+def test_doctor_is_green():
+    done = command("doctor", "--json")
+    report = json.loads(done.stdout)
+    assert done.returncode == 0 and report["ok"], done.stdout
+    assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
+    assert "pad-length: fault" in done.stderr
+
+
+def test_doctor_is_red_while_a_fault_remains():
+    done = command("doctor", TORCHSHIMS_DISABLE="pad-length")
+    assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "eager gives" in done.stdout
+
+
+@pytest.mark.parametrize(
+    "state, stock, shimmed, verdict",
+    [
+        ("applied", "fault", "fault", "repair-failed"),
+        ("failed", "ok", "ok", "repair-failed"),
+        ("not-needed", "ok", "fault", "repair-failed"),
+        ("not-needed", "fault", "fault", "outside-range"),
+        ("applied", "ok", "ok", "gate-too-wide"),
+        ("applied", "unavailable", "unavailable", "cannot-run"),
+    ],
+)
+def test_verdicts(state, stock, shimmed, verdict):
+    assert doctor.verdict(state, stock, shimmed) == verdict
+
+
+def test_without_torch():
+    status, doctored = (run(sys.executable, "-S", "-m", "torchshims", name) for name in ("status", "doctor"))
+    assert status.returncode == 0 and "cannot be imported" in status.stdout
+    assert doctored.returncode == 2 and "No module named 'torch'" in doctored.stderr
+    assert "Traceback" not in status.stderr + doctored.stderr
+
+
+def test_version_and_mistakes():
+    assert command("--version").stdout == f"torchshims {torchshims.__version__}\n"
+    for done in (command(), command("docter"), command("status", "--jsn")):
+        assert done.returncode == 2 and "usage:" in done.stderr and "Traceback" not in done.stderr

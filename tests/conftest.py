@@ -1,0 +1,29 @@
+import os
+
+import pytest
+import torch
+
+import torchshims
+
+torch.set_num_threads(1)
+
+
+def pytest_report_header():
+    return f"torch {torch.__version__}"
+
+
+def pytest_configure():
+    wanted = os.environ.get("EXPECT_TORCH")
+    if wanted and not torch.__version__.startswith(wanted):
+        raise pytest.UsageError(f"this run is for torch {wanted}, but found {torch.__version__}")
+
+
+@pytest.fixture(autouse=True)
+def stock_torch(monkeypatch):
+    monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
+    torchshims.uninstall()
+    torch.manual_seed(0)
+    yield
+    failed = [record for record in torchshims.status() if record.state == "failed"]
+    torchshims.uninstall()
+    assert not failed

@@ -1,0 +1,117 @@
+"""What the tests share."""
+
+import importlib.util
+import io
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+import torch
+
+import torchshims
+from torchshims.core import probing
+from torchshims.core.shim import Shim
+from torchshims.shims import SHIMS
+
+ROOT = Path(__file__).resolve().parent.parent
+trace, script = probing.jit("trace"), probing.jit("script")
+load = getattr(torch.jit, "load", None) or torch.jit._serialization.load
+
+
+def torch_in(since="1.0", before=None):
+    return Shim("", "", None, None, since, before).covers(torch.__version__)
+
+
+def needs(since="1.0", before=None):
+    return pytest.mark.skipif(not torch_in(since, before), reason=f"for torch {since} to before {before}")
+
+
+def where_applied(name):
+    return needs(SHIMS[name].since, SHIMS[name].before)
+
+
+def extra(module, *releases):
+    """Skip without this package, except on the releases whose tox environment must have it."""
+    if importlib.util.find_spec(module) is None:
+        assert os.environ.get("EXPECT_TORCH") not in releases, f"{module} is missing"
+        pytest.skip(f"needs {module}")
+
+
+def install(*names):
+    torchshims.install(only=names or None, strict=True)
+
+
+def states():
+    return {record.name: record.state for record in torchshims.status()}
+
+
+def leaves(value):
+    if isinstance(value, (tuple, list)):
+        return [leaf for item in value for leaf in leaves(item)]
+    return [] if value is None else [value]
+
+
+def same(got, want):
+    got, want = leaves(got), leaves(want)
+    assert len(got) == len(want)
+    for g, w in zip(got, want):
+        assert (g.shape, g.dtype) == (w.shape, w.dtype)
+        assert torch.allclose(g.double(), w.double(), rtol=0, atol=1e-5, equal_nan=True)
+
+
+def copied(args):
+    return [arg.clone() if isinstance(arg, torch.Tensor) else arg for arg in args]
+
+
+def reloaded(captured):
+    save = getattr(torch.jit, "save", None) or torch.jit._serialization.save
+    file = io.BytesIO()
+    save(captured, file)
+    return load(io.BytesIO(file.getvalue()))
+
+
+def agrees(captured, model, *others):
+    """Each input three times, as the executor optimises only after profiling."""
+    for args in others:
+        for _ in range(3):
+            same(captured(*copied(args)), model(*copied(args)))
+
+
+def follows(model, example, *others):
+    """A trace on `example` gives eager's result on `others`, also after save and load."""
+    traced = trace(model, tuple(copied(example)))
+    agrees(traced, model, *others)
+    if torch_in("1.4"):
+        agrees(reloaded(traced), model, *others)
+
+
+def repairs(name, case, error=(AssertionError, RuntimeError), match=None):
+    """`case` fails on stock torch, passes with this shim alone and with all, and fails after undo."""
+    with pytest.raises(error, match=match):
+        case()
+    install(name)
+    case()
+    install()
+    case()
+    torchshims.uninstall()
+    with pytest.raises(error, match=match):
+        case()
+
+
+def run(*command, cwd=None, **variables):
+    """Run a command that can import this checkout's package."""
+    env = dict(os.environ, PYTHONPATH=str(ROOT))
+    env.update(variables)
+    return subprocess.run(
+        [str(part) for part in command], cwd=cwd, env=env, capture_output=True, text=True, timeout=300
+    )
+
+
+def python(code, *options, **variables):
+    """Run code in a fresh interpreter, which has to succeed."""
+    done = run(sys.executable, *options, "-c", textwrap.dedent(code), **variables)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done

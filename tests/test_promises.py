@@ -1,0 +1,181 @@
+"""What holds with every shim installed."""
+
+import inspect
+import pickle
+import random
+import sys
+import threading
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils import rnn
+
+import torchshims
+from tests.support import install, needs, python, same, script, trace
+from torchshims.cli import probes
+from torchshims.shims import SHIMS
+
+EAGER = [torch, torch.Tensor, nn.functional, nn.Module, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM, rnn, torch._C._nn]
+
+
+def surface(owners):
+    return {
+        (owner, name, part): found
+        for owner in owners
+        for name, value in list(vars(owner).items())
+        if not inspect.ismodule(value)
+        for part, found in enumerate([value, value.__code__ if inspect.isfunction(value) else None])
+    }
+
+
+def changes(before, owners):
+    now, missing = surface(owners), object()
+    keys = {key for key in {*before, *now} if before.get(key, missing) is not now.get(key, missing)}
+    return {key[1] for key in keys} - {"__warningregistry__"}
+
+
+def test_eager_code_calls_torchs_own_objects():
+    def stop(x):
+        raise KeyError
+
+    before = surface(EAGER)
+    install()
+    assert not changes(before, EAGER)
+    trace(lambda x: x + 1, (torch.ones(1),))
+    with pytest.raises(KeyError):
+        trace(stop, (torch.ones(1),))
+    assert not changes(before, EAGER)
+    assert pickle.loads(pickle.dumps(rnn.pad_packed_sequence)) is rnn.pad_packed_sequence
+
+
+def test_uninstall_gives_back_every_object():
+    install()  # first time round, for the modules that it imports
+    torchshims.uninstall()
+    owners = [module for name, module in list(sys.modules.items()) if name.partition(".")[0] == "torch"]
+    owners += [*EAGER, torch._C.ScriptModule, torch.autograd.Variable, torch.autograd.Function]
+    before = surface(owners)
+    install()
+    assert changes(before, owners)
+    torchshims.uninstall()
+    assert not changes(before, owners)
+
+
+def test_other_threads_stay_eager():
+    seen = []
+
+    def look():
+        lengths = torch.tensor([3, 2])
+        seen.append((type(lengths.tolist()), type(lengths[0].item())))
+
+    def model(x):
+        thread = threading.Thread(target=look)
+        thread.start()
+        thread.join()
+        return x + 1
+
+    install()
+    trace(model, (torch.ones(1),))
+    assert set(seen) == {(list, int)}
+
+
+def test_a_trace_that_ends_does_not_unswap_another_threads():
+    def model(x, lengths):
+        thread = threading.Thread(target=lambda: trace(lambda y: y + 1, (torch.ones(1),)))
+        thread.start()
+        thread.join()
+        return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
+
+    before, x = surface(EAGER), torch.randn(5, 2, 3)
+    install()
+    same(trace(model, (x, torch.tensor([5, 3])))(x, torch.tensor([2, 1])), model(x, torch.tensor([2, 1])))
+    assert not changes(before, EAGER)
+
+
+def test_tracer_warnings_still_name_the_users_line():
+    def model(x):
+        return x * x.long().sum().item() * len(x.tolist()) * torch.tensor([2.0])
+
+    def places():
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            trace(model, (torch.ones(1),), check_trace=False)
+        return [(w.filename, w.lineno, str(w.message)) for w in seen if w.category is torch.jit.TracerWarning]
+
+    stock = places()
+    install()
+    assert stock and places() == stock
+
+
+@needs("1.4")
+def test_a_model_that_needs_no_repair_gets_stocks_graph():
+    def code():
+        return [node.kind() for node in trace(layer, (torch.ones(3, 2, 8),)).inlined_graph.nodes()]
+
+    layer = nn.TransformerEncoderLayer(8, 2, 16).eval()
+    if not hasattr(trace(nn.ReLU(), (torch.ones(1),)), "inlined_graph"):
+        pytest.skip("no inlined_graph")
+    stock = code()
+    install()
+    assert code() == stock
+
+
+@needs("1.4")
+def test_script_inside_a_trace_sees_torchs_source():
+    def helper(x, lengths):
+        return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths))[0] * torch.tensor([2.0])
+
+    made = []
+    install()
+    trace(lambda x: made.append(script(helper)) or x + 1, (torch.ones(1),), check_trace=False)
+    args = torch.randn(4, 2, 3), torch.tensor([3, 1])
+    same(made[0](*args), helper(*args))
+
+
+@needs("2.1")
+def test_compile_takes_a_whole_graph():
+    def model(x):
+        return x.masked_fill((x > 0) == False, 0)
+
+    install()
+    x = torch.randn(4)
+    same(torch.compile(model, backend="eager", fullgraph=True)(x), model(x))
+
+
+def test_what_is_saved_runs_without_us(tmp_path):
+    def model(x, lengths):
+        padded = rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
+        return padded * padded.gt(0).eq(False).float()
+
+    class Model(nn.Module):
+        forward = staticmethod(model)
+
+    install()
+    trace(Model(), (torch.randn(5, 2, 3), torch.tensor([5, 3]))).save(str(tmp_path / "model.pt"))
+    args = torch.randn(7, 2, 3), torch.tensor([6, 1])
+    torch.save((args, model(*args)), str(tmp_path / "case.pt"))
+    python(f"""
+        import sys, torch
+        load = getattr(torch.jit, "load", None) or torch.jit._serialization.load
+        args, eager = torch.load({str(tmp_path / "case.pt")!r})
+        assert torch.equal(load({str(tmp_path / "model.pt")!r})(*args), eager)
+        assert "torchshims" not in sys.modules
+    """)
+
+
+@pytest.mark.parametrize("name", SHIMS)
+def test_the_range_is_where_stock_torch_has_the_fault(name):
+    stock = probes.attempt(SHIMS[name].probe)
+    if stock["result"] == "unavailable":
+        pytest.skip(stock["detail"])
+    assert (stock["result"] == "fault") == SHIMS[name].covers(torch.__version__), stock
+    install(name)
+    SHIMS[name].probe()
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_shims_apply_in_any_order(seed):
+    for name in random.Random(seed).sample(list(SHIMS), len(SHIMS)):
+        install(name)
+    assert [name for name, shim in SHIMS.items() if probes.attempt(shim.probe)["result"] == "fault"] == []

@@ -1,0 +1,7 @@
+"""Importing this module calls `torchshims.install()`."""
+
+import torchshims
+
+__all__: "list[str]" = []
+
+torchshims.install()

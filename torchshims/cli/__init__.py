@@ -1,0 +1,44 @@
+"""The `torchshims` command. Each subcommand is a module with `configure(parser)` and `run(options)`."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import sys
+from typing import Sequence
+
+import torchshims
+from torchshims.cli import doctor, status
+from torchshims.cli.output import UsageError
+
+COMMANDS = {"doctor": doctor, "status": status}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="torchshims",
+        description="Repairs faults in PyTorch's model capture (trace, script, FX, ONNX, export) at run time.",
+        epilog="Start with `torchshims doctor`. In a program: `import torchshims; torchshims.install()`. "
+        "TORCHSHIMS_DISABLE=1 turns every shim off, and TORCHSHIMS_DISABLE=name,name some.",
+    )
+    parser.add_argument("--version", action="version", version=f"torchshims {torchshims.__version__}")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        about = module.__doc__ or ""
+        module.configure(commands.add_parser(name, help=about.partition("\n")[0], description=about))
+    options = parser.parse_args(arguments)
+    if options.subcommand is None:
+        parser.print_help(sys.stderr)
+        return 2
+    try:
+        status_code: int = COMMANDS[options.subcommand].run(options)
+        sys.stdout.flush()
+        return status_code
+    except UsageError as error:
+        print(f"torchshims {options.subcommand}: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # as in `torchshims status | head -1`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141

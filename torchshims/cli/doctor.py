@@ -1,0 +1,121 @@
+"""Reproduce each fault on this torch, without and with shims.
+
+Exits with 1 if a fault is left unrepaired, or if stock torch has one outside its shim's range.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torchshims
+from torchshims.cli import output
+from torchshims.shims import SHIMS
+
+# The child gets our sys.path, so that it sees the same torch and the same torchshims.
+CHILD = "import sys; sys.path[:] = sys.argv[2:]; from torchshims.cli import probes; probes.main(sys.argv[1])"
+
+VERDICTS = {
+    "repaired": "repaired",
+    "not-needed": "not needed",
+    "gate-too-wide": "no fault here: the range is wider than needed",
+    "cannot-run": "the probe cannot run here",
+    "disabled": "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
+    "repair-failed": "REPAIR FAILED",
+    "outside-range": "FAULT OUTSIDE THE SHIM'S RANGE",
+}
+PROBLEMS = {"disabled", "repair-failed", "outside-range"}
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    output.add_json_flag(parser)
+
+
+def run(options: argparse.Namespace) -> int:
+    output.progress(f"Running {len(SHIMS)} probes, without and with shims")
+    with ThreadPoolExecutor(2) as pool:
+        (setup, stock), (shimmed_setup, shimmed) = pool.map(_run_probes, ["stock", "shimmed"])
+    rows = []
+    for name, shim in SHIMS.items():
+        state, reason = shimmed_setup["states"][name]
+        rows.append(
+            {
+                "name": name,
+                "summary": shim.summary,
+                "versions": shim.versions,
+                "state": state,
+                "reason": reason,
+                "stock": stock[name],
+                "shimmed": shimmed[name],
+                "verdict": verdict(state, stock[name]["result"], shimmed[name]["result"]),
+            }
+        )
+    ok = not any(row["verdict"] in PROBLEMS for row in rows)
+    report = {"torchshims": torchshims.__version__, "torch": setup["torch"], "ok": ok, "shims": rows}
+    if options.json:
+        print(json.dumps(report, indent=2))
+    else:
+        _print(report)
+    return 0 if ok else 1
+
+
+def verdict(state: str, stock: str, shimmed: str) -> str:
+    if state == "not-needed" and stock == "fault":
+        return "outside-range"
+    if state == "disabled" and shimmed == "fault":
+        return "disabled"
+    if state == "failed" or shimmed == "fault":
+        return "repair-failed"
+    if "unavailable" in (stock, shimmed):
+        return "cannot-run"
+    if stock == "fault":
+        return "repaired"
+    return "gate-too-wide" if state == "applied" else "not-needed"
+
+
+def _run_probes(mode: str) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Returns the child's account of its torch, and a result for each shim."""
+    setup: dict[str, Any] = {}
+    results = {name: {"result": "fault", "detail": "the probing process died"} for name in SHIMS}
+    with tempfile.TemporaryFile() as errors:
+        command = [sys.executable, "-c", CHILD, mode, *sys.path]
+        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as child:
+            # Start-up code of the user's may print too, so our lines are marked.
+            lines = (line.rpartition(b"\0") for line in child.stdout or ())
+            for count, message in enumerate(json.loads(text) for _, mark, text in lines if mark):
+                if count == 0:
+                    setup = message
+                    continue
+                name = message.pop("name")
+                results[name] = message
+                output.progress(f"  [{count}/{len(SHIMS)}] {mode} {name}: {message['result']}")
+        if not setup:
+            errors.seek(0)
+            last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
+            raise output.UsageError(f"{sys.executable} cannot import torch: {last_line}")
+    return setup, results
+
+
+def _print(report: dict[str, Any]) -> None:
+    rows = report["shims"]
+    print(f"\ntorchshims {report['torchshims']}, torch {report['torch']}\n")
+    output.print_table(
+        ["shim", "fault", "stock", "shimmed", "verdict"],
+        [
+            [row["name"], row["summary"], row["stock"]["result"], row["shimmed"]["result"], VERDICTS[row["verdict"]]]
+            for row in rows
+        ],
+    )
+    print()
+    for row in rows:
+        if row["state"] == "failed":
+            print(f"{row['name']}: {row['reason']}")
+        elif row["verdict"] in PROBLEMS or row["verdict"] == "cannot-run":
+            print(f"{row['name']}: {row['shimmed']['detail'] or row['stock']['detail']}")
+    verdicts = [row["verdict"] for row in rows]
+    print(f"{verdicts.count('repaired')} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")

@@ -1,0 +1,19 @@
+"""The machinery under the shims. It knows no fault."""
+
+
+class ShimWarning(UserWarning):
+    """A shim could not apply, or TORCHSHIMS_DISABLE names an unknown one."""
+
+
+class ShimError(RuntimeError):
+    """A shim could not apply under `install(strict=True)`."""
+
+
+def warn(message: str) -> None:
+    """Give a ShimWarning that never raises: under `-W error` it would fail `import torch`."""
+    import warnings
+
+    try:
+        warnings.warn(message, ShimWarning, stacklevel=2)
+    except ShimWarning as warning:
+        warnings.showwarning(warning, ShimWarning, __file__, 0)

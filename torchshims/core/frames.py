@@ -1,0 +1,39 @@
+"""Keeps our wrappers out of the places where torch says which line made a call."""
+
+from __future__ import annotations
+
+import os
+import sys
+from types import CodeType, FrameType, FunctionType
+from typing import Any, Callable
+
+PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+# On one line, so that the call is on the code's first line, wherever that is moved to.
+_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+
+
+def caller() -> FrameType:
+    """The innermost frame that is not ours."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+        frame = frame.f_back
+    return frame
+
+
+def call_as_caller(__function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call from a frame that has the caller's file, line and module.
+
+    A TracerWarning is pinned on the innermost frame. On one of ours it would not only point to
+    the wrong line: torch's filter for its own modules, `torch.*`, also matches `torchshims`.
+    """
+    frame = caller()
+    code = _moved(_CALL, frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
+    return FunctionType(code, frame.f_globals)(__function, args, kwargs)
+
+
+def _moved(code: CodeType, filename: str, name: str, line: int) -> CodeType:
+    if sys.version_info >= (3, 8):
+        return code.replace(co_filename=filename, co_name=name, co_firstlineno=line)
+    fields = "argcount kwonlyargcount nlocals stacksize flags code consts names varnames"
+    return CodeType(*(getattr(code, "co_" + field) for field in fields.split()), filename, name, line, b"")

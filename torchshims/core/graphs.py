@@ -1,0 +1,48 @@
+"""Reading and editing a TorchScript graph (`torch._C.Graph`), alike on every release."""
+
+from __future__ import annotations
+
+from typing import Any, Iterator, Sequence
+
+
+def find(graph: Any, kind: str) -> list[Any]:
+    """The nodes of one kind, in every block."""
+    if hasattr(graph, "findAllNodes"):
+        return list(graph.findAllNodes(kind))
+    return [node for node in graph.nodes() if node.kind() == kind]  # such traces have one block
+
+
+def with_subgraphs(graph: Any) -> Iterator[Any]:
+    """The graph, and those inside its custom autograd Functions."""
+    yield graph
+    for node in find(graph, "prim::PythonOp"):
+        if node.hasAttribute("Subgraph"):
+            yield from with_subgraphs(node.g("Subgraph"))
+
+
+def source_line(node: Any) -> str:
+    """The innermost Python frame that made a traced node, as `file(line): function`."""
+    stack = node.sourceRange() if hasattr(node, "sourceRange") else node.getSourceLocation()
+    return (stack or "").partition("\n")[0]
+
+
+def insert(graph: Any, before: Any, kind: str, inputs: Sequence[Any], result_type: Any = None) -> Any:
+    """Add a node and return its output. Inputs that are not graph values become constants."""
+    import torch
+
+    values = [value if isinstance(value, torch._C.Value) else constant(graph, before, value) for value in inputs]
+    node = graph.create(kind, values)
+    node.insertBefore(before)
+    if result_type is not None:
+        node.output().setType(result_type)
+    return node.output()
+
+
+def constant(graph: Any, before: Any, value: Any) -> Any:
+    import torch
+
+    if isinstance(value, list):
+        return insert(graph, before, "prim::ListConstruct", value, torch._C.ListType.ofInts())
+    output = graph.insertConstant(value)
+    output.node().moveBefore(before)
+    return output

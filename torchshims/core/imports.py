@@ -1,0 +1,46 @@
+"""Runs code once a module has been imported, through wrapt's post-import hook."""
+
+from __future__ import annotations
+
+import _imp
+import contextlib
+import importlib.util
+from importlib.machinery import ModuleSpec
+from typing import Callable, Iterator
+
+from torchshims.core import warn
+
+
+def after(name: str, action: Callable[[], None]) -> None:
+    """Run `action` when the module has been imported, or now if it already is."""
+    import wrapt
+
+    wrapt.register_post_import_hook(lambda module: action(), name)
+
+
+def hand_over(name: str, action: Callable[[], None]) -> ModuleSpec | None:
+    """Like `after`, for a finder that is being asked for `name`: returns the spec to answer with."""
+    try:
+        with _import_lock_released():
+            importlib.import_module("wrapt")
+        after(name, action)
+    except Exception as error:
+        warn(f"torchshims cannot wait for `import {name}`, so no shim will apply: {error!r}")
+        return None
+    return importlib.util.find_spec(name)
+
+
+@contextlib.contextmanager
+def _import_lock_released() -> Iterator[None]:
+    # Finders run under Python's global import lock. To import while holding it deadlocks with a
+    # thread that is half way through one of the same modules.
+    held = 0
+    with contextlib.suppress(RuntimeError):
+        while True:
+            _imp.release_lock()
+            held += 1
+    try:
+        yield
+    finally:
+        for _ in range(held):
+            _imp.acquire_lock()

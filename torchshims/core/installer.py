@@ -1,0 +1,97 @@
+"""Keeps what the user asked for, and carries it out once torch is there.
+
+This may run at every interpreter start, so all that can wait is imported late.
+"""
+
+import _thread
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
+    from typing import Callable, Iterable, Mapping
+
+    from torchshims.core.shim import Shim, Status
+
+    Table = Mapping[str, Shim]
+
+_lock = _thread.RLock()
+# One (names or None for all, strict) per call of install() that has not been carried out yet.
+_requests: "list[tuple[set[str] | None, bool]]" = []
+
+
+class _TorchFinder:
+    """Waits on sys.meta_path for the first look-up of torch: importing wrapt costs nine bare starts."""
+
+    def __init__(self, table: "Callable[[], Table]") -> None:
+        self.table = table
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
+        if name != "torch" or not _stop_waiting():
+            return None
+        from torchshims.core import imports
+
+        return imports.hand_over("torch", lambda: _carry_out(self.table))
+
+
+def _stop_waiting() -> bool:
+    others = [finder for finder in sys.meta_path if not isinstance(finder, _TorchFinder)]
+    if len(others) == len(sys.meta_path):
+        return False
+    # A new list: an import in progress walks the old one, and would skip a finder if it shrank.
+    sys.meta_path = others
+    return True
+
+
+def install(
+    table: "Callable[[], Table]", only: "Iterable[str] | None", skip: "Iterable[str] | None", strict: bool
+) -> None:
+    names = None
+    if only is not None or skip is not None or os.environ.get("TORCHSHIMS_DISABLE"):
+        from torchshims.core import settings
+
+        known = table()
+        names = set(known) if only is None else settings.chosen("only", only, known)
+        names -= set() if skip is None else settings.chosen("skip", skip, known)
+        settings.disabled(known)  # warns of a misspelt name now, not only if torch comes
+    with _lock:
+        if not _requests and sys.modules.get("torch") is None:
+            sys.meta_path.insert(0, _TorchFinder(table))
+        if (names, strict) not in _requests:
+            _requests.append((names, strict))
+    _carry_out(table)
+
+
+def _carry_out(table: "Callable[[], Table]") -> None:
+    if not _requests or sys.modules.get("torch") is None:
+        return
+    # Imports come before the lock: another thread may be inside `import torch`, on its way here.
+    import torch
+
+    from torchshims.core import registry
+
+    shims = table()
+    with _lock:
+        _stop_waiting()
+        requests = _requests[:]
+        _requests.clear()
+        registry.apply(shims, requests, getattr(torch, "__version__", None))
+
+
+def uninstall() -> None:
+    from torchshims.core import registry
+
+    with _lock:
+        _stop_waiting()
+        _requests.clear()
+        registry.undo()
+
+
+def status(table: "Callable[[], Table]") -> "list[Status]":
+    from torchshims.core import registry
+
+    shims = table()
+    _carry_out(table)  # a finder ahead of ours may have imported torch unseen
+    with _lock:
+        return registry.status(shims, _requests)

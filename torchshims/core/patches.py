@@ -1,0 +1,146 @@
+"""Changes to torch that can be undone, in any order, without trampling anyone else's."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import threading
+from types import FunctionType
+from typing import Any, Callable, Iterator, NamedTuple
+
+from torchshims.core import imports
+from torchshims.core.frames import call_as_caller
+
+Wrapper = Callable[..., Any]  # called with the function that it wraps, then that call's arguments
+
+_ABSENT: Any = object()
+
+# Guards every change to torch. Nothing imports or runs the user's code while holding it.
+lock = threading.RLock()
+
+
+class _Change(NamedTuple):
+    on_top: Callable[[], bool]
+    restore: Callable[[], None]
+
+
+# Undone changes with a later patch on top. They pass calls through until they surface again.
+_buried: list[_Change] = []
+
+
+class Patches:
+    """A group of changes that are undone together.
+
+    Wrappers run only while the group is live and `when()` holds: other calls pass through.
+    """
+
+    def __init__(
+        self, on_error: Callable[[Exception], None] | None = None, when: Callable[[], object] = lambda: True
+    ) -> None:
+        self.live = True
+        self._on_error = on_error
+        self._when = when
+        self._changes: list[_Change] = []
+        with lock:
+            _restore_surfaced()  # so that this group sees torch without our leftovers
+
+    def active(self) -> bool:
+        return self.live and bool(self._when())
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        """Set an attribute. One that was inherited or missing is deleted again on undo."""
+        with lock:
+            before = vars(owner).get(name, _ABSENT)
+            setattr(owner, name, value)
+            # Setting the same value again must not make an old change look as if it had surfaced.
+            _buried[:] = [change for change in _buried if not change.on_top()]
+        self.on_undo(
+            lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before),
+            on_top=lambda: vars(owner).get(name, _ABSENT) is value,
+        )
+
+    def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+        """Replace a function or method that callers look up on `owner` each time."""
+        stock = getattr(owner, name)
+        route = self.route(functools.partial(call_as_caller, stock), wrapper)
+        self.set(owner, name, functools.wraps(stock)(route))
+
+    def reroute(self, function: Any, wrapper: Wrapper) -> None:
+        """Change what a Python function does but not which object it is, so early imports follow."""
+        code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))
+        stock = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+        stock.__kwdefaults__ = keywords
+        functools.update_wrapper(stock, function)
+        stock.__dict__ = attributes
+        ours = dict(keywords or {}, _torchshims_route=self.route(stock, wrapper))
+        # The script compiler reads source and signature through `inspect`, which follows these.
+        self.set(function, "__signature__", inspect.signature(function))
+        self.set(function, "__wrapped__", stock)
+
+        def restore() -> None:
+            function.__code__ = code
+            function.__kwdefaults__ = keywords
+
+        # In this order, and back in reverse, a call on another thread always finds its route.
+        function.__kwdefaults__ = ours
+        self.on_undo(restore, on_top=lambda: function.__kwdefaults__ is ours)
+        function.__code__ = _rerouted.__code__
+
+    def route(self, stock: Callable[..., Any], wrapper: Wrapper) -> Callable[..., Any]:
+        """A function that calls `wrapper` while this group is active, and otherwise `stock`."""
+
+        def routed(*args: Any, **kwargs: Any) -> Any:
+            return wrapper(stock, *args, **kwargs) if self.active() else stock(*args, **kwargs)
+
+        return routed
+
+    def after_import(self, module: str, apply: Callable[[], None]) -> None:
+        """Call `apply` once a part of torch is there that `import torch` may not load."""
+        registering = threading.get_ident()
+
+        def action() -> None:
+            if threading.get_ident() == registering:
+                apply()  # already imported: an error is the caller's to report
+            elif self.live:
+                with self.guarded():
+                    apply()
+
+        imports.after(module, action)
+        registering = 0
+
+    def on_undo(self, restore: Callable[[], None], on_top: Callable[[], bool] = lambda: True) -> None:
+        with lock:
+            self._changes.append(_Change(on_top, restore))
+
+    def undo(self) -> None:
+        with lock:
+            self.live = False
+            _buried.extend(self._changes)
+            self._changes.clear()
+            _restore_surfaced()
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Inside the host's own call, turn an error of ours into a rolled-back, `failed` shim."""
+        try:
+            yield
+        except Exception as error:
+            if self._on_error is None:
+                raise
+            if self.live:
+                self.undo()
+                self._on_error(error)
+
+
+def _restore_surfaced() -> None:
+    while True:
+        surfaced = next((i for i in reversed(range(len(_buried))) if _buried[i].on_top()), None)
+        if surfaced is None:
+            return
+        _buried.pop(surfaced).restore()
+
+
+def _rerouted(*args: Any, _torchshims_route: Any, **kwargs: Any) -> Any:
+    # This code runs with torch's globals, so its way back to us is a keyword default.
+    return _torchshims_route(*args, **kwargs)

@@ -1,0 +1,48 @@
+"""Reads shim names as people type them, from TORCHSHIMS_DISABLE and from arguments."""
+
+from __future__ import annotations
+
+import os
+from typing import Collection, Iterable
+
+from torchshims.core import warn
+
+_warned: set[str] = set()
+
+
+def _words(text: str) -> list[str]:
+    # Quotes arrive as part of the value from cmd.exe and from Docker's env files.
+    for separator in ",;\"'":
+        text = text.replace(separator, " ")
+    return text.lower().replace("_", "-").split()
+
+
+def _unknown(word: str, names: Collection[str]) -> str:
+    import difflib
+
+    nearest = difflib.get_close_matches(word, names, n=1, cutoff=0)[0]
+    return f"no shim is named {word!r}; the nearest is {nearest!r} (`torchshims status` lists them)"
+
+
+def disabled(names: Collection[str]) -> set[str]:
+    """The names that TORCHSHIMS_DISABLE turns off."""
+    words = set(_words(os.environ.get("TORCHSHIMS_DISABLE", ""))) - {"0", "false", "no"}
+    if words & {"1", "all", "true", "yes"}:
+        return set(names)
+    for word in sorted(words.difference(names, _warned)):
+        _warned.add(word)
+        warn(f"TORCHSHIMS_DISABLE: {_unknown(word, names)}")
+    return words.intersection(names)
+
+
+def chosen(argument: str, given: Iterable[str], names: Collection[str]) -> set[str]:
+    """The names in `only=` or `skip=`. A lone string is read as a list of names."""
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    words = set()
+    for item in items:
+        if not isinstance(item, str):
+            raise TypeError(f"{argument}= takes shim names, not {item!r}")
+        words.update(_words(item))
+    for word in sorted(words.difference(names)):
+        raise ValueError(f"{argument}=: {_unknown(word, names)}")
+    return words

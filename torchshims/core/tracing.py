@@ -1,0 +1,143 @@
+"""The hook on the tracer, which serves `jit.trace` and the TorchScript-based ONNX exporter."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import threading
+from typing import Any, Callable, Iterator
+
+from torchshims.core.capture import Capture, Swap
+from torchshims.core.patches import Patches
+
+Repair = Callable[[Any], None]  # edits a torch._C.Graph in place
+
+_repairs: list[tuple[Patches, Repair]] = []
+_thread = threading.local()
+
+
+def during(shim: Patches, swap: Swap) -> None:
+    """Have `swap` in place while a trace records. Its wrappers run on the recording thread only."""
+    _TRACER.during(shim, swap)
+
+
+def after(shim: Patches, repair: Repair) -> None:
+    """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
+    during(shim, lambda patches: None)
+    _repairs.append((shim, repair))
+    shim.on_undo(lambda: _repairs.remove((shim, repair)))
+
+
+def notes(key: str) -> dict[Any, Any]:
+    """A dict that lasts as long as this thread's trace. Outside one, a throwaway."""
+    found: dict[Any, Any] = getattr(_thread, "notes", {}).setdefault(key, {})
+    return found
+
+
+def value_of(tensor: Any) -> Any:
+    """The graph value of a tensor: a new constant if it is from outside, None if it cannot be one."""
+    import torch
+
+    try:
+        return torch._C._get_value_trace(tensor)
+    except RuntimeError:  # an outside tensor that requires grad
+        return None
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Let torch calls of our own go unrecorded."""
+    import torch
+
+    state = torch._C._get_tracing_state()
+    if state is None:
+        yield
+        return
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+@contextlib.contextmanager
+def outputs_held() -> Iterator[None]:
+    """Lets a repair replace a value that the user's code returned: the graph has no outputs yet."""
+    import torch
+
+    graph = torch._C._get_tracing_state().graph()
+    tensors = [tensor for tensor in _tensors(_thread.result) if value_of(tensor)]
+    holder = graph.appendNode(graph.create("prim::TupleConstruct", [value_of(tensor) for tensor in tensors]))
+    try:
+        yield
+    finally:
+        for tensor, value in zip(tensors, holder.inputs()):
+            torch._C._set_value_trace(tensor, value)
+        holder.destroy()
+
+
+def entry_points() -> Iterator[tuple[Any, str, int]]:
+    """Owner, name and position of the traced callable, for each way into this torch's tracer."""
+    import torch
+
+    for owner, name, position in [
+        (torch._C.ScriptModule, "_create_method_from_trace", 2),
+        (torch._C.ScriptModule, "_create_method_from_trace_with_dict", 2),
+        (torch._C, "_create_function_from_trace", 1),
+        (torch._C, "_create_function_from_trace_with_dict", 1),
+        (torch._C, "_create_graph_by_tracing", 0),
+    ]:
+        # Every release has the first. Without it the tracer has moved, and the hook must fail.
+        if hasattr(owner, name) or name == "_create_method_from_trace":
+            yield owner, name, position
+
+
+def _hook(patches: Patches) -> None:
+    def enter(position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        if len(args) > position and callable(args[position]):
+            args = (*args[:position], _recorded(args[position]), *args[position + 1 :])
+        return stock(*args, **kwargs)
+
+    for owner, name, position in entry_points():
+        patches.wrap(owner, name, functools.partial(enter, position))
+
+
+def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+    import torch
+
+    def record(*args: Any, **kwargs: Any) -> Any:
+        outer = vars(_thread).copy()
+        _thread.notes = {}
+        try:
+            with _TRACER.running():
+                result = function(*args, **kwargs)
+            _thread.result = result
+            for shim, repair in _repairs[:]:
+                with shim.guarded():
+                    repair(torch._C._get_tracing_state().graph())
+            return result
+        finally:
+            vars(_thread).clear()
+            vars(_thread).update(outer)
+
+    return record
+
+
+def _tensors(result: Any) -> Iterator[Any]:
+    import torch
+
+    if isinstance(result, torch.Tensor):
+        yield result
+    elif isinstance(result, (tuple, list, dict)):
+        for item in result.values() if isinstance(result, dict) else result:
+            yield from _tensors(item)
+
+
+class _Tracer(Capture):
+    def here(self) -> bool:
+        import torch
+
+        return super().here() and torch._C._get_tracing_state() is not None
+
+
+_TRACER = _Tracer(_hook)
