@@ -96,6 +96,7 @@ def repairs(name, case, error=(AssertionError, RuntimeError), match=None):
     case()
     install()
     case()
+    assert "failed" not in states().values()
     torchshims.uninstall()
     with pytest.raises(error, match=match):
         case()

@@ -29,13 +29,16 @@ class Capture:
         """Whether this thread is inside the capture. Others run eager code meanwhile."""
         return getattr(self._thread, "depth", 0) > 0
 
-    def during(self, shim: Patches, swap: Swap) -> None:
-        """Until `shim` is undone, call `swap` at the start of a capture and undo it at the end."""
+    def during(self, shim: Patches, swap: Swap, innermost: bool = False) -> None:
+        """Until `shim` is undone, call `swap` at the start of a capture and undo it at the end.
+
+        An `innermost` swap goes in first, so its wrappers see arguments as other shims left them.
+        """
         self.rehearse(swap)
         member = (shim, swap)
         with lock:
             first = not self._members
-            self._members.append(member)
+            self._members.insert(0 if innermost else len(self._members), member)
             shim.on_undo(lambda: self._leave(member))
             if first:
                 self._hooked = Patches()

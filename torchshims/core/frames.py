@@ -21,6 +21,13 @@ def caller() -> FrameType:
     return frame
 
 
+def is_users(place: str) -> bool:
+    """Whether a path, or a text that names one, lies outside both torch and this package."""
+    import torch
+
+    return PACKAGE not in place and os.path.dirname(torch.__file__) + os.sep not in place
+
+
 def call_as_caller(__function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
     """Call from a frame that has the caller's file, line and module.
 

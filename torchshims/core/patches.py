@@ -66,6 +66,11 @@ class Patches:
         route = self.route(functools.partial(call_as_caller, stock), wrapper)
         self.set(owner, name, functools.wraps(stock)(route))
 
+    def wrap_getter(self, owner: type, name: str, wrapper: Wrapper) -> None:
+        """Like `wrap`, for reading a property. Writing it stays as it is."""
+        stock = inspect.getattr_static(owner, name)
+        self.set(owner, name, property(self.route(stock.__get__, wrapper), stock.__set__, stock.__delete__))
+
     def reroute(self, function: Any, wrapper: Wrapper) -> None:
         """Change what a Python function does but not which object it is, so early imports follow."""
         code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))

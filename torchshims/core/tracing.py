@@ -16,9 +16,9 @@ _repairs: list[tuple[Patches, Repair]] = []
 _thread = threading.local()
 
 
-def during(shim: Patches, swap: Swap) -> None:
+def during(shim: Patches, swap: Swap, innermost: bool = False) -> None:
     """Have `swap` in place while a trace records. Its wrappers run on the recording thread only."""
-    _TRACER.during(shim, swap)
+    _TRACER.during(shim, swap, innermost)
 
 
 def after(shim: Patches, repair: Repair) -> None:
@@ -42,6 +42,19 @@ def value_of(tensor: Any) -> Any:
         return torch._C._get_value_trace(tensor)
     except RuntimeError:  # an outside tensor that requires grad
         return None
+
+
+def is_activation(tensor: Any) -> bool:
+    """Whether a tensor is an input of the trace or computed in it: no parameter, buffer or constant."""
+    import torch
+
+    value = None if isinstance(tensor, torch.nn.Parameter) else value_of(tensor)
+    return value is not None and value.node().kind() not in ("prim::Constant", "prim::TracedAttr", "prim::GetAttr")
+
+
+def for_onnx() -> bool:
+    """Whether this thread's trace came in by the ONNX exporter's entry point."""
+    return getattr(_thread, "entry", None) == "_create_graph_by_tracing"
 
 
 @contextlib.contextmanager
@@ -93,33 +106,36 @@ def entry_points() -> Iterator[tuple[Any, str, int]]:
 
 
 def _hook(patches: Patches) -> None:
-    def enter(position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def enter(name: str, position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if len(args) > position and callable(args[position]):
-            args = (*args[:position], _recorded(args[position]), *args[position + 1 :])
+            args = (*args[:position], _recorded(args[position], name), *args[position + 1 :])
         return stock(*args, **kwargs)
 
     for owner, name, position in entry_points():
-        patches.wrap(owner, name, functools.partial(enter, position))
+        patches.wrap(owner, name, functools.partial(enter, name, position))
 
 
-def _recorded(function: Callable[..., Any]) -> Callable[..., Any]:
+def _recorded(function: Callable[..., Any], entry: str) -> Callable[..., Any]:
     import torch
 
     def record(*args: Any, **kwargs: Any) -> Any:
         outer = vars(_thread).copy()
-        _thread.notes = {}
+        _thread.notes, _thread.entry = {}, entry
         try:
             with _TRACER.running():
                 result = function(*args, **kwargs)
             _thread.result = result
-            for shim, repair in _repairs[:]:
+            state = torch._C._get_tracing_state()
+            for shim, repair in _repairs[:] if state else []:
                 with shim.guarded():
-                    repair(torch._C._get_tracing_state().graph())
+                    repair(state.graph())
             return result
         finally:
             vars(_thread).clear()
             vars(_thread).update(outer)
 
+    # Keeps the signature visible to other shims.
+    record.__wrapped__ = function  # type: ignore[attr-defined]
     return record
 
 

@@ -8,10 +8,9 @@ Upstream: https://github.com/pytorch/pytorch/issues/12906
 
 from __future__ import annotations
 
-import os
 from typing import Any, Callable
 
-from torchshims.core import graphs, probing, tracing
+from torchshims.core import frames, graphs, probing, tracing
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Shim
 
@@ -96,14 +95,11 @@ def _pin_where_in_doubt(graph: Any) -> None:
 
 
 def _used_as_a_size(graph: Any, number: int) -> bool:
-    import torch
-
-    torch_folder = os.path.dirname(torch.__file__) + os.sep
     return any(
         node.output().type().kind() == "IntType"
         and node.i("value") == number
         and any(use.user.kind() in SIZE_OPS for use in node.output().uses())
-        and torch_folder not in graphs.source_line(node)  # say, an LSTM's hidden size
+        and frames.is_users(graphs.source_line(node))  # not, say, an LSTM's hidden size
         for node in graphs.find(graph, "prim::Constant")
     )
 

@@ -1,0 +1,76 @@
+"""Captures a small text encoder, and shows its error against eager without and with shims.
+
+Run: python examples/text_encoder.py    (the ONNX row needs onnx and onnxruntime)
+"""
+
+import importlib.util
+import inspect
+import io
+import warnings
+
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import torchshims
+
+
+class TextEncoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.embedding = nn.Embedding(50, 8)
+        self.lstm = nn.LSTM(8, 6, batch_first=True, bidirectional=True)
+
+    def forward(self, ids, lengths):
+        lengths = lengths.cpu().numpy()  # as published speech models do
+        packed = pack_padded_sequence(self.embedding(ids), lengths, batch_first=True)
+        return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
+
+
+def to_torchscript(model, example):
+    return torch.jit.trace(model, example)
+
+
+def to_onnx(model, example):
+    import onnxruntime
+
+    file = io.BytesIO()
+    axes = {"ids": {0: "batch", 1: "steps"}, "lengths": {0: "batch"}}
+    exporter = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    torch.onnx.export(model, example, file, input_names=list(axes), dynamic_axes=axes, opset_version=11, **exporter)
+    session = onnxruntime.InferenceSession(file.getvalue(), providers=["CPUExecutionProvider"])
+
+    def run(ids, lengths):
+        feed = {"ids": ids.numpy(), "lengths": lengths.numpy()}
+        return torch.from_numpy(session.run(None, {i.name: feed[i.name] for i in session.get_inputs()})[0])
+
+    return run
+
+
+def error(capture, model, example, other):
+    try:
+        return f"{(capture(model, example)(*other) - model(*other)).abs().max().item():.1e}"
+    except Exception as failure:
+        return f"fails:{type(failure).__name__}"
+
+
+def main():
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    model = TextEncoder().eval()
+    example = torch.randint(50, (3, 7)).long(), torch.tensor([7, 5, 4])
+    other = torch.randint(50, (3, 7)).long(), torch.tensor([7, 3, 1])
+    captures = {"TorchScript": to_torchscript}
+    if importlib.util.find_spec("onnxruntime"):
+        captures["ONNX"] = to_onnx
+
+    torchshims.uninstall()
+    stock = {name: error(capture, model, example, other) for name, capture in captures.items()}
+    torchshims.install()
+    print(f"Largest error on new lengths, torch {torch.__version__}\n{'':14}{'stock':36}with shims")
+    for name, capture in captures.items():
+        print(f"{name:14}{stock[name]:36}{error(capture, model, example, other)}")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""A plain function that calls trainable modules cannot be traced.
+
+Symptom: "Cannot insert a Tensor that requires grad as a constant".
+Cause: a traced function has nowhere to keep parameters. So once torch has refused, we find the
+modules that the function uses, and trace it as the `forward` of a module that holds them.
+"""
+
+from __future__ import annotations
+
+import inspect
+import threading
+from typing import Any, Callable
+
+from torchshims.core import probing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+
+REFUSAL = "Cannot insert a Tensor that requires grad as a constant"
+
+
+def apply(patches: Patches) -> None:
+    import torch
+
+    patches.wrap(torch._C, "_create_function_from_trace", _trace)
+    if hasattr(torch._C, "_create_function_from_trace_with_dict"):
+        patches.wrap(torch._C, "_create_function_from_trace_with_dict", _trace)
+
+
+def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, lookup: Any, *options: Any) -> Any:
+    try:
+        return stock(name, function, inputs, lookup, *options)
+    except RuntimeError as error:
+        modules = _modules_used(function, inputs) if REFUSAL in str(error) else []
+        if not modules:
+            raise
+    flags = [option for option in options if isinstance(option, bool)]  # old releases have no `strict`
+    settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
+    example = {"example_kwarg_inputs" if isinstance(inputs, dict) else "example_inputs": inputs}
+    # Our caller, `torch.jit.trace`, goes on to check the result against the function.
+    return probing.jit("trace")(_holder(function, modules), check_trace=False, **example, **settings)
+
+
+def _modules_used(function: Callable[..., Any], inputs: Any) -> list[Any]:
+    """Run the function once, and return the outermost modules that it called or read from."""
+    import torch
+
+    seen: dict[int, Any] = {}
+
+    def note(stock: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
+        seen[id(module)] = module
+        return stock(module, *args, **kwargs)
+
+    thread = threading.get_ident()
+    watch = Patches(when=lambda: threading.get_ident() == thread)
+    try:
+        watch.wrap(torch.nn.Module, "__call__", note)
+        watch.wrap(torch.nn.Module, "__getattr__", note)  # parameters, buffers and children
+        function(**inputs) if isinstance(inputs, dict) else function(*inputs)
+    finally:
+        watch.undo()
+    inner = {id(child) for module in seen.values() for child in module.modules() if child is not module}
+    # One without state may have been made inside the function, and needs no place anyway.
+    return [module for key, module in seen.items() if key not in inner and module.state_dict()]
+
+
+def _holder(function: Callable[..., Any], modules: list[Any]) -> Any:
+    import torch
+
+    class TracedFunction(torch.nn.Module):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+    # The tracer names the graph's inputs after these parameters, and matches keywords to them.
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [p.name for p in inspect.signature(function).parameters.values() if p.kind == own.kind]
+    signature = inspect.Signature([own, *(own.replace(name=name) for name in names if name != "self")])
+    TracedFunction.forward.__signature__ = signature  # type: ignore[attr-defined]
+
+    holder = TracedFunction()
+    for index, module in enumerate(modules):
+        holder.add_module(f"module{index}", module)
+    return holder
+
+
+def probe() -> None:
+    import torch
+
+    layer = torch.nn.Linear(3, 2)
+    probing.expect_trace_follows(lambda x: layer(x), (torch.randn(2, 3),), (torch.randn(4, 3),))
+
+
+SHIM = Shim("trace-closure", "a function that calls trainable modules cannot be traced", apply, probe, since="1.1")
