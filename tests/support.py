@@ -116,3 +116,12 @@ def python(code, *options, **variables):
     done = run(sys.executable, *options, "-c", textwrap.dedent(code), **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
+
+
+class Wrapped(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, *args):
+        return self.function(*args)

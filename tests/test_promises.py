@@ -124,7 +124,7 @@ def test_a_model_that_needs_no_repair_gets_stocks_graph():
 @needs("1.4")
 def test_script_inside_a_trace_sees_torchs_source():
     def helper(x, lengths):
-        return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths))[0] * torch.tensor([2.0])
+        return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths))[0] * torch.tensor([2.0]).float()
 
     made = []
     install()

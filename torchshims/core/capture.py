@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from typing import Callable, Iterator
+from typing import Any, Callable, Iterator
 
 from torchshims.core.patches import Patches, lock
 
@@ -46,7 +46,7 @@ class Capture:
 
     def rehearse(self, swap: Swap) -> None:
         """Show a target that torch has moved at install time, not in the middle of a capture."""
-        trial = Patches(when=lambda: False)
+        trial = Patches(when=lambda: False, rehearsal=True)
         with lock:
             try:
                 swap(trial)
@@ -75,6 +75,10 @@ class Capture:
                 self._running -= 1
                 while self._swapped and not self._running:
                     self._swapped.popitem()[1].undo()
+
+    def call(self, entry_point: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        with self.running():
+            return entry_point(*args, **kwargs)
 
     def _swap_in(self) -> None:
         for member in self._members[:]:

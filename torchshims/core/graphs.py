@@ -2,7 +2,31 @@
 
 from __future__ import annotations
 
-from typing import Any, Iterator, Sequence
+from typing import Any, Callable, Iterator, Sequence
+
+Repair = Callable[[Any], None]  # edits a graph in place
+
+
+def walk(graph: Any) -> Iterator[tuple[Any, Any]]:
+    """Every node, with the graph that owns it. The caller may replace the node that it is given."""
+
+    def in_block(block: Any) -> Iterator[tuple[Any, Any]]:
+        for node in list(block.nodes()):
+            kind = node.kind()
+            if kind in ("prim::If", "prim::Loop", "prim::With"):
+                for inner in node.blocks():
+                    yield from in_block(inner)
+            elif kind in ("prim::fork", "prim::awaitable"):
+                yield from walk(node.g("Subgraph"))
+            else:
+                yield graph, node
+
+    return in_block(graph)
+
+
+def replace(node: Any, value: Any) -> None:
+    node.output().replaceAllUsesWith(value)
+    node.destroy()
 
 
 def find(graph: Any, kind: str) -> list[Any]:
@@ -43,6 +67,10 @@ def constant(graph: Any, before: Any, value: Any) -> Any:
 
     if isinstance(value, list):
         return insert(graph, before, "prim::ListConstruct", value, torch._C.ListType.ofInts())
+    if type(value) is int:  # old releases have no insertConstant
+        output = insert(graph, before, "prim::Constant", [], torch._C.IntType.get())
+        output.node().i_("value", value)
+        return output
     output = graph.insertConstant(value)
     output.node().moveBefore(before)
     return output

@@ -36,9 +36,13 @@ class Patches:
     """
 
     def __init__(
-        self, on_error: Callable[[Exception], None] | None = None, when: Callable[[], object] = lambda: True
+        self,
+        on_error: Callable[[Exception], None] | None = None,
+        when: Callable[[], object] = lambda: True,
+        rehearsal: bool = False,
     ) -> None:
         self.live = True
+        self.rehearsal = rehearsal  # made only to see that the targets exist, and undone at once
         self._on_error = on_error
         self._when = when
         self._changes: list[_Change] = []
@@ -65,6 +69,21 @@ class Patches:
         stock = getattr(owner, name)
         route = self.route(functools.partial(call_as_caller, stock), wrapper)
         self.set(owner, name, functools.wraps(stock)(route))
+
+    def wrap_op(self, module: Any, name: str, wrapper: Wrapper) -> None:
+        """Like `wrap`, for one of torch's builtins, which torch keeps in tables by identity or hash."""
+        import torch
+        import wrapt
+
+        stock = getattr(module, name)
+        route = self.route(functools.partial(call_as_caller, stock), wrapper)
+        proxy = wrapt.FunctionWrapper(stock, lambda _, __, args, kwargs: route(*args, **kwargs))
+        # The script compiler may run meanwhile, and has to see the same op.
+        table = getattr(torch.jit, "_builtins", torch.jit)._get_builtin_table()
+        if id(stock) in table:
+            table[id(proxy)] = table[id(stock)]
+            self.on_undo(lambda: table.pop(id(proxy)))
+        self.set(module, name, proxy)
 
     def wrap_getter(self, owner: type, name: str, wrapper: Wrapper) -> None:
         """Like `wrap`, for reading a property. Writing it stays as it is."""
@@ -113,6 +132,11 @@ class Patches:
 
         imports.after(module, action)
         registering = 0
+
+    def join(self, members: list[Any], member: Any) -> None:
+        """Be on a list until undone."""
+        members.append(member)
+        self.on_undo(lambda: members.remove(member))
 
     def on_undo(self, restore: Callable[[], None], on_top: Callable[[], bool] = lambda: True) -> None:
         with lock:

@@ -31,10 +31,10 @@ def _overloads(kind: str) -> list[list[str]]:
 @functools.lru_cache(maxsize=None)
 def takes_scalar(kind: str, position: int) -> bool:
     """Whether any overload has a Scalar there. A cheap filter: matching a node is slow."""
-    return any(_is_scalar(types[position]) for types in _overloads(kind) if position < len(types))
+    return any(is_scalar(types[position]) for types in _overloads(kind) if position < len(types))
 
 
-def _is_scalar(type_name: str) -> bool:
+def is_scalar(type_name: str) -> bool:
     return type_name in ("number", "Scalar", "Optional[number]", "Optional[Scalar]")
 
 
@@ -42,9 +42,15 @@ def has_schema(node: Any) -> bool:
     return bool(node.schema() != "(no schema)")
 
 
-def rewrite(graph: Any, node: Any, positions: list[int]) -> None:
-    """Replace the bools at these inputs. If no overload takes the result, leave the node as it was."""
-    stock = list(node.inputs())
+def bool_positions(node: Any) -> list[int]:
+    """The inputs that are bools, where some overload of the op has a Scalar."""
+    kind = node.kind()
+    return [i for i, value in enumerate(node.inputs()) if takes_scalar(kind, i) and value.type().kind() == "BoolType"]
+
+
+def rewrite(graph: Any, node: Any) -> None:
+    """Replace the node's bool Scalars. If no overload takes the result, leave it as it was."""
+    stock, positions = list(node.inputs()), bool_positions(node)
     name = node.kind().partition("::")[2].strip("_")
     tensors = [value for value in stock if value.type().kind() == "TensorType"]
     numbers = {position: _as_int(graph, node, stock[position]) for position in positions}
@@ -73,8 +79,7 @@ def _keep_dtype(graph: Any, node: Any, tensor: Any) -> None:
     else:
         result = graphs.insert(graph, node, "aten::type_as", [power, tensor])
     result.setType(node.output().type())
-    node.output().replaceAllUsesWith(result)
-    node.destroy()
+    graphs.replace(node, result)
 
 
 def _as_int(graph: Any, node: Any, value: Any) -> Any:

@@ -8,9 +8,8 @@ import threading
 from typing import Any, Callable, Iterator
 
 from torchshims.core.capture import Capture, Swap
+from torchshims.core.graphs import Repair
 from torchshims.core.patches import Patches
-
-Repair = Callable[[Any], None]  # edits a torch._C.Graph in place
 
 _repairs: list[tuple[Patches, Repair]] = []
 _thread = threading.local()
@@ -24,8 +23,7 @@ def during(shim: Patches, swap: Swap, innermost: bool = False) -> None:
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
     during(shim, lambda patches: None)
-    _repairs.append((shim, repair))
-    shim.on_undo(lambda: _repairs.remove((shim, repair)))
+    shim.join(_repairs, (shim, repair))
 
 
 def notes(key: str) -> dict[Any, Any]:

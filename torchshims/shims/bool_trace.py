@@ -36,15 +36,9 @@ def _repair(traced: Any) -> None:
 
 def _repair_scalar(graph: Any, value: Any) -> None:
     for use in value.uses():
-        node, kind = use.user, use.user.kind()
-        if scalars.takes_scalar(kind, use.offset) and not scalars.has_schema(node):
-            positions = [
-                position
-                for position, given in enumerate(node.inputs())
-                if given.type().kind() == "BoolType" and scalars.takes_scalar(kind, position)
-            ]
+        if scalars.takes_scalar(use.user.kind(), use.offset) and not scalars.has_schema(use.user):
             with tracing.outputs_held():
-                scalars.rewrite(graph, node, positions)
+                scalars.rewrite(graph, use.user)
 
 
 def _repair_tensor(graph: Any, value: Any) -> None:

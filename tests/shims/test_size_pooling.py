@@ -1,0 +1,33 @@
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.support import follows, repairs
+
+
+def cube(axes, size):
+    return (torch.rand(1, 2, *[size] * axes),)
+
+
+@pytest.mark.parametrize("axes", [1, 2, 3])
+@pytest.mark.parametrize("name", ["avg_pool", "max_pool", "adaptive_avg_pool", "adaptive_max_pool"])
+def test_one_size_as_kernel_or_target(name, axes):
+    def model(x):
+        return getattr(F, f"{name}{axes}d")(x, x.size(2) - 1)
+
+    repairs("size-pooling", lambda: follows(model, cube(axes, 3), cube(axes, 6)), Exception)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: F.max_pool2d(x, kernel_size=x.size(2), return_indices=True),
+        lambda x: F.avg_pool2d(x, 2, x.size(2) - 2),
+        lambda x: F.lp_pool2d(x, 2, x.size(2)),
+        lambda x: F.lp_pool1d(x[0], 2, x.size(2)),
+        lambda x: nn.AvgPool1d(x.size(2))(x[0]),
+    ],
+)
+def test_other_spellings(model):
+    repairs("size-pooling", lambda: follows(model, cube(2, 3), cube(2, 6)), Exception)

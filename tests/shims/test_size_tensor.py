@@ -1,0 +1,22 @@
+import pytest
+import torch
+
+from tests.support import follows, needs, repairs
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda x: torch.tensor([x.size(0), x.size(1)]),
+        lambda x: torch.tensor(x.shape, dtype=torch.float64),
+        lambda x: x.new_tensor([[x.size(0), 1], [2, x.size(1) * 2]]),
+        lambda x: x.new([x.size(0), 7]),
+        pytest.param(lambda x: torch.as_tensor((x.size(1) / 2, 1)), marks=needs("1.7")),
+    ],
+)
+def test_a_tensor_of_sizes(make):
+    def model(x):
+        made = make(x)
+        return made + (x.sum() * 0).to(made.dtype)
+
+    repairs("size-tensor", lambda: follows(model, (torch.randn(2, 3),), (torch.randn(4, 5),)))
