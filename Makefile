@@ -13,7 +13,7 @@ ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 
-.PHONY: doctor test lint
+.PHONY: doctor test lint bench matrix
 
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
@@ -23,6 +23,14 @@ test: $(CACHE)/tools/bin/tox
 
 lint: $(CACHE)/tools/bin/tox
 	$(TOX) -e lint
+
+# Needs valgrind. Two releases, as bool-script applies to the old one only.
+bench: $(CACHE)/tools/bin/tox
+	$(TOX) -q -e t1_11_0,t2_13_0 -- -m benchmarks $(ONLY)
+
+# Every release in tox.ini, each in an environment that is dropped after its run.
+matrix: $(CACHE)/tools/bin/tox
+	$(CACHE)/tools/bin/python scripts/matrix.py $(ONLY)
 
 $(CACHE)/tools/bin/tox:
 	python3 -m venv $(CACHE)/tools

@@ -1,5 +1,7 @@
 import json
+import os
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -27,6 +29,8 @@ def test_status(capsys):
 def test_doctor_is_green():
     done = command("doctor", "--json")
     report = json.loads(done.stdout)
+    if os.environ.get("DOCTOR_REPORTS"):  # `make matrix` builds the docs' table from these
+        Path(os.environ["DOCTOR_REPORTS"], report["torch"] + ".json").write_text(done.stdout)
     assert done.returncode == 0 and report["ok"], done.stdout
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
     assert "pad-length: fault" in done.stderr

@@ -4,16 +4,31 @@ from __future__ import annotations
 
 import argparse
 import json
+import os
+import sys
+from typing import Any
 
 import torchshims
-from torchshims.cli import output
+from torchshims.cli import environment, output
+from torchshims.cli.run import STARTUP
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     output.add_json_flag(parser)
 
 
+def _activation() -> dict[str, Any]:
+    """Whether this very interpreter started with shims on. No command imports `auto` itself."""
+    if "torchshims.auto" not in sys.modules:
+        return {"active": False, "file": None}
+    bundled = os.path.join(STARTUP, "sitecustomize.py") if STARTUP in os.environ.get("PYTHONPATH", "") else None
+    own = getattr(sys.modules.get("sitecustomize"), "__file__", None)
+    marked = environment.marked_files()
+    return {"active": True, "file": str(marked[-1]) if marked else bundled or own}
+
+
 def run(options: argparse.Namespace) -> int:
+    activation = _activation()
     version, problem = None, None
     try:
         import torch
@@ -24,10 +39,14 @@ def run(options: argparse.Namespace) -> int:
     torchshims.install()
     records = torchshims.status()
     if options.json:
-        shims = [record._asdict() for record in records]
-        print(json.dumps({"torchshims": torchshims.__version__, "torch": version, "shims": shims}, indent=2))
+        report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation}
+        print(json.dumps({**report, "shims": [record._asdict() for record in records]}, indent=2))
         return 0
-    print(f"torchshims {torchshims.__version__}, torch {version or problem}\n")
+    print(f"torchshims {torchshims.__version__}, torch {version or problem}")
+    if activation["active"]:
+        print(f"Activation is on, through {activation['file'] or 'start-up code of your own'}\n")
+    else:
+        print("Activation is off. The table shows what install() does here.\n")
     output.print_table(
         ["shim", "torch", "state", "fault"],
         [[record.name, record.versions, record.state, record.summary] for record in records],

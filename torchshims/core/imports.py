@@ -25,8 +25,8 @@ def hand_over(name: str, action: Callable[[], None]) -> ModuleSpec | None:
             importlib.import_module("wrapt")
         after(name, action)
     except Exception as error:
-        warn(f"torchshims cannot wait for `import {name}`, so no shim will apply: {error!r}")
-        return None
+        if importlib.util.find_spec(name):
+            warn(f"torchshims cannot wait for `import {name}`, so no shim will apply: {error!r}")
     return importlib.util.find_spec(name)
 
 

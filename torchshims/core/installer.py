@@ -48,7 +48,8 @@ def install(
     table: "Callable[[], Table]", only: "Iterable[str] | None", skip: "Iterable[str] | None", strict: bool
 ) -> None:
     names = None
-    if only is not None or skip is not None or os.environ.get("TORCHSHIMS_DISABLE"):
+    # Checking names loads every shim's module, which the usual start can do without.
+    if only is not None or skip is not None or os.environ.get("TORCHSHIMS_DISABLE", "") not in ("", "0", "1"):
         from torchshims.core import settings
 
         known = table()

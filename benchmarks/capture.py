@@ -1,0 +1,80 @@
+"""Eager ops, capturing a model that needs no repair, and running one that did."""
+
+import operator
+
+import torch
+import wrapt
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+import torchshims
+from benchmarks.timing import ratio, repeated
+from torchshims.core import probing
+from torchshims.shims import SHIMS
+
+trace, script = probing.jit("trace"), probing.jit("script")
+
+
+def shims_against_stock(prepare, rounds):
+    def after(switch):
+        return lambda: switch() or prepare()
+
+    return ratio(after(torchshims.install), after(torchshims.uninstall), rounds)
+
+
+def transformer(layers):
+    return nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64), layers).eval()
+
+
+def first_script():
+    model = transformer(4)
+    # torch keeps the types that it has compiled. Without this, only the first round would compile.
+    torch.jit._recursive.concrete_type_store = torch.jit._recursive.ConcreteTypeStore()
+    return lambda: script(model)
+
+
+class NeedsRepair(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm = nn.LSTM(32, 64)
+
+    def forward(self, x, lengths):
+        output = self.lstm(pack_padded_sequence(x, lengths.tolist()))[0]
+        padded = pad_packed_sequence(output, total_length=lengths.max().item())[0]
+        return padded * (padded.gt(0).eq(False) * True)
+
+
+class ByHand(NeedsRepair):
+    def forward(self, x, lengths):
+        zeros = x.new_zeros(1, x.size(1), 64)
+        output = self.lstm(pack_padded_sequence(x, lengths), (zeros, zeros))[0]
+        padded = pad_packed_sequence(output, total_length=lengths.max())[0]
+        return padded * ~padded.gt(0)
+
+
+def measure():
+    small = torch.ones(4)
+    compare = repeated(20000, operator.eq, small, small)
+    yield "eager ==", shims_against_stock(lambda: compare, 15)
+    wrapper = wrapt.FunctionWrapper(torch.Tensor.__eq__, lambda stock, _, args, kwargs: stock(*args, **kwargs))
+    wrapped, plain = (repeated(20000, call, small, small) for call in (wrapper, torch.Tensor.__eq__))
+    yield "eager ==, behind a wrapt wrapper", ratio(lambda: wrapped, lambda: plain, 15)
+
+    x = torch.randn(10, 2, 32)
+    for layers, rounds in (4, 21), (40, 9):
+        call = repeated(1, trace, transformer(layers), x)
+        yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
+    if SHIMS["bool-script"].covers(torch.__version__):
+        yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 21)
+
+    inputs = torch.randn(30, 8, 32), torch.arange(30, 14, -2)
+    models = NeedsRepair().eval(), ByHand().eval()
+    models[1].load_state_dict(models[0].state_dict())
+    torchshims.install()
+    repaired = trace(models[0], inputs)
+    torchshims.uninstall()
+    by_hand = trace(models[1], inputs)
+    probing.expect_same(repaired(*inputs), by_hand(*inputs))
+    with torch.no_grad():
+        figure = ratio(lambda: repeated(30, repaired, *inputs), lambda: repeated(30, by_hand, *inputs), 31)
+    yield "running a repaired model, against one rewritten by hand", figure
