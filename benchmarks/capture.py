@@ -61,7 +61,7 @@ def measure():
     yield "eager ==, behind a wrapt wrapper", ratio(lambda: wrapped, lambda: plain, 15)
 
     x = torch.randn(10, 2, 32)
-    for layers, rounds in (4, 21), (40, 9):
+    for layers, rounds in (4, 41), (40, 11):
         call = repeated(1, trace, transformer(layers), x)
         yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
     if SHIMS["bool-script"].covers(torch.__version__):

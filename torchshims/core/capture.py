@@ -6,7 +6,7 @@ import contextlib
 import threading
 from typing import Any, Callable, Iterator
 
-from torchshims.core.patches import Patches, lock
+from torchshims.core.patches import Patches, Rehearsal, lock
 
 Swap = Callable[[Patches], None]
 
@@ -34,7 +34,7 @@ class Capture:
 
         An `innermost` swap goes in first, so its wrappers see arguments as other shims left them.
         """
-        self.rehearse(swap)
+        swap(Rehearsal())
         member = (shim, swap)
         with lock:
             first = not self._members
@@ -43,15 +43,6 @@ class Capture:
             if first:
                 self._hooked = Patches()
                 self._hook(self._hooked)
-
-    def rehearse(self, swap: Swap) -> None:
-        """Show a target that torch has moved at install time, not in the middle of a capture."""
-        trial = Patches(when=lambda: False, rehearsal=True)
-        with lock:
-            try:
-                swap(trial)
-            finally:
-                trial.undo()
 
     def _leave(self, member: tuple[Patches, Swap]) -> None:
         self._members.remove(member)

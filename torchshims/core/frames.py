@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 from types import CodeType, FrameType, FunctionType
@@ -10,7 +11,7 @@ from typing import Any, Callable
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # On one line, so that the call is on the code's first line, wherever that is moved to.
-_CALL = (lambda function, args, kwargs: function(*args, **kwargs)).__code__
+_CALL = (lambda *args, **kwargs: args[0](*args[1:], **kwargs)).__code__
 
 
 def caller() -> FrameType:
@@ -28,15 +29,15 @@ def is_users(place: str) -> bool:
     return PACKAGE not in place and os.path.dirname(torch.__file__) + os.sep not in place
 
 
-def call_as_caller(__function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    """Call from a frame that has the caller's file, line and module.
+def as_caller(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, called from a frame that has the caller's file, line and module.
 
     A TracerWarning is pinned on the innermost frame. On one of ours it would not only point to
     the wrong line: torch's filter for its own modules, `torch.*`, also matches `torchshims`.
     """
     frame = caller()
     code = _moved(_CALL, frame.f_code.co_filename, frame.f_code.co_name, frame.f_lineno or 1)
-    return FunctionType(code, frame.f_globals)(__function, args, kwargs)
+    return functools.partial(FunctionType(code, frame.f_globals), function)
 
 
 def _moved(code: CodeType, filename: str, name: str, line: int) -> CodeType:

@@ -10,7 +10,7 @@ from types import FunctionType
 from typing import Any, Callable, Iterator, NamedTuple
 
 from torchshims.core import imports
-from torchshims.core.frames import call_as_caller
+from torchshims.core.frames import as_caller
 
 Wrapper = Callable[..., Any]  # called with the function that it wraps, then that call's arguments
 
@@ -36,13 +36,9 @@ class Patches:
     """
 
     def __init__(
-        self,
-        on_error: Callable[[Exception], None] | None = None,
-        when: Callable[[], object] = lambda: True,
-        rehearsal: bool = False,
+        self, on_error: Callable[[Exception], None] | None = None, when: Callable[[], object] = lambda: True
     ) -> None:
         self.live = True
-        self.rehearsal = rehearsal  # made only to see that the targets exist, and undone at once
         self._on_error = on_error
         self._when = when
         self._changes: list[_Change] = []
@@ -67,8 +63,7 @@ class Patches:
     def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         """Replace a function or method that callers look up on `owner` each time."""
         stock = getattr(owner, name)
-        route = self.route(functools.partial(call_as_caller, stock), wrapper)
-        self.set(owner, name, functools.wraps(stock)(route))
+        self.set(owner, name, functools.wraps(stock)(self.route(stock, wrapper)))
 
     def wrap_op(self, module: Any, name: str, wrapper: Wrapper) -> None:
         """Like `wrap`, for one of torch's builtins, which torch keeps in tables by identity or hash."""
@@ -76,7 +71,7 @@ class Patches:
         import wrapt
 
         stock = getattr(module, name)
-        route = self.route(functools.partial(call_as_caller, stock), wrapper)
+        route = self.route(stock, wrapper)
         proxy = wrapt.FunctionWrapper(stock, lambda _, __, args, kwargs: route(*args, **kwargs))
         # The script compiler may run meanwhile, and has to see the same op.
         table = getattr(torch.jit, "_builtins", torch.jit)._get_builtin_table()
@@ -92,14 +87,15 @@ class Patches:
 
     def reroute(self, function: Any, wrapper: Wrapper) -> None:
         """Change what a Python function does but not which object it is, so early imports follow."""
+        _check_reroutable(function)
         code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))
-        stock = FunctionType(code, function.__globals__, None, function.__defaults__, function.__closure__)
+        stock = FunctionType(code, function.__globals__, None, function.__defaults__)
         stock.__kwdefaults__ = keywords
         functools.update_wrapper(stock, function)
         stock.__dict__ = attributes
         ours = dict(keywords or {}, _torchshims_route=self.route(stock, wrapper))
         # The script compiler reads source and signature through `inspect`, which follows these.
-        self.set(function, "__signature__", inspect.signature(function))
+        self.set(function, "__signature__", _signature(function))
         self.set(function, "__wrapped__", stock)
 
         def restore() -> None:
@@ -115,7 +111,8 @@ class Patches:
         """A function that calls `wrapper` while this group is active, and otherwise `stock`."""
 
         def routed(*args: Any, **kwargs: Any) -> Any:
-            return wrapper(stock, *args, **kwargs) if self.active() else stock(*args, **kwargs)
+            call = as_caller(stock)
+            return wrapper(call, *args, **kwargs) if self.active() else call(*args, **kwargs)
 
         return routed
 
@@ -160,6 +157,29 @@ class Patches:
             if self.live:
                 self.undo()
                 self._on_error(error)
+
+
+class Rehearsal(Patches):
+    """Only looks the targets up, so that one which torch has moved shows at install time."""
+
+    def set(self, owner: Any, name: str, value: Any) -> None:
+        pass
+
+    def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+        getattr(owner, name)
+
+    wrap_op = wrap_getter = wrap  # type: ignore[assignment]
+
+    def reroute(self, function: Any, wrapper: Wrapper) -> None:
+        _check_reroutable(function)
+
+
+def _check_reroutable(function: Any) -> None:
+    if not inspect.isfunction(function) or function.__closure__:
+        raise TypeError(f"{function!r} is not the plain Python function that torch used to have")
+
+
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)  # slow, and needed for every trace
 
 
 def _restore_surfaced() -> None:

@@ -7,7 +7,7 @@ from typing import Any, Callable, Iterable, Iterator
 
 from torchshims.core.capture import Capture, Swap
 from torchshims.core.graphs import Repair
-from torchshims.core.patches import Patches
+from torchshims.core.patches import Patches, Rehearsal
 from torchshims.core.probing import Unavailable
 
 _repairs: list[tuple[Patches, Repair]] = []
@@ -34,7 +34,7 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
     new_library = torch._C._dispatch_library
 
     def define(patches: Patches) -> None:
-        if patches.rehearsal:
+        if isinstance(patches, Rehearsal):
             return  # too slow for `import torch`
         library = [new_library("FRAGMENT", "aten", "")]
         patches.on_undo(library.clear)  # torch drops the schemas with the last reference

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 if TYPE_CHECKING:
+    from packaging.version import Version
+
     from torchshims.core.patches import Patches
 
 
@@ -24,11 +27,16 @@ class Shim(NamedTuple):
 
     def covers(self, torch_version: object) -> bool:
         """Whether the range holds this version. Raises ValueError for one that cannot be read."""
-        from packaging.version import Version
+        release = _release(str(torch_version))
+        return _release(self.since) <= release and (self.before is None or release < _release(self.before))
 
-        # A nightly or vendor build of 2.1 has the code of 2.1, though it sorts before it.
-        release = Version(Version(str(torch_version)).base_version)
-        return Version(self.since) <= release and (self.before is None or release < Version(self.before))
+
+@functools.lru_cache(maxsize=None)
+def _release(version: str) -> Version:
+    from packaging.version import Version
+
+    # A nightly or vendor build of 2.1 has the code of 2.1, though it sorts before it.
+    return Version(Version(version).base_version)
 
 
 class Status(NamedTuple):

@@ -5,12 +5,16 @@ from __future__ import annotations
 import contextlib
 import functools
 import threading
-from typing import Any, Callable, Iterator
+from typing import Any, Callable, Iterator, Tuple
 
 from torchshims.core.capture import Capture, Swap
 from torchshims.core.graphs import Repair
 from torchshims.core.patches import Patches
 
+Adapter = Callable[[Any, Any], Tuple[Any, Any]]
+
+_ONNX_ENTRY = "_create_graph_by_tracing"
+_adapters: list[tuple[Patches, Adapter]] = []
 _repairs: list[tuple[Patches, Repair]] = []
 _thread = threading.local()
 
@@ -18,6 +22,12 @@ _thread = threading.local()
 def during(shim: Patches, swap: Swap, innermost: bool = False) -> None:
     """Have `swap` in place while a trace records. Its wrappers run on the recording thread only."""
     _TRACER.during(shim, swap, innermost)
+
+
+def before(shim: Patches, adapt: Adapter) -> None:
+    """Let `adapt` exchange the callable and the example inputs of each `jit.trace`."""
+    during(shim, lambda patches: None)
+    shim.join(_adapters, (shim, adapt))
 
 
 def after(shim: Patches, repair: Repair) -> None:
@@ -52,7 +62,7 @@ def is_activation(tensor: Any) -> bool:
 
 def for_onnx() -> bool:
     """Whether this thread's trace came in by the ONNX exporter's entry point."""
-    return getattr(_thread, "entry", None) == "_create_graph_by_tracing"
+    return getattr(_thread, "entry", None) == _ONNX_ENTRY
 
 
 @contextlib.contextmanager
@@ -87,30 +97,29 @@ def outputs_held() -> Iterator[None]:
         holder.destroy()
 
 
-def entry_points() -> Iterator[tuple[Any, str, int]]:
-    """Owner, name and position of the traced callable, for each way into this torch's tracer."""
+def _hook(patches: Patches) -> None:
     import torch
 
-    for owner, name, position in [
+    for owner, name, position in [  # the position is that of the callable; its inputs come next
         (torch._C.ScriptModule, "_create_method_from_trace", 2),
         (torch._C.ScriptModule, "_create_method_from_trace_with_dict", 2),
         (torch._C, "_create_function_from_trace", 1),
         (torch._C, "_create_function_from_trace_with_dict", 1),
-        (torch._C, "_create_graph_by_tracing", 0),
+        (torch._C, _ONNX_ENTRY, 0),
     ]:
         # Every release has the first. Without it the tracer has moved, and the hook must fail.
         if hasattr(owner, name) or name == "_create_method_from_trace":
-            yield owner, name, position
+            patches.wrap(owner, name, functools.partial(_enter, name, position))
 
 
-def _hook(patches: Patches) -> None:
-    def enter(name: str, position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        if len(args) > position and callable(args[position]):
-            args = (*args[:position], _recorded(args[position], name), *args[position + 1 :])
+def _enter(entry: str, position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    if len(args) < position + 2:
         return stock(*args, **kwargs)
-
-    for owner, name, position in entry_points():
-        patches.wrap(owner, name, functools.partial(enter, name, position))
+    function, inputs = args[position : position + 2]
+    for shim, adapt in _adapters[:] if entry != _ONNX_ENTRY else []:
+        with shim.guarded():
+            function, inputs = adapt(function, inputs)
+    return stock(*args[:position], _recorded(function, entry), inputs, *args[position + 2 :], **kwargs)
 
 
 def _recorded(function: Callable[..., Any], entry: str) -> Callable[..., Any]:

@@ -18,7 +18,7 @@ from torchshims.core import graphs, probing, scalars, scripting
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Shim
 
-SCALAR = re.compile(r"Scalar\?? (\w+)(=[^,)]+)?")
+SCALAR = r"Scalar\?? (\w+)(=[^,)]+)?"
 # `flag < x` is `x > flag`.
 MIRRORED = {f"aten::{op}": f"aten::{op}" for op in "eq ne add mul __and__ __or__ __xor__".split()}
 MIRRORED.update({"aten::lt": "aten::gt", "aten::gt": "aten::lt", "aten::le": "aten::ge", "aten::ge": "aten::le"})
@@ -34,8 +34,10 @@ def _schemas() -> list[str]:
 
     signatures = [(kind, "(bool flag, Tensor other) -> Tensor") for kind in MIRRORED]
     for schema in torch._C._jit_get_all_schemas():
-        text, private = str(schema), re.match(r"aten::_[a-z]", schema.name) or "backward" in schema.name
-        if text.startswith("aten::") and "Tensor" in text.partition("->")[2] and not private:
+        text = str(schema)
+        # Every overload costs time in every compile, so private ops and `out=` get none.
+        is_rare = re.match(r"aten::_[a-z]|[\w:]*backward|.*\*.*!\) \w+\) ->", text)
+        if text.startswith("aten::") and "Tensor" in text.partition("->")[2] and not is_rare:
             signatures += [(schema.name, signature) for signature in _with_bools(text[text.index("(") :])]
     for kind, _ in signatures:
         # `torch.ops` keeps the overloads that it finds at its first look, which must not be ours.
@@ -45,10 +47,10 @@ def _schemas() -> list[str]:
 
 def _with_bools(signature: str) -> Iterator[str]:
     """The signature with each choice of Scalars as bools. Fewest first, so no default of ours is used."""
-    names = [name for name, _ in SCALAR.findall(signature.partition("->")[0])]
+    names = [name for name, _ in re.findall(SCALAR, signature.partition("->")[0])]
     for count in range(1, len(names) + 1):
         for chosen in itertools.combinations(names, count):
-            yield SCALAR.sub(functools.partial(_as_bool, chosen), signature)
+            yield re.sub(SCALAR, functools.partial(_as_bool, chosen), signature)
 
 
 def _as_bool(chosen: tuple[str, ...], scalar: re.Match[str]) -> str:

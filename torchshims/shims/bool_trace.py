@@ -27,10 +27,11 @@ def _repair(traced: Any) -> None:
         # Starting from the constants is several times cheaper than visiting every node.
         for constant in graphs.find(graph, "prim::Constant"):
             value = constant.output()
-            kind = value.type().kind()
+            held = value.type()
+            kind = held.kind()
             if kind == "BoolType":
                 _repair_scalar(graph, value)
-            elif kind == "TensorType" and value.type().scalarType() == "Bool" and value.type().dim() == 0:
+            elif kind == "TensorType" and held.scalarType() == "Bool" and held.dim() == 0:
                 _repair_tensor(graph, value)
 
 

@@ -8,7 +8,6 @@ Upstream: https://github.com/pytorch/pytorch/issues/22454
 
 from __future__ import annotations
 
-import functools
 from typing import Any, Callable
 
 from torchshims.core import probing, tracing
@@ -17,16 +16,12 @@ from torchshims.core.shim import Shim
 
 
 def apply(patches: Patches) -> None:
-    for owner, name, position in tracing.entry_points():
-        if name != "_create_graph_by_tracing":  # an ONNX graph has no tuples
-            patches.wrap(owner, name, functools.partial(_trace, position))
+    tracing.before(patches, _adapt)
 
 
-def _trace(position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    example = args[position + 1] if len(args) > position + 1 else None
+def _adapt(function: Callable[..., Any], example: Any) -> tuple[Any, Any]:
     if not _holds_packed(tuple(example.values()) if isinstance(example, dict) else example):
-        return stock(*args, **kwargs)
-    function = args[position]
+        return function, example
 
     def with_packed_inputs(*inputs: Any, **named: Any) -> Any:
         if isinstance(example, dict):
@@ -36,7 +31,7 @@ def _trace(position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) 
     # Keeps the signature visible to other shims.
     with_packed_inputs.__wrapped__ = function  # type: ignore[attr-defined]
     inputs = {k: _without_none(v) for k, v in example.items()} if isinstance(example, dict) else _without_none(example)
-    return stock(*args[:position], with_packed_inputs, inputs, *args[position + 2 :], **kwargs)
+    return with_packed_inputs, inputs
 
 
 def _holds_packed(value: Any) -> bool:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 from typing import Any, Callable
 
 from torchshims.core import probing, tracing
@@ -26,7 +25,6 @@ PARAMETERS: dict[str, list[str | None]] = {
     "lp_pool": [None, "kernel_size", "stride"],
     "max_unpool": [None, "kernel_size", "stride", "padding"],
 }
-NAME = re.compile(rf"_?({'|'.join(PARAMETERS)})([123])d(_with_indices)?")
 
 
 def apply(patches: Patches) -> None:
@@ -37,9 +35,8 @@ def _swap(patches: Patches) -> None:
     import torch
 
     for module in (torch, torch.nn.functional):
-        for name in _pooling_names(module):
-            kind, axes, _ = NAME.findall(name)[0]
-            function, wrapper = getattr(module, name), functools.partial(_pool, PARAMETERS[kind], int(axes))
+        for name, wrapper in _wrappers(module).items():
+            function = getattr(module, name)
             if not inspect.isfunction(function):
                 patches.wrap_op(module, name, wrapper)
             elif not function.__closure__:  # those with one only choose between two of the others
@@ -49,9 +46,15 @@ def _swap(patches: Patches) -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def _pooling_names(module: Any) -> list[str]:
-    # lp_pool1d multiplies by its kernel size, and avg_pool1d covers the rest of it.
-    return [name for name in vars(module) if "pool" in name and NAME.fullmatch(name) and name != "lp_pool1d"]
+def _wrappers(module: Any) -> dict[str, Callable[..., Any]]:
+    return {
+        name: functools.partial(_pool, parameters, axes)
+        for kind, parameters in PARAMETERS.items()
+        for axes in (1, 2, 3)
+        for name in (f"{kind}{axes}d", f"_{kind}{axes}d", f"{kind}{axes}d_with_indices")
+        # lp_pool1d multiplies by its kernel size, and avg_pool1d covers the rest of it.
+        if name in vars(module) and name != "lp_pool1d"
+    }
 
 
 def _per_axis(value: Any, axes: int) -> Any:
