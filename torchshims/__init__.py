@@ -5,12 +5,13 @@ from torchshims.core import ShimError, ShimWarning, installer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable
+    from typing import Any, Callable, Iterable
 
     from torchshims.core.shim import Status
+    from torchshims.verifier.report import Report
 
 __version__ = "0.1.0"
-__all__ = ["ShimError", "ShimWarning", "install", "status", "uninstall"]
+__all__ = ["ShimError", "ShimWarning", "install", "status", "uninstall", "verify"]
 
 
 def install(*, only: "Iterable[str] | None" = None, skip: "Iterable[str] | None" = None, strict: bool = False) -> None:
@@ -31,6 +32,33 @@ def uninstall() -> None:
 def status() -> "list[Status]":
     """Return one record per shim, with `name`, `summary`, `versions`, `state` and `reason`."""
     return installer.status(_shims)
+
+
+def verify(
+    model: "Callable[..., Any]",
+    example_inputs: "Any",
+    *,
+    via: str = "trace",
+    inputs: "Iterable[Any]" = (),
+    rtol: "float | None" = None,
+    atol: "float | None" = None,
+) -> "Report":
+    """Capture `model` once, and compare it with eager on variations of the example and on `inputs`.
+
+    `via` is trace, script, fx, onnx or export. The tolerances default to 1e-4, or 1e-2 for 16-bit
+    floats. The report has `ok`, a readable `str()`, `to_dict()` and `to_json()`.
+    """
+    from torchshims.verifier import check
+
+    return check(model, example_inputs, via, inputs, rtol, atol, _advice)
+
+
+def _advice(error: str) -> "list[str]":
+    import torch
+
+    from torchshims.core import registry
+
+    return registry.advice(_shims(), torch.__version__, error)
 
 
 def _shims() -> "installer.Table":

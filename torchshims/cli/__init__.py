@@ -8,10 +8,17 @@ import sys
 from typing import Sequence
 
 import torchshims
-from torchshims.cli import activate, deactivate, doctor, run, status
+from torchshims.cli import activate, deactivate, doctor, run, status, verify
 from torchshims.cli.output import UsageError
 
-COMMANDS = {"doctor": doctor, "status": status, "run": run, "activate": activate, "deactivate": deactivate}
+COMMANDS = {
+    "doctor": doctor,
+    "status": status,
+    "verify": verify,
+    "run": run,
+    "activate": activate,
+    "deactivate": deactivate,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

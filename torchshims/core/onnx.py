@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import importlib.util
 import inspect
 import io
-from typing import Any, Sequence
+from typing import Any, Container, Sequence
 
 
 class Session:
@@ -18,25 +19,28 @@ class Session:
         options.intra_op_num_threads = 1
         self._session = onnxruntime.InferenceSession(model_bytes, options, providers=["CPUExecutionProvider"])
         self._names = names
-        self.used = {given.name for given in self._session.get_inputs()}
+        self._used = {given.name for given in self._session.get_inputs()}
 
     def __call__(self, *tensors: Any) -> list[Any]:
         import torch
 
-        feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self.used}
+        feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self._used}
         return [torch.as_tensor(array) for array in self._session.run(None, feed)]
 
 
-def export(module: Any, tensors: Sequence[Any], **options: Any) -> Session:
-    """Export on these inputs, with every axis dynamic."""
+def export(module: Any, tensors: Sequence[Any], dynamic: Container[tuple[int, int]] | None = None) -> Session:
+    """Export on these inputs. `dynamic` has (input, axis) pairs, and by default every one."""
     import torch
 
     names = [f"input{index}" for index in range(len(tensors))]
-    axes = {name: {axis: f"{name}_{axis}" for axis in range(t.dim())} for name, t in zip(names, tensors)}
-    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
-        options["dynamo"] = False
-    else:
-        options.setdefault("opset_version", 11)  # the default of old releases lacks dynamic sizes
+    axes = {
+        name: {axis: f"{name}_{axis}" for axis in range(tensor.dim()) if dynamic is None or (index, axis) in dynamic}
+        for index, (name, tensor) in enumerate(zip(names, tensors))
+    }
+    options: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    # The default opset of old releases lacks many ops, so take the newest up to 17 that this torch has.
+    known = [n for n in range(9, 18) if importlib.util.find_spec(f"torch.onnx.symbolic_opset{n}")]
+    options["opset_version"] = known[-1]
     file = io.BytesIO()
     torch.onnx.export(module, tuple(tensors), file, input_names=names, dynamic_axes=axes, **options)
     return Session(file.getvalue(), names)

@@ -81,6 +81,22 @@ def undo() -> None:
     _states.clear()
 
 
+def advice(shims: Mapping[str, Shim], torch_version: object, error: str) -> list[str]:
+    """What to tell a user whose capture went wrong, about shims that this torch needs but lacks."""
+    import re
+
+    try:
+        states = {record.name: record for record in status(shims, [])}
+        lacking = [s for s in shims.values() if s.covers(torch_version) and states[s.name].state != "applied"]
+    except ValueError:  # an unreadable version
+        return []
+    matching = [states[shim.name] for shim in lacking if shim.error and re.search(shim.error, error)]
+    if matching:
+        return [f"The shim {record.name} repairs this error, but it is off: {record.reason}." for record in matching]
+    names = ", ".join(shim.name for shim in lacking)
+    return [f"These shims for this torch are off, and may help (see torchshims.install): {names}."] if names else []
+
+
 def status(shims: Mapping[str, Shim], waiting: Sequence[Request]) -> list[Status]:
     turned_off = settings.disabled(shims) if waiting else set()
 

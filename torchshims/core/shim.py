@@ -20,6 +20,7 @@ class Shim(NamedTuple):
     probe: Callable[[], None]  # raises while the fault is present
     since: str = "1.0"
     before: str | None = None
+    error: str | None = None  # a pattern for stock torch's message, where the fault is loud
 
     @property
     def versions(self) -> str:

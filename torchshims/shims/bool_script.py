@@ -85,4 +85,12 @@ def probe() -> None:
     probing.expect_same(probing.jit("script")(model)(words), model(words))
 
 
-SHIM = Shim("bool-script", "script refuses a bool as a Scalar", apply, probe, since="1.8", before="2.3")
+SHIM = Shim(
+    "bool-script",
+    "script refuses a bool as a Scalar",
+    apply,
+    probe,
+    since="1.8",
+    before="2.3",
+    error="instead found type 'bool'",
+)

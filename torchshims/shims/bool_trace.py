@@ -60,4 +60,11 @@ def probe() -> None:
     probing.expect_trace_follows(model, (torch.tensor([3, 0]),), (torch.tensor([0, 2, 5]),))
 
 
-SHIM = Shim("bool-trace", "a bool as a Scalar breaks a trace", apply, probe, since="1.9")
+SHIM = Shim(
+    "bool-trace",
+    "a bool as a Scalar breaks a trace",
+    apply,
+    probe,
+    since="1.9",
+    error=r"(?s)We don't have an op for.*Argument types:[^\n]*bool",
+)

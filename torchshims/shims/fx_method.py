@@ -45,4 +45,11 @@ def probe() -> None:
         probing.expect_same(fx.GraphModule(torch.nn.Module(), graph)(x), method(x, 2))
 
 
-SHIM = Shim("fx-method", "FX source cannot reach a Python Tensor method", apply, probe, since="1.8")
+SHIM = Shim(
+    "fx-method",
+    "FX source cannot reach a Python Tensor method",
+    apply,
+    probe,
+    since="1.8",
+    error="module 'torch._?tensor' has no",
+)

@@ -45,4 +45,6 @@ def probe() -> None:
     probing.expect_same(fx.symbolic_trace(lambda x: x * (-1) ** x.size(0))(x), x)
 
 
-SHIM = Shim("fx-source", "FX source flips (-1) ** n and breaks on keywords", apply, probe, since="1.8")
+SHIM = Shim(
+    "fx-source", "FX source flips (-1) ** n and breaks on keywords", apply, probe, since="1.8", error="invalid syntax"
+)

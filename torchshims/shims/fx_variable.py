@@ -30,4 +30,12 @@ def probe() -> None:
     probing.expect_same(fx.GraphModule(torch.nn.Module(), graph)(x), x)
 
 
-SHIM = Shim("fx-variable", "FX source cannot reach Variable", apply, probe, since="1.8", before="1.12")
+SHIM = Shim(
+    "fx-variable",
+    "FX source cannot reach Variable",
+    apply,
+    probe,
+    since="1.8",
+    before="1.12",
+    error="has no attribute 'Variable'",
+)

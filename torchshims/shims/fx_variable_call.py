@@ -42,4 +42,11 @@ def probe() -> None:
     probing.expect_same(fx.symbolic_trace(lambda x: torch.autograd.Variable(x) + 2)(x), x + 2)
 
 
-SHIM = Shim("fx-variable-call", "FX cannot trace Variable(x)", apply, probe, since="1.8")
+SHIM = Shim(
+    "fx-variable-call",
+    "FX cannot trace Variable(x)",
+    apply,
+    probe,
+    since="1.8",
+    error="Variable data has to be a tensor",
+)

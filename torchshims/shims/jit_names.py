@@ -44,4 +44,11 @@ def probe() -> None:
     probing.expect_same(torch.jit.trace(lambda x: x * 2, (torch.ones(1),))(x), x * 2)
 
 
-SHIM = Shim("jit-names", "torch.jit.trace, script and ten more are gone", apply, probe, since="2.16")
+SHIM = Shim(
+    "jit-names",
+    "torch.jit.trace, script and ten more are gone",
+    apply,
+    probe,
+    since="2.16",
+    error="module 'torch.jit' has no attribute",
+)

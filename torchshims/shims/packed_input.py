@@ -81,4 +81,11 @@ def probe() -> None:
     probing.expect_trace_follows(lambda packed: pad_packed_sequence(packed)[0], (example,), (other,))
 
 
-SHIM = Shim("packed-input", "a PackedSequence cannot be an example input", apply, probe, since="1.4")
+SHIM = Shim(
+    "packed-input",
+    "a PackedSequence cannot be an example input",
+    apply,
+    probe,
+    since="1.4",
+    error="NoneType.*cannot be traced|Got NoneType|'tuple' object has no attribute",
+)

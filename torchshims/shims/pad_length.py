@@ -115,4 +115,6 @@ def probe() -> None:
     probing.expect_trace_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([2, 1])))
 
 
-SHIM = Shim("pad-length", "total_length from .item() is fixed in a trace", apply, probe)
+SHIM = Shim(
+    "pad-length", "total_length from .item() is fixed in a trace", apply, probe, error="Expected total_length to be"
+)

@@ -71,4 +71,12 @@ def probe() -> None:
     probing.expect_same(probing.jit("script")(model)(x), model(x))
 
 
-SHIM = Shim("script-constructors", "script refuses torch.LongTensor([...])", apply, probe, since="1.8", before="1.12")
+SHIM = Shim(
+    "script-constructors",
+    "script refuses torch.LongTensor([...])",
+    apply,
+    probe,
+    since="1.8",
+    before="1.12",
+    error=r"Unknown builtin op: aten::\w+Tensor",
+)

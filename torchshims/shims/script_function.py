@@ -74,4 +74,11 @@ def probe() -> None:
     probing.expect_same(probing.jit("script")(model)(x), x * 2)
 
 
-SHIM = Shim("script-function", "script refuses a custom autograd.Function", apply, probe, since="2.15")
+SHIM = Shim(
+    "script-function",
+    "script refuses a custom autograd.Function",
+    apply,
+    probe,
+    since="2.15",
+    error="type dots|method apply of FunctionMeta",
+)

@@ -84,4 +84,10 @@ def probe() -> None:
     probing.expect_trace_follows(model, (torch.randn(1, 2, 4, 4),), (torch.randn(1, 2, 6, 6),))
 
 
-SHIM = Shim("size-pooling", "pooling does not follow one traced size", apply, probe)
+SHIM = Shim(
+    "size-pooling",
+    "pooling does not follow one traced size",
+    apply,
+    probe,
+    error=r"pool.*must be tuple of ints|len\(\) of a 0-d tensor",
+)

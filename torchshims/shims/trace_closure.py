@@ -8,10 +8,10 @@ modules that the function uses, and trace it as the `forward` of a module that h
 from __future__ import annotations
 
 import inspect
-import threading
 from typing import Any, Callable
 
 from torchshims.core import probing
+from torchshims.core.modules import watching
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Shim
 
@@ -42,22 +42,9 @@ def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, loo
 
 def _modules_used(function: Callable[..., Any], inputs: Any) -> list[Any]:
     """Run the function once, and return the outermost modules that it called or read from."""
-    import torch
-
     seen: dict[int, Any] = {}
-
-    def note(stock: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
-        seen[id(module)] = module
-        return stock(module, *args, **kwargs)
-
-    thread = threading.get_ident()
-    watch = Patches(when=lambda: threading.get_ident() == thread)
-    try:
-        watch.wrap(torch.nn.Module, "__call__", note)
-        watch.wrap(torch.nn.Module, "__getattr__", note)  # parameters, buffers and children
+    with watching(lambda module: seen.setdefault(id(module), module)):
         function(**inputs) if isinstance(inputs, dict) else function(*inputs)
-    finally:
-        watch.undo()
     inner = {id(child) for module in seen.values() for child in module.modules() if child is not module}
     # One without state may have been made inside the function, and needs no place anyway.
     return [module for key, module in seen.items() if key not in inner and module.state_dict()]
@@ -89,4 +76,11 @@ def probe() -> None:
     probing.expect_trace_follows(lambda x: layer(x), (torch.randn(2, 3),), (torch.randn(4, 3),))
 
 
-SHIM = Shim("trace-closure", "a function that calls trainable modules cannot be traced", apply, probe, since="1.1")
+SHIM = Shim(
+    "trace-closure",
+    "a function that calls trainable modules cannot be traced",
+    apply,
+    probe,
+    since="1.1",
+    error=REFUSAL,
+)

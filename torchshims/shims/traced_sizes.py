@@ -95,4 +95,4 @@ def probe() -> None:
     probing.expect_trace_follows(model, (torch.randn(2, 3),), (torch.randn(2, 4),))
 
 
-SHIM = Shim("traced-sizes", "round() and += go wrong on a traced size", apply, probe)
+SHIM = Shim("traced-sizes", "round() and += go wrong on a traced size", apply, probe, error="__round__")

@@ -1,0 +1,76 @@
+"""The five ways to capture a model. Each returns something to call with the model's arguments."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+import re
+from typing import Any, Callable, Container
+
+import torch
+
+from torchshims.core import onnx, probing
+from torchshims.verifier import trees
+from torchshims.verifier.exits import Exits
+from torchshims.verifier.variations import Axis
+
+
+def require(via: str) -> None:
+    if via not in CAPTURES:
+        raise ValueError(f"via must be one of {', '.join(CAPTURES)}, not {via!r}")
+    if via == "onnx" and not importlib.util.find_spec("onnxruntime"):
+        raise ImportError("via='onnx' needs onnxruntime: install torchshims with its `onnx` extra")
+    if via in ("fx", "export") and not importlib.util.find_spec(f"torch.{via}"):
+        raise ValueError(f"torch {torch.__version__} has no torch.{via}")
+
+
+def is_shape_guard(via: str, error: Exception) -> bool:
+    """Whether an exported program refused a shape at its door, as it was made to."""
+    return via == "export" and bool(re.match(r"Guard failed|Expected input at", str(error)))
+
+
+def _as_module(model: Any, call: Callable[..., Any]) -> torch.nn.Module:
+    class Wrapper(torch.nn.Module):
+        def forward(self, *args: Any) -> Any:
+            return call(*args)
+
+    wrapper = Wrapper()
+    wrapper.model = model  # a module brings its parameters along
+    return wrapper
+
+
+def _trace(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+    trace = probing.jit("trace")
+    options = {"strict": False} if "strict" in inspect.signature(trace).parameters else {}  # allows dict outputs
+    with exits.while_tracing():
+        return trace(model, example, check_trace=False, **options)
+
+
+def _script(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+    return probing.jit("script")(model)
+
+
+def _fx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+    return importlib.import_module("torch.fx").symbolic_trace(model)
+
+
+def _onnx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+    flat = _as_module(model, lambda *tensors: model(*trees.rebuild(example, tensors)))
+    with exits.while_tracing():
+        session = onnx.export(flat, list(trees.flatten(example).values()), dynamic)
+    return lambda *args: session(*trees.flatten(args).values())
+
+
+def _export(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+    export = importlib.import_module("torch.export")
+    module = model if isinstance(model, torch.nn.Module) else _as_module(model, model)
+    options = {}
+    if hasattr(getattr(export, "Dim", None), "AUTO"):  # without it, every shape is fixed
+        shapes = options["dynamic_shapes"] = export.ShapesCollection()
+        for index, tensor in enumerate(trees.flatten(example).values()):
+            shapes[tensor] = {axis: export.Dim.AUTO for axis in range(tensor.dim()) if (index, axis) in dynamic}
+    with exits.while_exporting():
+        return export.export(module, example, **options).module()
+
+
+CAPTURES = {"trace": _trace, "script": _script, "fx": _fx, "onnx": _onnx, "export": _export}
