@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture]
+Run: python -m benchmarks [startup] [capture] [exported]
 """
 
 import platform
@@ -9,9 +9,9 @@ import warnings
 
 import torch
 
-from benchmarks import capture, startup
+from benchmarks import capture, exported, startup
 
-GROUPS = {"startup": startup, "capture": capture}
+GROUPS = {"startup": startup, "capture": capture, "exported": exported}
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)

@@ -28,7 +28,8 @@ class TextEncoder(nn.Module):
 
 
 def to_torchscript(model, example):
-    return torch.jit.trace(model, example)
+    trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace  # stock torch 2.16 hides it
+    return trace(model, example)
 
 
 def to_onnx(model, example):
@@ -47,6 +48,11 @@ def to_onnx(model, example):
     return run
 
 
+def to_exported_program(model, example):
+    batch = {0: torch.export.Dim.AUTO}
+    return torch.export.export(model, example, dynamic_shapes=(batch, batch)).module()
+
+
 def error(capture, model, example, other):
     try:
         return f"{(capture(model, example)(*other) - model(*other)).abs().max().item():.1e}"
@@ -63,6 +69,9 @@ def main():
     captures = {"TorchScript": to_torchscript}
     if importlib.util.find_spec("onnxruntime"):
         captures["ONNX"] = to_onnx
+    torchshims.install()
+    if any(shim.name == "export-packed" and shim.state == "applied" for shim in torchshims.status()):
+        captures["torch.export"] = to_exported_program
 
     torchshims.uninstall()
     stock = {name: error(capture, model, example, other) for name, capture in captures.items()}

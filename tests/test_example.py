@@ -1,12 +1,13 @@
 import sys
 
-from tests.support import ROOT, run
+from tests.support import ROOT, run, torch_in
 
 
 def test_the_text_encoder_is_wrong_on_stock_and_right_with_shims():
     done = run(sys.executable, ROOT / "examples" / "text_encoder.py")
     rows = [line.split() for line in done.stdout.partition("with shims\n")[2].splitlines()]
     assert done.returncode == 0 and rows, done.stderr
+    assert ("torch.export" in done.stdout) == torch_in("2.8")
     for _, stock, shimmed in rows:
         assert stock.startswith("fails") or float(stock) > 0.01
         assert float(shimmed) < 1e-5

@@ -29,8 +29,6 @@ def test_it_blames_the_right_line_where_check_trace_passes(kind):
 
 @pytest.mark.parametrize("kind", RIGHT)
 def test_no_false_alarm(kind):
-    if "Transformer" in kind and not torch_in("1.8"):
-        pytest.skip("old attention really does fix sizes")
     install()
     trace(*RIGHT[kind](), check_trace=True)
     report = verify(*RIGHT[kind]())

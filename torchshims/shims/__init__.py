@@ -3,6 +3,7 @@
 from torchshims.shims import (
     bool_script,
     bool_trace,
+    export_packed,
     fx_method,
     fx_source,
     fx_variable,
@@ -38,6 +39,7 @@ SHIMS = {
         size_tensor.SHIM,
         index_assign.SHIM,
         onnx_packed.SHIM,
+        export_packed.SHIM,
         jit_names.SHIM,
         script_function.SHIM,
         bool_script.SHIM,
