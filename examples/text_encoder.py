@@ -27,6 +27,12 @@ class TextEncoder(nn.Module):
         return pad_packed_sequence(self.lstm(packed)[0], batch_first=True)[0]
 
 
+def make():
+    """The model and its example. Also for `torchshims verify examples/text_encoder.py:make`."""
+    torch.manual_seed(0)
+    return TextEncoder().eval(), (torch.randint(50, (3, 7)).long(), torch.tensor([7, 5, 4]))
+
+
 def to_torchscript(model, example):
     trace = getattr(torch.jit, "trace", None) or torch.jit._trace.trace  # stock torch 2.16 hides it
     return trace(model, example)
@@ -62,9 +68,7 @@ def error(capture, model, example, other):
 
 def main():
     warnings.simplefilter("ignore")
-    torch.manual_seed(0)
-    model = TextEncoder().eval()
-    example = torch.randint(50, (3, 7)).long(), torch.tensor([7, 5, 4])
+    model, example = make()
     other = torch.randint(50, (3, 7)).long(), torch.tensor([7, 3, 1])
     captures = {"TorchScript": to_torchscript}
     if importlib.util.find_spec("onnxruntime"):
