@@ -111,7 +111,8 @@ def test_tracer_warnings_still_name_the_users_line():
 @needs("1.4")
 def test_a_model_that_needs_no_repair_gets_stocks_graph():
     def code():
-        return [node.kind() for node in trace(layer, (torch.ones(3, 2, 8),)).inlined_graph.nodes()]
+        graph = trace(layer, (torch.ones(3, 2, 8),)).inlined_graph  # its nodes do not keep it alive
+        return [node.kind() for node in graph.nodes()]
 
     layer = nn.TransformerEncoderLayer(8, 2, 16).eval()
     if not hasattr(trace(nn.ReLU(), (torch.ones(1),)), "inlined_graph"):

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from tests.support import follows, needs, repairs
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same
+from torchshims.core import onnx
 
 
 def assigning(index, value):
@@ -31,3 +32,16 @@ def test_traced_with_one_row(model):
         return x, torch.tensor(rows)
 
     repairs("index-assign", lambda: follows(model, inputs(4, 2), inputs(5, 0, 3), inputs(4, 1)))
+
+
+@needs("1.11")
+def test_one_value_through_a_mask_still_exports():
+    def model(x):
+        y = x.clone()
+        y[x > 0] = torch.tensor([7.0])
+        return y
+
+    extra("onnxruntime", "1.11.0", "2.13.0", "2.16.0")
+    install("index-assign")
+    x = torch.randn(4, 3)
+    same(onnx.export(Wrapped(model), (torch.randn(2, 3),))(x), model(x))

@@ -81,3 +81,14 @@ def test_fastnlps_crf():
         follows(model, inputs(6, 4, 2), inputs(3, 6, 5))
     install()
     follows(model, inputs(6, 4, 2), inputs(3, 6, 5), inputs(1, 2, 6))
+
+
+def test_data_after_a_write_that_the_tracer_cannot_see():
+    def model(x):
+        through_numpy, assigned = torch.zeros(3), torch.zeros(3)
+        through_numpy.numpy()[1] = 3
+        assigned.data = torch.ones(3)
+        return x + through_numpy.data + assigned.data
+
+    install()
+    follows(model, (torch.ones(3),), (torch.randn(3),))

@@ -32,10 +32,12 @@ def test_a_total_length_that_is_too_small_cuts_nothing_off():
 def test_any_encoder_exports_right(seed):
     rng = random.Random(seed)
     options = {
-        "lengths": rng.choice([None, lambda n: n.cpu().numpy()]),
+        "lengths": rng.choice([None, lambda n: n.cpu().numpy(), lambda n: n.tolist()]),
         "total": rng.choice([None, lambda x, n: 9, lambda x, n: n.max().item()]),
     }
     model, inputs = random_encoder(rng, torch_in("1.7"), fill=rng.choice([0.0, 2.5]), **options)
+    if not model.cell.bias and not torch_in("1.7"):
+        pytest.skip("this exporter has no RNN without biases")
     install()
     session = onnx.export(model, inputs(3))
     for other in inputs(1), inputs(5):

@@ -3,7 +3,8 @@ import operator
 import pytest
 import torch
 
-from tests.support import follows, install, needs, repairs, trace
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same, trace
+from torchshims.core import onnx
 
 
 @pytest.mark.parametrize(
@@ -44,3 +45,20 @@ def test_round_of_a_real_tensor_is_still_an_error():
     install("traced-sizes")
     with pytest.raises(TypeError, match="__round__"):
         trace(lambda x: round(x.sum()), (torch.ones(2),))
+
+
+@needs("1.8")
+def test_round_is_pythons_on_the_example_too():
+    install("traced-sizes")
+    follows(lambda x: x[: int(round((x.size(0) * 2 // 2) * 0.7))], (torch.ones(45),), (torch.randn(45),))
+
+
+@needs("1.11")
+def test_round_under_onnx():
+    def model(x):
+        return torch.nn.functional.interpolate(x, size=(round(x.size(2) * 0.5), round(x.size(3) * 0.7)))
+
+    extra("onnxruntime", "1.11.0", "2.13.0", "2.16.0")
+    install("traced-sizes")
+    x = torch.randn(1, 1, 5, 45)
+    same(onnx.export(Wrapped(model), (torch.randn(1, 1, 4, 4),))(x), model(x))

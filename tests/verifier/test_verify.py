@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tests.support import extra, install, needs, python, same, torch_in, trace
+from tests.support import extra, install, needs, python, same, script, torch_in, trace
 from tests.verifier.models import RIGHT, WRONG, sequences, with_len
 from torchshims import verify
 
@@ -182,3 +182,32 @@ def test_bad_input(arguments, error, message):
 
 def test_the_package_imports_none_of_it():
     python("import sys, torchshims; assert not [name for name in sys.modules if 'verif' in name or name == 'torch']")
+
+
+@pytest.mark.parametrize("finish", [lambda y: y.masked_fill(torch.arange(4) > 0, -1e9), lambda y: y * 1e-4])
+def test_the_default_tolerance_follows_the_real_numbers(finish):
+    assert not verify(lambda x: finish(x / len(x)), torch.randn(3, 4)).ok
+
+
+def test_odd_state_and_outputs():
+    model = nn.Linear(2, 2)
+    model.register_buffer("spread", torch.tensor([float("nan"), 1]).expand(3, 2))
+    model.log = []
+    model.register_forward_hook(lambda module, *_: module.log.append(1))
+    assert verify(model, torch.ones(2)).ok and model.log == []
+    assert "capture failed" in verify(lambda x: (x * 2).numpy(), torch.ones(2)).summary
+
+
+@needs("1.8")
+def test_lazy_parameters_are_not_initialised():
+    model = nn.LazyLinear(2)
+    with pytest.raises(ValueError, match="run it once first"):
+        verify(model, torch.ones(3))
+    assert model.has_uninitialized_params()
+
+
+@needs("1.11")
+def test_onnx_of_a_method_and_of_a_scripted_module():
+    extra("onnxruntime", "1.11.0", "2.13.0", "2.16.0")
+    layer = nn.Linear(4, 2)
+    assert all(verify(model, torch.randn(3, 4), via="onnx").ok for model in (layer.forward, script(layer)))

@@ -31,3 +31,12 @@ def watching(notice: Callable[[Any], None]) -> Iterator[None]:
         yield
     finally:
         watch.undo()
+
+
+def used_by(function: Callable[..., Any], inputs: Any) -> list[Any]:
+    """Run the function once, and return the outermost modules with state that it called or read from."""
+    seen: dict[int, Any] = {}
+    with watching(lambda module: seen.setdefault(id(module), module)):
+        function(**inputs) if isinstance(inputs, dict) else function(*inputs)
+    inner = {id(child) for module in seen.values() for child in module.modules() if child is not module}
+    return [module for key, module in seen.items() if key not in inner and module.state_dict()]

@@ -80,10 +80,11 @@ class Patches:
             self.on_undo(lambda: table.pop(id(proxy)))
         self.set(module, name, proxy)
 
-    def wrap_getter(self, owner: type, name: str, wrapper: Wrapper) -> None:
-        """Like `wrap`, for reading a property. Writing it stays as it is."""
+    def wrap_property(self, owner: type, name: str, getter: Wrapper, setter: Wrapper | None = None) -> None:
+        """Like `wrap`, for a property."""
         stock = inspect.getattr_static(owner, name)
-        self.set(owner, name, property(self.route(stock.__get__, wrapper), stock.__set__, stock.__delete__))
+        write = self.route(stock.__set__, setter) if setter else stock.__set__
+        self.set(owner, name, property(self.route(stock.__get__, getter), write, stock.__delete__))
 
     def reroute(self, function: Any, wrapper: Wrapper) -> None:
         """Change what a Python function does but not which object it is, so early imports follow."""
@@ -165,10 +166,10 @@ class Rehearsal(Patches):
     def set(self, owner: Any, name: str, value: Any) -> None:
         pass
 
-    def wrap(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+    def wrap(self, owner: Any, name: str, *wrappers: Wrapper) -> None:
         getattr(owner, name)
 
-    wrap_op = wrap_getter = wrap  # type: ignore[assignment]
+    wrap_op = wrap_property = wrap  # type: ignore[assignment]
 
     def reroute(self, function: Any, wrapper: Wrapper) -> None:
         _check_reroutable(function)

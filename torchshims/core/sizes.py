@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
-from typing import Any
+import functools
+import operator
+from typing import Any, Callable
 
 from torchshims.core import tracing
 
-_ARITHMETIC = {
-    f"aten::{op}"
-    for op in "add sub rsub mul div true_divide floor_divide remainder neg pow reciprocal abs "
-    "__lshift__ __rshift__ __and__ __or__ __xor__".split()
+_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "aten::add": lambda a, b, alpha: a + b * alpha,
+    "aten::sub": lambda a, b, alpha: a - b * alpha,
+    "aten::rsub": lambda a, b, alpha: b - a * alpha,
+    "aten::div": lambda a, b, mode=None: a / b if mode is None else a // b if mode == "floor" else int(a / b),
+    "aten::true_divide": operator.truediv,
+    "aten::floor_divide": operator.floordiv,
+    "aten::remainder": operator.mod,
+    "aten::reciprocal": lambda a: 1 / a,
+    **{f"aten::{name}": getattr(operator, name) for name in ("mul", "neg", "pow", "abs")},
+    **{f"aten::__{name}__": getattr(operator, f"__{name}__") for name in ("lshift", "rshift", "and", "or", "xor")},
 }
 
 
@@ -38,4 +47,22 @@ def is_size(candidate: Any) -> bool:
 
 def mark(size: Any) -> None:
     """Count a tensor as a size from now on."""
-    tracing.notes("sizes")[tracing.value_of(size).unique()] = True
+    tracing.notes("sizes")[tracing.value_of(size).unique()] = size
+
+
+def in_eager(value: Any) -> Any:
+    """The Python number that a size's graph value stands for on the example. Call it paused."""
+    node, noted = value.node(), tracing.notes("sizes").get(value.unique())
+    if node.kind() == "prim::Constant":
+        constant = value.toIValue()
+        return constant.item() if hasattr(constant, "item") else constant
+    if noted is not None and not noted.is_floating_point():
+        return int(noted)
+    if node.kind() in ("aten::size", "aten::numel"):
+        tensor, *axis = node.inputs()
+        shape = tensor.type().sizes()
+        return shape[in_eager(axis[0])] if axis else functools.reduce(operator.mul, shape, 1)
+    operands = [in_eager(operand) for operand in node.inputs()]
+    if node.kind() == "aten::mul" and next(node.inputs()).node().kind() == "aten::reciprocal":
+        return operands[1] / in_eager(next(node.inputs()).node().input())  # how `2 / size` is recorded
+    return _ARITHMETIC[node.kind()](*operands) if node.kind() in _ARITHMETIC else operands[0]

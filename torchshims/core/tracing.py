@@ -60,6 +60,15 @@ def is_activation(tensor: Any) -> bool:
     return value is not None and value.node().kind() not in ("prim::Constant", "prim::TracedAttr", "prim::GetAttr")
 
 
+def read(tensor: Any, method: Callable[..., Any]) -> Any:
+    """`method(tensor)`, without the `resolve_conj` that torch 1.11 records for it and cannot export."""
+    import torch
+
+    value, result = value_of(tensor), method(tensor)
+    torch._C._set_value_trace(tensor, value)
+    return result
+
+
 def for_onnx() -> bool:
     """Whether this thread's trace came in by the ONNX exporter's entry point."""
     return getattr(_thread, "entry", None) == _ONNX_ENTRY

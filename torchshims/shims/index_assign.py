@@ -29,6 +29,9 @@ def _repair(graph: Any) -> None:
                 view = next(view.inputs()).node()
             if not _strips_leading_ones(view):
                 continue
+            # ONNX can assign through a mask one value, or one per element, but cannot broadcast.
+            if tracing.for_onnx() and any(map(_is_mask, _indices(node))) and not view.output().type().sizes():
+                continue
             value = next(view.inputs())
             for _ in range(len(value.type().sizes()) - _target_rank(node)):
                 value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
@@ -48,18 +51,21 @@ def _strips_leading_ones(node: Any) -> bool:
 
 def _target_rank(node: Any) -> int:
     """The number of axes of `y[index]`."""
-    target, indices = list(node.inputs())[:2]
-    rank = len(target.type().sizes())
-    if node.kind() == "aten::copy_":
-        return rank
-    added = 0
-    for index in (value.type() for value in indices.node().inputs()):
-        if _sizes(index) is None:  # None, which stands for `:`
-            continue
-        is_mask = index.scalarType() in ("Bool", "Byte")
-        rank -= len(index.sizes()) if is_mask else 1
-        added = max(added, 1 if is_mask else len(index.sizes()))
+    rank, added = len(next(node.inputs()).type().sizes()), 0
+    for index in _indices(node):
+        rank -= len(index.sizes()) if _is_mask(index) else 1
+        added = max(added, 1 if _is_mask(index) else len(index.sizes()))
     return rank + added
+
+
+def _indices(node: Any) -> list[Any]:
+    """The types of the index tensors, without the None that stands for `:`."""
+    values = [] if node.kind() == "aten::copy_" else list(node.inputs())[1].node().inputs()
+    return [value.type() for value in values if _sizes(value.type()) is not None]
+
+
+def _is_mask(index: Any) -> bool:
+    return index.scalarType() in ("Bool", "Byte")
 
 
 def _sizes(value_type: Any) -> Any:

@@ -22,15 +22,30 @@ def apply(patches: Patches) -> None:
 def _swap(patches: Patches) -> None:
     import torch
 
-    patches.wrap_getter(torch.Tensor, "data", _data)
+    patches.wrap_property(torch.Tensor, "data", _data, _set_data)
+    patches.wrap(torch.Tensor, "numpy", _numpy)
     patches.wrap(torch.Tensor, "new", _new)
+
+
+# The graph does not see `x.data = y`, or a write through numpy. After one, only stock's constant is right.
+def _set_data(stock: Callable[..., Any], tensor: Any, data: Any) -> None:
+    stock(tensor, data)
+    tracing.notes("unseen writes")[id(tensor)] = (tensor, lambda: True)
+
+
+def _numpy(stock: Callable[..., Any], tensor: Any, **options: Any) -> Any:
+    array = stock(tensor, **options)
+    before = hash(array.tobytes())
+    tracing.notes("unseen writes").setdefault(id(tensor), (tensor, lambda: hash(array.tobytes()) != before))
+    return array
 
 
 def _data(stock: Callable[..., Any], tensor: Any) -> Any:
     import torch
 
     # Parameters and buffers stay stock: a write through `detach()` would break a pending backward.
-    if not tracing.is_activation(tensor):
+    _, was_written = tracing.notes("unseen writes").get(id(tensor), (tensor, lambda: False))
+    if not tracing.is_activation(tensor) or was_written():
         return stock(tensor)
     if not tracing.for_onnx():
         return tensor.detach()

@@ -43,7 +43,7 @@ def _swap(patches: Patches) -> None:
 
     patches.wrap(torch.Tensor, "tolist", _tolist)
     patches.wrap(torch.Tensor, "numpy", _numpy)
-    patches.wrap_getter(torch.Tensor, "data", _data)
+    patches.wrap_property(torch.Tensor, "data", _data)
     patches.reroute(rnn.pack_padded_sequence, _pack)
     patches.reroute(rnn.pack_sequence, _pack_sequence)
     if not hasattr(torch._C._nn, "pad_sequence"):  # as one C++ op it traces well
@@ -57,11 +57,11 @@ def _may_be_lengths(tensor: Any) -> bool:
 
 
 def _tolist(stock: Callable[..., Any], tensor: Any) -> Any:
-    values = stock(tensor)
-    if _may_be_lengths(tensor):
-        values = Lengths(values)
-        # A copy, as the tensor may be written to later. torch drops it from the graph if unused.
-        tracing.notes("lengths")[id(values)] = (values, list(values), tensor.clone())
+    if not _may_be_lengths(tensor):
+        return stock(tensor)
+    values = Lengths(tracing.read(tensor, stock))
+    # A copy, as the tensor may be written to later. torch drops it from the graph if unused.
+    tracing.notes("lengths")[id(values)] = (values, list(values), tensor.clone())
     return values
 
 

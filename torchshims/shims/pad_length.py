@@ -53,7 +53,9 @@ def _swap(patches: Patches) -> None:
 
 
 def _read(stock: Callable[..., Any], tensor: Any) -> Any:
-    value = stock(tensor)
+    if tensor.is_floating_point() or not tracing.is_activation(tensor):
+        return stock(tensor)
+    value = tracing.read(tensor, stock)
     if type(value) is not int:
         return value
     item = Item(value)
@@ -71,7 +73,7 @@ def _pad(
 ) -> Any:
     if id(total_length) in tracing.notes("items"):
         item, origin = tracing.notes("items")[id(total_length)]
-        total_length = origin.long().view(())
+        total_length = origin.long().sum() if origin.dim() else origin.long()
         value = tracing.value_of(total_length)
         tracing.notes("total lengths")[value.unique()] = (item, value)
     return stock(sequence, batch_first, padding_value, total_length)

@@ -31,14 +31,13 @@ def _swap(patches: Patches) -> None:
         patches.reroute(nn.utils.rnn.invert_permutation, _invert)
 
 
-def _pack(stock: Callable[..., Any], input: Any, lengths: Any, *args: Any, **kwargs: Any) -> Any:
-    import torch
-
-    # Before torch 1.10 the ONNX exporter fails on any use of `batch_sizes[0]`, so count the lengths.
-    count = lengths.size(0) if isinstance(lengths, torch.Tensor) and lengths.dim() == 1 else None
-    packed = stock(input, lengths, *args, **kwargs)
-    if count is not None:
-        tracing.notes("batch sizes")[id(packed.batch_sizes)] = (packed.batch_sizes, count)
+def _pack(
+    stock: Callable[..., Any], input: Any, lengths: Any, batch_first: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    # Before torch 1.10 the ONNX exporter fails on any use of `batch_sizes[0]`, so ask the input.
+    count = input.size(0 if batch_first else 1) if input.dim() > 1 else None
+    packed = stock(input, lengths, batch_first, *args, **kwargs)
+    tracing.notes("batch sizes")[id(packed.batch_sizes)] = (packed.batch_sizes, count)
     return packed
 
 

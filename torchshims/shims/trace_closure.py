@@ -11,7 +11,7 @@ import inspect
 from typing import Any, Callable
 
 from torchshims.core import probing
-from torchshims.core.modules import watching
+from torchshims.core.modules import used_by
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Shim
 
@@ -30,7 +30,7 @@ def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, loo
     try:
         return stock(name, function, inputs, lookup, *options)
     except RuntimeError as error:
-        modules = _modules_used(function, inputs) if REFUSAL in str(error) else []
+        modules = used_by(function, inputs) if REFUSAL in str(error) else []
         if not modules:
             raise
     flags = [option for option in options if isinstance(option, bool)]  # old releases have no `strict`
@@ -38,16 +38,6 @@ def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, loo
     example = {"example_kwarg_inputs" if isinstance(inputs, dict) else "example_inputs": inputs}
     # Our caller, `torch.jit.trace`, goes on to check the result against the function.
     return probing.jit("trace")(_holder(function, modules), check_trace=False, **example, **settings)
-
-
-def _modules_used(function: Callable[..., Any], inputs: Any) -> list[Any]:
-    """Run the function once, and return the outermost modules that it called or read from."""
-    seen: dict[int, Any] = {}
-    with watching(lambda module: seen.setdefault(id(module), module)):
-        function(**inputs) if isinstance(inputs, dict) else function(*inputs)
-    inner = {id(child) for module in seen.values() for child in module.modules() if child is not module}
-    # One without state may have been made inside the function, and needs no place anyway.
-    return [module for key, module in seen.items() if key not in inner and module.state_dict()]
 
 
 def _holder(function: Callable[..., Any], modules: list[Any]) -> Any:

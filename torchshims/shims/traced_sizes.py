@@ -54,12 +54,15 @@ def _round(stock: Callable[..., Any], size: Any, *digits: Any) -> Any:
         return stock(size, *digits)
     if not size.is_floating_point():
         return size
-    exact = _in_float64(tracing.value_of(size))
+    value = tracing.value_of(size)
+    exact = _in_float64(value)
     nearest = exact.round()
-    # Python rounds a half to even, and so does torch, but not in the fused kernels of some releases.
-    rounded = nearest.long() + ((exact - nearest).abs() >= 0.5).long() * (2 * (exact / 2).round() - nearest).long()
+    if not tracing.for_onnx():
+        # Python rounds a half to even, and so does torch, but not in the fused kernels of some releases.
+        nearest = nearest + ((exact - nearest).abs() >= 0.5) * (2 * (exact / 2).round() - nearest)
+    rounded = nearest.long()[0]
     with tracing.paused():
-        rounded.copy_(size.round())  # the graph is right, but it was recorded on stand-ins
+        rounded.fill_(round(sizes.in_eager(value)))  # the graph is right, but it was recorded on stand-ins
     sizes.mark(rounded)
     return rounded
 
@@ -81,7 +84,7 @@ def _in_float64(value: Any) -> Any:
     with tracing.paused():
         stand_in = torch.ones((), dtype=torch.int8)
     torch._C._set_value_trace(stand_in, value)
-    return stand_in.double()
+    return stand_in.double().view(1)  # the ONNX exporter computes with 0-dim tensors in float32
 
 
 def probe() -> None:

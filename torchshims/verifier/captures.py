@@ -10,6 +10,7 @@ from typing import Any, Callable, Container
 import torch
 
 from torchshims.core import onnx, probing
+from torchshims.core.modules import used_by
 from torchshims.verifier import trees
 from torchshims.verifier.exits import Exits
 from torchshims.verifier.variations import Axis
@@ -29,13 +30,13 @@ def is_shape_guard(via: str, error: Exception) -> bool:
     return via == "export" and bool(re.match(r"Guard failed|Expected input at", str(error)))
 
 
-def _as_module(model: Any, call: Callable[..., Any]) -> torch.nn.Module:
+def _as_module(call: Callable[..., Any], modules: list[Any]) -> torch.nn.Module:
     class Wrapper(torch.nn.Module):
         def forward(self, *args: Any) -> Any:
             return call(*args)
 
     wrapper = Wrapper()
-    wrapper.model = model  # a module brings its parameters along
+    wrapper.used = torch.nn.ModuleList(modules)  # their parameters come along
     return wrapper
 
 
@@ -55,7 +56,10 @@ def _fx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any
 
 
 def _onnx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
-    flat = _as_module(model, lambda *tensors: model(*trees.rebuild(example, tensors)))
+    flat = model
+    if not isinstance(model, torch.nn.Module) or not all(isinstance(part, torch.Tensor) for part in example):
+        modules = used_by(model, trees.cloned(example))
+        flat = _as_module(lambda *tensors: model(*trees.rebuild(example, tensors)), modules)
     with exits.while_tracing():
         session = onnx.export(flat, list(trees.flatten(example).values()), dynamic)
     return lambda *args: session(*trees.flatten(args).values())
@@ -63,7 +67,7 @@ def _onnx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> A
 
 def _export(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
     export = importlib.import_module("torch.export")
-    module = model if isinstance(model, torch.nn.Module) else _as_module(model, model)
+    module = model if isinstance(model, torch.nn.Module) else _as_module(model, used_by(model, trees.cloned(example)))
     options = {}
     if hasattr(getattr(export, "Dim", None), "AUTO"):  # without it, every shape is fixed
         shapes = options["dynamic_shapes"] = export.ShapesCollection()

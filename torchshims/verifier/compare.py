@@ -50,6 +50,11 @@ def _leaf(got: Any, want: Any, tolerance: Tolerance) -> tuple[str, float | None]
     return "differs in where it is NaN or infinite" if error == math.inf else f"is off by {error:.3g}", error
 
 
+def unequal(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """`a != b`, except that NaN equals NaN."""
+    return (a != b) & ((a == a) | (b == b))
+
+
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     tensor = tensor.dequantize() if getattr(tensor, "is_quantized", False) else tensor
@@ -62,14 +67,15 @@ def _largest_error(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) 
         return None if torch.equal(got, want) else float((got.long() - want.long()).abs().max())
     default = 1e-4 if want.element_size() > 2 else 1e-2
     got, want = got.double().reshape(-1), want.double().reshape(-1)
-    unequal = (got != want) & ((got == got) | (want == want))  # NaN equals NaN
-    if not unequal.any():
+    differs = unequal(got, want)
+    if not differs.any():
         return None
-    errors = (got - want)[unequal].abs()
+    errors = (got - want)[differs].abs()
     if not torch.isfinite(errors).all():
         return math.inf
     # Rounding grows with the size of the numbers, also in those results that come out near zero.
-    typical = max(1.0, float(want[torch.isfinite(want)].abs().median()))
+    # A fill such as -1e9 is none of them: it is huge, and exactly equal.
+    typical = max(0.01, float(want[differs | (want.abs() < 1e3)].abs().mean()))
     rtol = default if tolerance.rtol is None else tolerance.rtol
     atol = default * typical if tolerance.atol is None else tolerance.atol
-    return float(errors.max()) if (errors > atol + rtol * want[unequal].abs()).any() else None
+    return float(errors.max()) if (errors > atol + rtol * want[differs].abs()).any() else None

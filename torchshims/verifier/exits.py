@@ -76,7 +76,7 @@ class Exits:
         def swap(patches: Patches) -> None:
             for name in EXITS:
                 patches.wrap(torch.Tensor, name, functools.partial(leave, name))
-            patches.wrap_getter(torch.Tensor, "data", data)
+            patches.wrap_property(torch.Tensor, "data", data)
 
         watch = Patches()
         try:

@@ -3,46 +3,54 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import random
 import sys
 from typing import Any, Iterator
 
 import torch
 
+from torchshims.verifier import compare
+
 
 class Snapshot:
     def __init__(self) -> None:
-        self._dicts: dict[int, tuple[dict[str, Any], dict[str, Any]]] = {}
+        self._containers: dict[int, tuple[Any, Any]] = {}
         self._tensors: dict[int, tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = {}
         self.training = False
 
     def add(self, model: Any) -> None:
         """Remember a module and its children, unless they are known already."""
-        if not isinstance(model, torch.nn.Module) or id(vars(model)) in self._dicts:
+        if not isinstance(model, torch.nn.Module) or id(vars(model)) in self._containers:
             return
         self.training |= model.training and hasattr(model, "running_mean")
-        for held in (vars(model), model._parameters, model._buffers, model._modules):
-            if isinstance(held, dict):  # a ScriptModule has views instead
-                self._dicts[id(held)] = (held, dict(held))
-            for _, value in held.items():
-                if isinstance(value, torch.Tensor) and "Uninitialized" not in type(value).__name__:
-                    self._tensors.setdefault(id(value), (value, value.data, value.data.clone()))
+        for held in (vars(model), *vars(model).values()):
+            if isinstance(held, (dict, list, set)):
+                self._containers.setdefault(id(held), (held, copy.copy(held)))
+        # Not from the containers: a ScriptModule has views instead.
+        for _, value in (*vars(model).items(), *model._parameters.items(), *model._buffers.items()):
+            if "Uninitialized" in type(value).__name__:
+                raise ValueError("it has lazy parameters, which verify would initialise: run it once first")
+            if isinstance(value, torch.Tensor) and value.layout == torch.strided:
+                self._tensors.setdefault(id(value), (value, value.data, value.data.clone()))
         for child in model.children():
             self.add(child)
 
     def restore(self) -> None:
-        for held, saved in self._dicts.values():
-            held.clear()
-            held.update(saved)
+        for held, saved in self._containers.values():
+            if _identities(held) != _identities(saved):
+                held.clear()
+                (held.extend if isinstance(held, list) else held.update)(saved)
         for tensor, memory, values in self._tensors.values():
             # Through `.data`, which leaves a pending backward pass valid.
-            if memory.layout == torch.strided and not torch.equal(memory, values):
+            if not torch.equal(memory, values) and compare.unequal(memory, values).any():
                 memory.copy_(values)
-            if memory.layout == torch.strided and (tensor.data_ptr(), tensor.shape) != (
-                memory.data_ptr(),
-                memory.shape,
-            ):
+            if (tensor.data_ptr(), tensor.shape) != (memory.data_ptr(), memory.shape):
                 tensor.data = memory
+
+
+def _identities(container: Any) -> list[int]:
+    return [*map(id, container), *map(id, container.values() if isinstance(container, dict) else ())]
 
 
 @contextlib.contextmanager

@@ -84,6 +84,8 @@ def outputs(value: Any, path: str = "output") -> Iterator[tuple[str, Any]]:
     if isinstance(value, (dict, tuple, list)):
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from outputs(item, f"{path}[{key!r}]")
+    elif type(value).__module__ == "numpy":
+        yield path, torch.tensor(value)
     else:
         # A copy, as it may be a buffer that is about to be restored.
         yield path, value.detach().clone() if isinstance(value, torch.Tensor) else value

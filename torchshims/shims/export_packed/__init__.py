@@ -31,7 +31,7 @@ def _swap(patches: Patches) -> None:
 
     from torchshims.shims.export_packed import lengths, packing, recurrent
 
-    patches.wrap_getter(FakeTensor, "data", lengths.data)
+    patches.wrap_property(FakeTensor, "data", lengths.data)
     patches.wrap(FakeTensor, "tolist", lengths.tolist)
     patches.wrap(FakeTensor, "numpy", lengths.numpy)
     patches.reroute(nn.utils.rnn.pack_padded_sequence, packing.pack)

@@ -18,7 +18,7 @@ from torchshims.shims.export_packed.lengths import as_tensor
 class Layout(NamedTuple):
     lengths: torch.Tensor  # sorted, and on the CPU
     longest: Any
-    steps: Any  # of the padded input
+    steps: Any  # at least those of the padded input
     times: torch.Tensor  # for each row of `data`, its step ...
     columns: torch.Tensor  # ... and its place in the sorted batch
 
@@ -65,6 +65,9 @@ def pack(
     _a_count(times.size(0))
     data = padded[times, columns if order is None else order.index_select(0, columns)]
     batch_sizes = _mask(lengths, longest).long().sum(1)
+    # An RNN needs a number of steps that does not depend on data, as the output of a pad does.
+    steps = exporting.notes("most steps").get(str(steps), steps)
+    exporting.notes("most steps")[str(longest)] = steps
     exporting.notes("layouts")[id(batch_sizes)] = (batch_sizes, Layout(lengths, longest, steps, times, columns))
     return PackedSequence(data, batch_sizes, order, unorder)
 

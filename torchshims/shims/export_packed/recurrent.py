@@ -20,6 +20,10 @@ def forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) ->
     if cell.proj_size and torch.onnx.is_in_onnx_export():
         raise NotImplementedError("ONNX has no LSTM with proj_size")
     layout = packing.layout_of(input)
+    if isinstance(layout.steps, torch.SymInt) and not layout.steps.node.has_hint():
+        raise NotImplementedError(
+            "torch.export cannot run an RNN whose number of steps depends on data: pack the uncut padded tensor"
+        )
     cell.check_input(input.data, input.batch_sizes)
     x, lengths = packing.unpack(input.data, layout.lengths, layout.steps, 0), layout.lengths.to(input.data.device)
     columns = torch.arange(x.size(1), device=x.device)
