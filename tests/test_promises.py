@@ -93,6 +93,25 @@ def test_a_trace_that_ends_does_not_unswap_another_threads():
     assert not changes(before, EAGER)
 
 
+@pytest.mark.parametrize("ours_first", [False, True])
+def test_another_librarys_patch_and_our_repair_both_hold(monkeypatch, ours_first):
+    def model(x, lengths):
+        return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
+
+    def theirs(*args, **kwargs):
+        calls.append(1)
+        return stock(*args, **kwargs)
+
+    stock, calls, x = rnn.pad_packed_sequence, [], torch.randn(5, 2, 3)
+    if ours_first:
+        install()
+    monkeypatch.setattr(rnn, "pad_packed_sequence", theirs)
+    install()
+    traced = trace(model, (x, torch.tensor([5, 3])), check_trace=False)
+    assert calls and rnn.pad_packed_sequence is theirs
+    same(traced(x, torch.tensor([2, 1])), model(x, torch.tensor([2, 1])))
+
+
 def test_tracer_warnings_still_name_the_users_line():
     def model(x):
         return x * x.long().sum().item() * len(x.tolist()) * torch.tensor([2.0])

@@ -11,6 +11,12 @@ def target(word, end="!"):
     return word + end
 
 
+def namespace():
+    module = types.ModuleType("owner")
+    module.target = target
+    return module
+
+
 def adding(text):
     return lambda stock, *args, **kwargs: stock(*args, **kwargs) + text
 
@@ -18,10 +24,10 @@ def adding(text):
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
 @pytest.mark.parametrize("how", ["wrap", "reroute"])
 def test_layers_come_off_in_any_order(order, how):
-    owner, code = types.SimpleNamespace(target=target), target.__code__
+    owner, code = namespace(), target.__code__
     layers = {index: Patches() for index in range(3)}
     for index, layer in layers.items():
-        getattr(layer, how)(*((owner, "target") if how == "wrap" else (target,)), adding(str(index)))
+        getattr(layer, how)(owner, "target", adding(str(index)))
     assert "return word + end" in inspect.getsource(owner.target)
     assert str(inspect.signature(owner.target)) == "(word, end='!')"
     for index in order:
@@ -32,7 +38,7 @@ def test_layers_come_off_in_any_order(order, how):
 
 
 def test_a_later_patch_stays_and_ours_goes_quiet():
-    owner, patches = types.SimpleNamespace(target=target), Patches()
+    owner, patches = namespace(), Patches()
     patches.wrap(owner, "target", adding("ours"))
     ours = owner.target
     owner.target = theirs = lambda word: ours(word) + "theirs"

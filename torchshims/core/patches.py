@@ -27,6 +27,8 @@ class _Change(NamedTuple):
 
 # Undone changes with a later patch on top. They pass calls through until they surface again.
 _buried: list[_Change] = []
+# The functions to reroute, as found at install time: another library may patch over them later.
+_at_install: dict[tuple[Any, str], Any] = {}
 
 
 class Patches:
@@ -86,9 +88,11 @@ class Patches:
         write = self.route(stock.__set__, setter) if setter else stock.__set__
         self.set(owner, name, property(self.route(stock.__get__, getter), write, stock.__delete__))
 
-    def reroute(self, function: Any, wrapper: Wrapper) -> None:
+    def reroute(self, owner: Any, name: str, wrapper: Wrapper) -> None:
         """Change what a Python function does but not which object it is, so early imports follow."""
-        _check_reroutable(function)
+        function = _at_install.get((owner, name)) or _plain_function(owner, name)
+        if function is None:  # another library's wrapper, which hides torch's function
+            return self.wrap(owner, name, wrapper)
         code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))
         stock = FunctionType(code, function.__globals__, None, function.__defaults__)
         stock.__kwdefaults__ = keywords
@@ -171,13 +175,20 @@ class Rehearsal(Patches):
 
     wrap_op = wrap_property = wrap  # type: ignore[assignment]
 
-    def reroute(self, function: Any, wrapper: Wrapper) -> None:
-        _check_reroutable(function)
+    def reroute(self, owner: Any, name: str, wrapper: Wrapper) -> None:
+        _at_install[owner, name] = _plain_function(owner, name)
 
 
-def _check_reroutable(function: Any) -> None:
-    if not inspect.isfunction(function) or function.__closure__:
-        raise TypeError(f"{function!r} is not the plain Python function that torch used to have")
+def _plain_function(owner: Any, name: str) -> Any:
+    """The function whose code can be exchanged, under any decorators. None if there is none."""
+
+    def is_plain(function: Any) -> bool:
+        return type(function) is FunctionType and not function.__closure__
+
+    function = inspect.unwrap(getattr(owner, name), stop=is_plain)
+    if not callable(function):
+        raise TypeError(f"{name} is no longer a function")
+    return function if is_plain(function) else None
 
 
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)  # slow, and needed for every trace

@@ -22,7 +22,9 @@ def apply(patches: Patches) -> None:
 def _patch(patches: Patches) -> None:
     from torch.fx import graph
 
-    patches.reroute(getattr(graph, "get_qualified_name", None) or graph._get_qualified_name, _name)
+    patches.reroute(
+        graph, "get_qualified_name" if hasattr(graph, "get_qualified_name") else "_get_qualified_name", _name
+    )
 
 
 def _name(stock: Callable[[Any], str], target: Any) -> str:

@@ -19,7 +19,7 @@ from torchshims.core.shim import Shim
 def apply(patches: Patches) -> None:
     from torch.nn.utils import rnn
 
-    tracing.during(patches, lambda swaps: swaps.reroute(rnn.pad_packed_sequence, _pad), innermost=True)
+    tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad), innermost=True)
 
 
 def _pad(

@@ -44,10 +44,10 @@ def _swap(patches: Patches) -> None:
     patches.wrap(torch.Tensor, "tolist", _tolist)
     patches.wrap(torch.Tensor, "numpy", _numpy)
     patches.wrap_property(torch.Tensor, "data", _data)
-    patches.reroute(rnn.pack_padded_sequence, _pack)
-    patches.reroute(rnn.pack_sequence, _pack_sequence)
+    patches.reroute(rnn, "pack_padded_sequence", _pack)
+    patches.reroute(rnn, "pack_sequence", _pack_sequence)
     if not hasattr(torch._C._nn, "pad_sequence"):  # as one C++ op it traces well
-        patches.reroute(rnn.pad_sequence, _pad_sequence)
+        patches.reroute(rnn, "pad_sequence", _pad_sequence)
 
 
 def _may_be_lengths(tensor: Any) -> bool:

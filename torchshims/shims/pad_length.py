@@ -49,7 +49,7 @@ def _swap(patches: Patches) -> None:
 
     patches.wrap(torch.Tensor, "item", _read)
     patches.wrap(torch.Tensor, "tolist", _read)
-    patches.reroute(torch.nn.utils.rnn.pad_packed_sequence, _pad)
+    patches.reroute(torch.nn.utils.rnn, "pad_packed_sequence", _pad)
 
 
 def _read(stock: Callable[..., Any], tensor: Any) -> Any:

@@ -23,12 +23,12 @@ def apply(patches: Patches) -> None:
 def _swap(patches: Patches) -> None:
     from torch import nn
 
-    # Releases differ in which class holds `forward`, and a subclass may have bound it early.
-    for forward in {cell.forward for cell in (nn.RNN, nn.GRU, nn.LSTM)}:
-        patches.reroute(forward, _forward)
-    patches.reroute(nn.utils.rnn.pack_padded_sequence, _pack)
+    for cell in (nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM):
+        if "forward" in vars(cell):  # releases differ in which class holds it
+            patches.reroute(cell, "forward", _forward)
+    patches.reroute(nn.utils.rnn, "pack_padded_sequence", _pack)
     if hasattr(nn.utils.rnn, "invert_permutation"):
-        patches.reroute(nn.utils.rnn.invert_permutation, _invert)
+        patches.reroute(nn.utils.rnn, "invert_permutation", _invert)
 
 
 def _pack(

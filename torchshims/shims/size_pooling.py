@@ -36,11 +36,10 @@ def _swap(patches: Patches) -> None:
 
     for module in (torch, torch.nn.functional):
         for name, wrapper in _wrappers(module).items():
-            function = getattr(module, name)
-            if not inspect.isfunction(function):
+            if not inspect.isfunction(getattr(module, name)):
                 patches.wrap_op(module, name, wrapper)
-            elif not function.__closure__:  # those with one only choose between two of the others
-                patches.reroute(function, wrapper)
+            elif not hasattr(module, f"_{name}"):  # else it only chooses between that one and `_with_indices`
+                patches.reroute(module, name, wrapper)
     for axes, name in enumerate(["_single", "_pair", "_triple"], 1):  # for `nn.AvgPool1d(x.size(2))`
         patches.wrap(torch.nn.modules.pooling, name, functools.partial(_tuple, axes))
 

@@ -34,10 +34,10 @@ def _swap(patches: Patches) -> None:
     patches.wrap_property(FakeTensor, "data", lengths.data)
     patches.wrap(FakeTensor, "tolist", lengths.tolist)
     patches.wrap(FakeTensor, "numpy", lengths.numpy)
-    patches.reroute(nn.utils.rnn.pack_padded_sequence, packing.pack)
-    patches.reroute(nn.utils.rnn.pad_packed_sequence, packing.pad)
+    patches.reroute(nn.utils.rnn, "pack_padded_sequence", packing.pack)
+    patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
     for cell in (nn.RNN, nn.GRU, nn.LSTM):
-        patches.reroute(cell.forward, recurrent.forward)
+        patches.reroute(cell, "forward", recurrent.forward)
 
 
 def _explain_strict(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
