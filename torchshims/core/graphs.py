@@ -44,10 +44,10 @@ def with_subgraphs(graph: Any) -> Iterator[Any]:
             yield from with_subgraphs(node.g("Subgraph"))
 
 
-def source_line(node: Any) -> str:
-    """The innermost Python frame that made a traced node, as `file(line): function`."""
+def source_stack(node: Any) -> list[str]:
+    """The Python frames that made a traced node, innermost first, each as `file(line): function`."""
     stack = node.sourceRange() if hasattr(node, "sourceRange") else node.getSourceLocation()
-    return (stack or "").partition("\n")[0]
+    return (stack or "").split("\n")
 
 
 def insert(graph: Any, before: Any, kind: str, inputs: Sequence[Any], result_type: Any = None) -> Any:

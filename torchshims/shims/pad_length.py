@@ -101,7 +101,7 @@ def _used_as_a_size(graph: Any, number: int) -> bool:
         node.output().type().kind() == "IntType"
         and node.i("value") == number
         and any(use.user.kind() in SIZE_OPS for use in node.output().uses())
-        and frames.is_users(graphs.source_line(node))  # not, say, an LSTM's hidden size
+        and frames.is_users(graphs.source_stack(node)[0])  # not, say, an LSTM's hidden size
         for node in graphs.find(graph, "prim::Constant")
     )
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import linecache
-import os
 import threading
 from typing import Any, Callable, Iterator
 
@@ -39,6 +38,11 @@ EXITS = {
 _DATA = (".data is a constant", "write x.detach() for x.data")
 
 
+def _place() -> str:
+    """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
+    return next(filter(frames.is_users, graphs.source_stack(tracing.value_of(torch.empty(0)).node())), "")
+
+
 class Exits:
     def __init__(self) -> None:
         self._found: list[tuple[Line, Any]] = []
@@ -49,14 +53,14 @@ class Exits:
             first.setdefault((line.file, line.line), line)
         return list(first.values())
 
-    def _note(self, cause: tuple[str, str], value: Any = None) -> None:
+    def _note(self, cause: tuple[str, str], index: tuple[str, Any] | None = None) -> None:
         frame = frames.caller()
         while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "numpy":
             frame = frame.f_back
         # torch's own conversions are checks of its arguments, and nothing that a user can rewrite.
         file, number = frame.f_code.co_filename, frame.f_lineno
         if frames.is_users(file):
-            self._found.append((Line(file, number, linecache.getline(file, number).strip(), *cause), value))
+            self._found.append((Line(file, number, linecache.getline(file, number).strip(), *cause), index))
 
     @contextlib.contextmanager
     def while_tracing(self) -> Iterator[None]:
@@ -64,7 +68,7 @@ class Exits:
 
         def leave(name: str, stock: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
             if tracing.is_activation(tensor):
-                self._note(EXITS[name], tracing.value_of(tensor) if name == "__index__" else None)
+                self._note(EXITS[name], (_place(), tracing.value_of(tensor)) if name == "__index__" else None)
             return stock(tensor, *args, **kwargs)
 
         def data(stock: Callable[..., Any], tensor: Any) -> Any:
@@ -89,16 +93,16 @@ class Exits:
     def _drop_followed(self, graph: Any) -> None:
         """torch calls `__index__` for `x.view(n)` too, but then an op on that line takes the value."""
 
-        def is_taken(line: Line, value: Any, depth: int = 3) -> bool:
+        def is_taken(place: str, value: Any, depth: int = 3) -> bool:
             for use in value.uses() if depth else []:
-                if f"{os.path.basename(line.file)}({line.line})" in graphs.source_line(use.user):
+                if graphs.source_stack(use.user)[0] == place:
                     return True
                 is_plumbing = use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct")
-                if is_plumbing and is_taken(line, use.user.output(), depth - 1):
+                if is_plumbing and is_taken(place, use.user.output(), depth - 1):
                     return True
             return False
 
-        self._found = [(line, None) for line, value in self._found if value is None or not is_taken(line, value)]
+        self._found = [(line, None) for line, index in self._found if index is None or not is_taken(*index)]
 
     @contextlib.contextmanager
     def while_exporting(self) -> Iterator[None]:
