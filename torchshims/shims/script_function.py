@@ -2,7 +2,7 @@
 
 Symptom: "Expression of type dots cannot be used in a type expression", or "Python builtin
 <built-in method apply of FunctionMeta object> is currently not supported in Torchscript".
-Cause: from torch 2.15 a Function inherits a property that does not compile, and its `apply` is a
+Cause: from torch 2.14 a Function inherits a property that does not compile, and its `apply` is a
 C builtin. The compiler only knows how to call back into a Python method.
 """
 
@@ -79,6 +79,6 @@ SHIM = Shim(
     "script refuses a custom autograd.Function",
     apply,
     probe,
-    since="2.15",
+    since="2.14",
     error="type dots|method apply of FunctionMeta",
 )
