@@ -49,32 +49,43 @@ class ByHand(NeedsRepair):
         zeros = x.new_zeros(1, x.size(1), 64)
         output = self.lstm(pack_padded_sequence(x, lengths), (zeros, zeros))[0]
         padded = pad_packed_sequence(output, total_length=lengths.max())[0]
-        return padded * ~padded.gt(0)
+        return padded * self.mask(padded)
+
+    def mask(self, padded):
+        return padded.gt(0).eq(0) * padded.new_ones((), dtype=torch.bool)
+
+
+class Simplified(ByHand):
+    def mask(self, padded):
+        return ~padded.gt(0)
+
+
+def repaired_against(rewritten):
+    inputs, model = (torch.randn(30, 8, 32), torch.arange(30, 14, -2)), NeedsRepair().eval()
+    rewritten.eval().load_state_dict(model.state_dict())
+    torchshims.install()
+    repaired = trace(model, inputs)
+    torchshims.uninstall()
+    by_hand = trace(rewritten, inputs)
+    probing.expect_same(repaired(*inputs), by_hand(*inputs))
+    with torch.no_grad():
+        return ratio(lambda: repeated(30, repaired, *inputs), lambda: repeated(30, by_hand, *inputs), 100)
 
 
 def measure():
     small = torch.ones(4)
     compare = repeated(20000, operator.eq, small, small)
-    yield "eager ==", shims_against_stock(lambda: compare, 15)
+    yield "eager ==", shims_against_stock(lambda: compare, 100)
     wrapper = wrapt.FunctionWrapper(torch.Tensor.__eq__, lambda stock, _, args, kwargs: stock(*args, **kwargs))
     wrapped, plain = (repeated(20000, call, small, small) for call in (wrapper, torch.Tensor.__eq__))
-    yield "eager ==, behind a wrapt wrapper", ratio(lambda: wrapped, lambda: plain, 15)
+    yield "eager ==, behind a wrapt wrapper", ratio(lambda: wrapped, lambda: plain, 100)
 
     x = torch.randn(10, 2, 32)
-    for layers, rounds in (4, 41), (40, 11):
+    for layers, rounds in (4, 100), (40, 20):
         call = repeated(1, trace, transformer(layers), x)
         yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
     if SHIMS["bool-script"].covers(torch.__version__):
-        yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 21)
+        yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 50)
 
-    inputs = torch.randn(30, 8, 32), torch.arange(30, 14, -2)
-    models = NeedsRepair().eval(), ByHand().eval()
-    models[1].load_state_dict(models[0].state_dict())
-    torchshims.install()
-    repaired = trace(models[0], inputs)
-    torchshims.uninstall()
-    by_hand = trace(models[1], inputs)
-    probing.expect_same(repaired(*inputs), by_hand(*inputs))
-    with torch.no_grad():
-        figure = ratio(lambda: repeated(30, repaired, *inputs), lambda: repeated(30, by_hand, *inputs), 31)
-    yield "running a repaired model, against one rewritten by hand", figure
+    yield "running a repaired model, against the same ops by hand", repaired_against(ByHand())
+    yield "running a repaired model, against a simplified one", repaired_against(Simplified())

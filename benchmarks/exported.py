@@ -24,7 +24,7 @@ def against_eager(model):
     program = torch.export.export(model, inputs).module()
     with torch.no_grad():
         probing.expect_same(program(*inputs), model(*inputs))
-        return ratio(lambda: repeated(1, program, *inputs), lambda: repeated(1, model, *inputs), 21)
+        return ratio(lambda: repeated(1, program, *inputs), lambda: repeated(1, model, *inputs), 50)
 
 
 def measure():

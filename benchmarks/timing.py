@@ -16,7 +16,10 @@ def ratio(ours, base, rounds):
         return time.perf_counter() - start
 
     seconds(ours), seconds(base)
-    pairs = [(seconds(ours), seconds(base)) for _ in range(rounds)]
+    pairs = []
+    for _ in range(rounds // 2):  # each goes first as often as the other
+        a, b, c, d = map(seconds, (ours, base, base, ours))
+        pairs += [(a, b), (d, c)]
     base_time = statistics.median(b for _, b in pairs)
     return f"{statistics.median(a / b for a, b in pairs):.2f}x  (of {base_time * 1000:.1f} ms)"
 
