@@ -1,11 +1,12 @@
 """Captures a small text encoder, and shows its error against eager without and with shims.
 
-Run: python examples/text_encoder.py    (the ONNX row needs onnx and onnxruntime)
+Run: python examples/text_encoder.py    (needs numpy, and for the ONNX row onnx and onnxruntime)
 """
 
 import importlib.util
 import inspect
 import io
+import sys
 import warnings
 
 import torch
@@ -67,6 +68,8 @@ def error(capture, model, example, other):
 
 
 def main():
+    if not importlib.util.find_spec("numpy"):
+        sys.exit("This model reads its lengths through numpy: pip install numpy")
     warnings.simplefilter("ignore")
     model, example = make()
     other = torch.randint(50, (3, 7)).long(), torch.tensor([7, 3, 1])

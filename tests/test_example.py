@@ -11,3 +11,9 @@ def test_the_text_encoder_is_wrong_on_stock_and_right_with_shims():
     for _, stock, shimmed in rows:
         assert stock.startswith("fails") or float(stock) > 0.01
         assert float(shimmed) < 1e-5
+
+
+def test_without_numpy_it_says_so():
+    code = "import runpy, sys, torch; sys.modules['numpy'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
+    done = run(sys.executable, "-c", code, ROOT / "examples" / "text_encoder.py")
+    assert done.returncode == 1 and "pip install numpy" in done.stderr
