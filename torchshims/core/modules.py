@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from typing import Any, Callable, Iterator
 
-from torchshims.core.patches import Patches
+from torchshims.core.patches import on_this_thread
 
 
 @contextlib.contextmanager
@@ -14,7 +13,7 @@ def watching(notice: Callable[[Any], None]) -> Iterator[None]:
     """Call `notice` with each module that this thread is about to call, or reads state from."""
     import torch
 
-    thread, busy = threading.get_ident(), []
+    busy: list[bool] = []
 
     def touch(stock: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
         busy.append(True)  # `notice` may touch modules too
@@ -24,13 +23,10 @@ def watching(notice: Callable[[Any], None]) -> Iterator[None]:
             busy.pop()
         return stock(module, *args, **kwargs)
 
-    watch = Patches(when=lambda: threading.get_ident() == thread and not busy)
-    try:
+    with on_this_thread(when=lambda: not busy) as watch:
         watch.wrap(torch.nn.Module, "__call__", touch)
         watch.wrap(torch.nn.Module, "__getattr__", touch)  # parameters, buffers and children
         yield
-    finally:
-        watch.undo()
 
 
 def used_by(function: Callable[..., Any], inputs: Any) -> list[Any]:

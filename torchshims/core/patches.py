@@ -164,6 +164,17 @@ class Patches:
                 self._on_error(error)
 
 
+@contextlib.contextmanager
+def on_this_thread(when: Callable[[], object] = lambda: True) -> Iterator[Patches]:
+    """Patches that last for the `with` block, and pass the calls of other threads through."""
+    thread = threading.get_ident()
+    patches = Patches(when=lambda: threading.get_ident() == thread and when())
+    try:
+        yield patches
+    finally:
+        patches.undo()
+
+
 class Rehearsal(Patches):
     """Only looks the targets up, so that one which torch has moved shows at install time."""
 

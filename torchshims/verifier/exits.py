@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import functools
 import linecache
-import threading
 from typing import Any, Callable, Iterator
 
 import torch
 
 from torchshims.core import frames, graphs, tracing
-from torchshims.core.patches import Patches
+from torchshims.core.patches import Patches, on_this_thread
 from torchshims.verifier.report import Line
 
 _LOOP = "use an op on the whole axis, or put the loop in a torch.jit.script function"
@@ -113,11 +112,7 @@ class Exits:
                 self._note(EXITS[name])
             return stock(subject)
 
-        thread = threading.get_ident()
-        watch = Patches(when=lambda: threading.get_ident() == thread)
-        try:
+        with on_this_thread() as watch:
             for owner, name in (torch.Tensor, "__len__"), (torch.SymInt, "__int__"), (torch.SymInt, "__index__"):
                 watch.wrap(owner, name, functools.partial(leave, name))
             yield
-        finally:
-            watch.undo()
