@@ -53,6 +53,14 @@ def test_round_is_pythons_on_the_example_too():
     follows(lambda x: x[: int(round((x.size(0) * 2 // 2) * 0.7))], (torch.ones(45),), (torch.randn(45),))
 
 
+@needs("1.8")
+def test_round_of_a_number_over_a_size():
+    # 147 / 98 is 1.5, which rounds to 2, but (1 / 98) * 147 is just under it.
+    install("traced-sizes")
+    follows(lambda x: x[: round(147 / x.size(0))], (torch.ones(98),), (torch.randn(98),), (torch.randn(42),))
+    follows(lambda x: x[: int(round(147 / x.size(0)))], (torch.ones(98),), (torch.randn(98),))
+
+
 @needs("1.11")
 def test_round_under_onnx():
     def model(x):

@@ -50,6 +50,14 @@ def mark(size: Any) -> None:
     tracing.notes("sizes")[tracing.value_of(size).unique()] = size
 
 
+def as_fraction(node: Any) -> tuple[Any, Any] | None:
+    """The numerator and denominator, if this is `2 / size`, which is recorded as `size.reciprocal() * 2`."""
+    if node.kind() != "aten::mul":
+        return None
+    left, right = node.inputs()
+    return (right, left.node().input()) if left.node().kind() == "aten::reciprocal" else None
+
+
 def in_eager(value: Any) -> Any:
     """The Python number that a size's graph value stands for on the example. Call it paused."""
     node, noted = value.node(), tracing.notes("sizes").get(value.unique())
@@ -62,7 +70,8 @@ def in_eager(value: Any) -> Any:
         tensor, *axis = node.inputs()
         shape = tensor.type().sizes()
         return shape[in_eager(axis[0])] if axis else functools.reduce(operator.mul, shape, 1)
+    fraction = as_fraction(node)
+    if fraction:
+        return in_eager(fraction[0]) / in_eager(fraction[1])
     operands = [in_eager(operand) for operand in node.inputs()]
-    if node.kind() == "aten::mul" and next(node.inputs()).node().kind() == "aten::reciprocal":
-        return operands[1] / in_eager(next(node.inputs()).node().input())  # how `2 / size` is recorded
     return _ARITHMETIC[node.kind()](*operands) if node.kind() in _ARITHMETIC else operands[0]

@@ -77,10 +77,10 @@ def _in_float64(value: Any) -> Any:
     operands = list(node.inputs())
     is_plain = node.kind() in ON_FLOATS and all(extra.toIValue() == 1 for extra in operands[2:])
     if is_plain and value.type().scalarType() != "Long":
-        left, right = operands[:2]
-        if node.kind() == "aten::mul" and left.node().kind() == "aten::reciprocal":  # how `2 / size` is recorded
-            return _in_float64(right) / _in_float64(left.node().input())
-        return ON_FLOATS[node.kind()](_in_float64(left), _in_float64(right))
+        fraction = sizes.as_fraction(node)
+        if fraction:
+            return _in_float64(fraction[0]) / _in_float64(fraction[1])
+        return ON_FLOATS[node.kind()](_in_float64(operands[0]), _in_float64(operands[1]))
     with tracing.paused():
         stand_in = torch.ones((), dtype=torch.int8)
     torch._C._set_value_trace(stand_in, value)
