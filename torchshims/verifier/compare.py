@@ -58,7 +58,7 @@ def unequal(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 def _plain(tensor: torch.Tensor) -> torch.Tensor:
     tensor = tensor.to_dense() if tensor.is_sparse else tensor
     tensor = tensor.dequantize() if getattr(tensor, "is_quantized", False) else tensor
-    return (torch.stack([tensor.real, tensor.imag]) if "complex" in str(tensor.dtype) else tensor).cpu()
+    return (torch.stack([tensor.real, tensor.imag]) if tensor.is_complex() else tensor).cpu()
 
 
 def _largest_error(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> float | None:

@@ -17,12 +17,12 @@ def noise(like: torch.Tensor, rng: random.Random) -> torch.Tensor:
 
 
 def is_data(tensor: torch.Tensor) -> bool:
-    return "complex" in str(tensor.dtype) or (tensor.is_floating_point() and not is_mask(tensor))
+    return bool(tensor.is_complex() or (tensor.is_floating_point() and not is_mask(tensor)))
 
 
 def is_mask(tensor: torch.Tensor) -> bool:
     """Zeros and ones, or zeros and one large negative number. A constant float tensor is data."""
-    if tensor.dim() == 0 or "complex" in str(tensor.dtype):
+    if tensor.dim() == 0 or tensor.is_complex():
         return False
     kinds = set(torch.unique(tensor.double().cpu())[:3].tolist())
     if tensor.is_floating_point():
@@ -45,7 +45,7 @@ def causal(mask: torch.Tensor, size: int) -> torch.Tensor | None:
 
 
 def of_data(tensor: torch.Tensor, rng: random.Random) -> Iterator[Named]:
-    magnitudes = tensor.abs().double() if "complex" in str(tensor.dtype) else tensor.double().abs()
+    magnitudes = tensor.abs().double() if tensor.is_complex() else tensor.double().abs()
     finite = magnitudes[torch.isfinite(magnitudes)]
     scale = (float(finite.mean()) if finite.numel() else 0) or 1.0
     fresh = noise(tensor, rng) * scale
@@ -86,8 +86,9 @@ def of_mask(mask: torch.Tensor, rng: random.Random) -> Iterator[Named]:
     if axis is None:
         order = rng.sample(range(mask.shape[-1]), mask.shape[-1])
         yield "shuffled", numbers[..., order]
-    for name, lengths in _lengths(mask, axis if axis is not None else -1, rng):
-        yield name, _padded(on, off, axis if axis is not None else -1, lengths)
+        axis = -1
+    for name, lengths in _lengths(mask, axis, rng):
+        yield name, _padded(on, off, axis, lengths)
 
 
 def of_lengths(tensor: torch.Tensor, steps: int, rng: random.Random) -> Iterator[Named]:
