@@ -9,10 +9,10 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchshims
 from benchmarks.timing import ratio, repeated
-from torchshims.core import probing
-from torchshims.shims import SHIMS
+from torchshims.capture import jit
+from torchshims.shims import SHIMS, probing
 
-trace, script = probing.jit("trace"), probing.jit("script")
+trace, script = jit.function("trace"), jit.function("script")
 
 
 def shims_against_stock(prepare, rounds):

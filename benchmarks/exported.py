@@ -6,8 +6,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchshims
 from benchmarks.timing import ratio, repeated
-from torchshims.core import probing
-from torchshims.shims import SHIMS
+from torchshims.shims import SHIMS, probing
 
 
 class Encoder(nn.Module):

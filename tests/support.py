@@ -12,12 +12,12 @@ import pytest
 import torch
 
 import torchshims
-from torchshims.core import probing
+from torchshims.capture import jit
 from torchshims.core.shim import Shim
 from torchshims.shims import SHIMS
 
 ROOT = Path(__file__).resolve().parent.parent
-trace, script = probing.jit("trace"), probing.jit("script")
+trace, script = jit.function("trace"), jit.function("script")
 load = getattr(torch.jit, "load", None) or torch.jit._serialization.load
 
 

@@ -12,7 +12,7 @@ def test_it_logs_a_packed_encoder_and_the_shims_still_work(before, after):
         from torchshims import install, status
         {before}
         import torch, torchlens
-        from tests.shims.packing import Encoder, batch
+        from tests.shims.packed.packing import Encoder, batch
         from tests.support import follows
 
         model = Encoder(torch.nn.LSTM(3, 4), lambda n: n.cpu().numpy(), lambda x, n: n.max().item())

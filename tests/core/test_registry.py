@@ -5,7 +5,7 @@ import torch
 
 import torchshims
 from tests.support import follows, states
-from torchshims.core import tracing
+from torchshims.capture import tracing
 from torchshims.core.shim import Shim
 from torchshims.shims import SHIMS
 

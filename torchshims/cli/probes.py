@@ -10,8 +10,8 @@ import warnings
 from typing import Any, Callable
 
 import torchshims
-from torchshims.core.probing import Unavailable
 from torchshims.shims import SHIMS
+from torchshims.shims.probing import Unavailable
 
 SECONDS_PER_PROBE = 120
 

@@ -1,28 +1,12 @@
 """The table of shims. Each module imports torch late, so the table can be read without it."""
 
-from torchshims.shims import (
-    bool_script,
-    bool_trace,
-    export_packed,
-    fx_method,
-    fx_source,
-    fx_variable,
-    fx_variable_call,
-    index_assign,
-    jit_names,
-    legacy_tensors,
-    onnx_packed,
-    pack_lengths,
-    packed_input,
-    pad_length,
-    rnn_batch,
-    script_constructors,
-    script_function,
-    size_pooling,
-    size_tensor,
-    trace_closure,
-    traced_sizes,
-)
+from torchshims.shims.bools import bool_script, bool_trace
+from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
+from torchshims.shims.jit import jit_names, script_function, trace_closure
+from torchshims.shims.layers import index_assign
+from torchshims.shims.legacy import legacy_tensors, script_constructors
+from torchshims.shims.numbers import size_pooling, size_tensor, traced_sizes
+from torchshims.shims.packed import export_packed, onnx_packed, pack_lengths, packed_input, pad_length, rnn_batch
 
 SHIMS = {
     shim.name: shim

@@ -9,8 +9,8 @@ from typing import Any, Callable, Container
 
 import torch
 
-from torchshims.core import onnx, probing
-from torchshims.core.modules import used_by
+from torchshims.capture import jit, onnx_runtime
+from torchshims.capture.modules import used_by
 from torchshims.verifier import trees
 from torchshims.verifier.exits import Exits
 from torchshims.verifier.variations import Axis
@@ -41,14 +41,14 @@ def _as_module(call: Callable[..., Any], modules: list[Any]) -> torch.nn.Module:
 
 
 def _trace(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
-    trace = probing.jit("trace")
+    trace = jit.function("trace")
     options = {"strict": False} if "strict" in inspect.signature(trace).parameters else {}  # allows dict outputs
     with exits.while_tracing():
         return trace(model, example, check_trace=False, **options)
 
 
 def _script(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
-    return probing.jit("script")(model)
+    return jit.function("script")(model)
 
 
 def _fx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
@@ -61,7 +61,7 @@ def _onnx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> A
         modules = used_by(model, trees.cloned(example))
         flat = _as_module(lambda *tensors: model(*trees.rebuild(example, tensors)), modules)
     with exits.while_tracing():
-        session = onnx.export(flat, list(trees.flatten(example).values()), dynamic)
+        session = onnx_runtime.export(flat, list(trees.flatten(example).values()), dynamic)
     return lambda *args: session(*trees.flatten(args).values())
 
 

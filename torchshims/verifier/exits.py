@@ -9,7 +9,8 @@ from typing import Any, Callable, Iterator
 
 import torch
 
-from torchshims.core import frames, graphs, tracing
+from torchshims.capture import graphs, tracing
+from torchshims.core import frames
 from torchshims.core.patches import Patches, on_this_thread
 from torchshims.verifier.report import Line
 

@@ -7,7 +7,7 @@ from typing import Any, Callable, NamedTuple
 
 import torch
 
-from torchshims.core.modules import watching
+from torchshims.capture.modules import watching
 from torchshims.verifier import captures, trees, variations
 from torchshims.verifier.compare import Tolerance, difference
 from torchshims.verifier.exits import Exits

@@ -1,0 +1,47 @@
+import pytest
+import torch
+
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same
+from torchshims.capture import onnx_runtime
+
+
+def assigning(index, value):
+    def model(x, rows):
+        y = x.clone()
+        y[index(x, rows)] = value(x, rows) * 2
+        return y
+
+    return model
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        assigning(lambda x, rows: rows, lambda x, rows: x[rows]),
+        assigning(lambda x, rows: rows, lambda x, rows: x[rows][None]),
+        assigning(lambda x, rows: (rows, rows), lambda x, rows: x[rows, 0]),
+        assigning(lambda x, rows: (slice(None), rows), lambda x, rows: x[:1, rows]),
+        assigning(lambda x, rows: x[:, 0] == 0, lambda x, rows: x[rows] + 1),
+        pytest.param(assigning(lambda x, rows: 1, lambda x, rows: x[:1]), marks=needs("1.2")),
+    ],
+)
+def test_traced_with_one_row(model):
+    def inputs(size, *rows):
+        x = torch.randn(size, size)
+        x[list(rows), 0] = 0
+        return x, torch.tensor(rows)
+
+    repairs("index-assign", lambda: follows(model, inputs(4, 2), inputs(5, 0, 3), inputs(4, 1)))
+
+
+@needs("1.11")
+def test_one_value_through_a_mask_still_exports():
+    def model(x):
+        y = x.clone()
+        y[x > 0] = torch.tensor([7.0])
+        return y
+
+    extra("onnxruntime", "1.11.0", "2.13.0", "2.16.0")
+    install("index-assign")
+    x = torch.randn(4, 3)
+    same(onnx_runtime.export(Wrapped(model), (torch.randn(2, 3),))(x), model(x))

@@ -1,0 +1,179 @@
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from tests.shims.packed.packing import Encoder, batch, random_encoder
+from tests.support import Wrapped, extra, install, needs, python, repairs, same, where_applied
+from torchshims.capture.onnx_runtime import Session
+
+pytestmark = where_applied("export-packed")
+LENGTHS = [None, lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.int().data.tolist()]
+
+
+def shapes(example):
+    free = torch.export.ShapesCollection()
+    for tensor in example:
+        free[tensor] = {axis: torch.export.Dim.AUTO for axis in range(min(tensor.dim(), 2))}
+    return free
+
+
+def export(model, example):
+    return torch.export.export(model, example, dynamic_shapes=shapes(example))
+
+
+def to_onnx(model, example):
+    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    free = tuple(shapes(example).dynamic_shapes(model, example).values())
+    program = torch.onnx.export(model, example, dynamo=True, dynamic_shapes=free, input_names=["x", "n"], verbose=False)
+    return Session(program.model_proto.SerializeToString(), ["x", "n"])
+
+
+def test_an_lstm_with_nan_in_the_padding():
+    model, (x, n) = Encoder(nn.LSTM(3, 4, bidirectional=True), enforce_sorted=False), batch(5, 2, 4, 1)
+    x[torch.arange(5)[:, None] >= n] = float("nan")
+    repairs("export-packed", lambda: same(export(model, batch(5, 5, 3)).module()(x, n), model(x, n)), Exception)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_any_encoder_exports_right(seed):
+    rng = random.Random(seed)
+    total = rng.choice([None, lambda x, n: 9, lambda x, n: n.max(), lambda x, n: n.max().item()])
+    model, inputs = random_encoder(
+        rng, True, True, lengths=LENGTHS[seed % 4], total=total, fill=rng.choice([0.0, -2.0])
+    )
+    install("export-packed")
+    program = export(model, inputs(3, 5)).module()
+    for other in inputs(2, 5), inputs(6, 5), inputs(1, 5):
+        same(program(*other), model(*other))
+
+
+@pytest.mark.parametrize("kind", [nn.GRU, nn.LSTM])
+def test_a_given_state_and_work_on_the_data(kind):
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.before, self.cell = nn.Linear(3, 3), kind(3, 4, 2)
+
+        def forward(self, x, n, h):
+            packed = pack_padded_sequence(x, n, enforce_sorted=False)
+            packed = PackedSequence(self.before(packed.data).tanh(), *packed[1:])
+            packed, state = self.cell(packed, (h, h * 2) if kind is nn.LSTM else h)
+            return (
+                pad_packed_sequence(packed._replace(data=packed.data + 1), True),
+                state,
+                packed.data.sum(0),
+                packed[1],
+            )
+
+    install("export-packed")
+    model, other = Model(), (*batch(5, 2, 4, 1, 4), torch.randn(2, 4, 4))
+    same(export(model, (*batch(5, 5, 3, 1), torch.randn(2, 3, 4))).module()(*other), model(*other))
+
+
+@pytest.mark.parametrize("features", [(), (2, 3)])
+def test_pack_and_pad_take_any_rank_dtype_and_number_of_steps(features):
+    def inputs(steps, *lengths):
+        return torch.randint(9, (len(lengths), steps, *features)), torch.tensor(lengths)
+
+    install("export-packed")
+    model = Encoder(total=lambda x, n: x.size(1), fill=-1, batch_first=True)
+    other = inputs(8, 7, 2, 1)
+    same(export(model, inputs(5, 5, 3)).module()(*other), model(*other))
+
+
+@needs("2.13")
+def test_steps_are_dynamic_where_they_are_for_a_plain_lstm():
+    # In a new process: after an export without it, torch's caches keep this context from working.
+    python("""
+        import torchshims.auto
+        from torch.export._patches import register_lstm_while_loop_decomposition
+        from tests.shims.packed.test_export_packed import Encoder, batch, export, nn, same
+
+        model, other = Encoder(nn.LSTM(3, 4, bidirectional=True)), batch(8, 7, 2, 1)
+        with register_lstm_while_loop_decomposition():
+            program = export(model, batch(5, 5, 3))
+        same(program.module()(*other), model(*other))
+    """)
+
+
+@needs("2.16")
+def test_steps_are_dynamic_in_onnx():
+    install("export-packed")
+    model, other = Encoder(nn.LSTM(3, 4, bidirectional=True)).eval(), batch(8, 7, 2, 1)
+    same(to_onnx(model, batch(5, 5, 3))(*other), model(*other))
+
+
+def test_projections_are_refused_for_onnx():
+    install("export-packed")
+    with pytest.raises(RuntimeError, match="no LSTM with proj_size"):
+        to_onnx(Encoder(nn.LSTM(3, 4, proj_size=2)).eval(), batch(5, 5, 3))
+
+
+BAD_LENGTHS = {"greater than 0": (3, 0), "sorted": (2, 3), "number of steps": (6, 1), "total_length": (5, 1)}
+
+
+def test_lengths_that_eager_refuses():
+    install("export-packed")
+    program = export(Encoder(nn.GRU(3, 4), total=lambda x, n: 4), batch(5, 4, 3)).module()
+    for message, lengths in BAD_LENGTHS.items():
+        with pytest.raises(RuntimeError, match=message):
+            program(*batch(5, *lengths))
+
+
+def test_what_cannot_be_done_is_named():
+    install("export-packed")
+    with pytest.raises(NotImplementedError, match="strict"):
+        torch.export.export(Encoder(), batch(5, 5, 3), strict=True)
+    packed = pack_padded_sequence(*batch(5, 5, 3))
+    with pytest.raises(NotImplementedError, match="inside the model"):
+        export(Wrapped(lambda data, sizes: pad_packed_sequence(PackedSequence(data, sizes))), packed[:2])
+    with pytest.raises(RuntimeError, match="numpy"):
+        export(Encoder(lengths=lambda n: n.numpy().clip(1, 3)), batch(5, 5, 3))
+
+
+def test_a_list_that_is_not_lengths_is_stocks():
+    def graph():
+        return str(export(Wrapped(lambda x, n: x.new_ones(n.tolist())), batch(5, 5, 3)).graph)
+
+    stock = graph()
+    install("export-packed")
+    assert graph() == stock
+
+
+def test_a_saved_program_runs_without_us(tmp_path):
+    install("export-packed")
+    model, other = Encoder(nn.LSTM(3, 4), lambda n: n.tolist()), batch(5, 4, 2, 2)
+    torch.export.save(export(model, batch(5, 5, 3)), str(tmp_path / "model.pt2"))
+    torch.save((other, model(*other)), tmp_path / "case.pt")
+    python(f"""
+        import sys, torch
+        other, eager = torch.load({str(tmp_path / "case.pt")!r})
+        got = torch.export.load({str(tmp_path / "model.pt2")!r}).module()(*other)
+        torch.testing.assert_close(got, eager, atol=1e-5, rtol=0)
+        assert "torchshims" not in sys.modules
+    """)
+
+
+@pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])
+def test_in_onnxruntime(kind):
+    install("export-packed")
+    model = Encoder(kind(3, 4, 2, bidirectional=True), lambda n: n.cpu().numpy(), fill=1.0, enforce_sorted=False).eval()
+    session = to_onnx(model, batch(5, 3, 5))
+    for other in batch(5, 2, 4, 1), batch(5, 3):
+        same(session(*other), model(*other))
+    with pytest.raises(Exception, match="out of data bounds"):
+        session(*batch(5, 3, 0))
+
+
+def test_stacked_encoders():
+    first, second = Encoder(nn.GRU(3, 3)), Encoder(nn.LSTM(3, 4))
+    model, other = Wrapped(lambda x, n: second(*first(x, n)[:2])), batch(5, 4, 2, 1)
+    model.parts = nn.ModuleList([first, second])
+    install("export-packed")
+    same(export(model, batch(5, 5, 3)).module()(*other), model(*other))
+    first.total = lambda x, n: n.max().item()
+    with pytest.raises(NotImplementedError, match="number of steps depends on data"):
+        export(model, batch(5, 5, 3))

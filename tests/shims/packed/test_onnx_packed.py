@@ -1,0 +1,44 @@
+import random
+
+import pytest
+from torch import nn
+
+from tests.shims.packed.packing import Encoder, batch, random_encoder
+from tests.support import extra, install, repairs, same, torch_in, where_applied
+from torchshims.capture import onnx_runtime
+
+pytestmark = where_applied("onnx-packed")
+
+
+@pytest.fixture(autouse=True)
+def runtime():
+    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+
+
+@pytest.mark.parametrize("options", [{}, {"fill": -1.0}, {"total": lambda x, n: 9}])
+@pytest.mark.parametrize("cell", [None, nn.LSTM(3, 4, bidirectional=True)])
+def test_length_and_fill(cell, options):
+    model, other = Encoder(cell, **options).eval(), batch(7, 4, 2)
+    repairs("onnx-packed", lambda: same(onnx_runtime.export(model, batch(5, 5, 3))(*other), model(*other)), Exception)
+
+
+def test_a_total_length_that_is_too_small_cuts_nothing_off():
+    install("onnx-packed")
+    other = batch(8, 8, 2)
+    same(onnx_runtime.export(Encoder(total=lambda x, n: 5), batch(5, 5, 3))(*other), Encoder()(*other))
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_any_encoder_exports_right(seed):
+    rng = random.Random(seed)
+    options = {
+        "lengths": rng.choice([None, lambda n: n.cpu().numpy(), lambda n: n.tolist()]),
+        "total": rng.choice([None, lambda x, n: 9, lambda x, n: n.max().item()]),
+    }
+    model, inputs = random_encoder(rng, torch_in("1.7"), fill=rng.choice([0.0, 2.5]), **options)
+    if not model.cell.bias and not torch_in("1.7"):
+        pytest.skip("this exporter has no RNN without biases")
+    install()
+    session = onnx_runtime.export(model, inputs(3))
+    for other in inputs(1), inputs(5):
+        same(session(*other), model(*other))

@@ -1,0 +1,1 @@
+"""A Python bool where an op takes a Scalar."""

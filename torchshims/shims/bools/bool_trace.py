@@ -1,0 +1,72 @@
+"""A Python bool as a Scalar breaks a trace: `mask.eq(False)`, `x + True`, `full(size, True)`.
+
+Symptom: "INTERNAL ASSERT FAILED ... We don't have an op for aten::eq but it isn't a special
+case. Argument types: Tensor, bool".
+Cause: eager takes a bool for a Scalar, and the tracer records it, but no schema has that type.
+Upstream: https://github.com/pytorch/pytorch/issues/84628
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torchshims.capture import graphs, tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+from torchshims.shims.bools import _scalars
+
+# torch turns a constant 0-dim tensor back into a Scalar in these. `x + True` is recorded so.
+FOLDING = {f"aten::{op}" for op in "add sub subtract mul multiply div divide true_divide".split()}
+
+
+def apply(patches: Patches) -> None:
+    tracing.after(patches, _repair)
+
+
+def _repair(traced: Any) -> None:
+    for graph in graphs.with_subgraphs(traced):
+        # Starting from the constants is several times cheaper than visiting every node.
+        for constant in graphs.find(graph, "prim::Constant"):
+            value = constant.output()
+            held = value.type()
+            kind = held.kind()
+            if kind == "BoolType":
+                _repair_scalar(graph, value)
+            elif kind == "TensorType" and held.scalarType() == "Bool" and held.dim() == 0:
+                _repair_tensor(graph, value)
+
+
+def _repair_scalar(graph: Any, value: Any) -> None:
+    for use in value.uses():
+        if _scalars.takes_scalar(use.user.kind(), use.offset) and not _scalars.has_schema(use.user):
+            with tracing.outputs_held():
+                _scalars.rewrite(graph, use.user)
+
+
+def _repair_tensor(graph: Any, value: Any) -> None:
+    for use in value.uses():
+        node = use.user
+        if node.kind() in FOLDING and use.offset == 1:
+            with tracing.paused():
+                number = int(value.node().t("value"))
+            node.replaceInput(1, _scalars.as_tensor(graph, node, number, next(node.inputs())))
+
+
+def probe() -> None:
+    import torch
+
+    def model(words: torch.Tensor) -> torch.Tensor:
+        return words.ne(0).eq(False)
+
+    probing.expect_trace_follows(model, (torch.tensor([3, 0]),), (torch.tensor([0, 2, 5]),))
+
+
+SHIM = Shim(
+    "bool-trace",
+    "a bool as a Scalar breaks a trace",
+    apply,
+    probe,
+    since="1.9",
+    error=r"(?s)We don't have an op for.*Argument types:[^\n]*bool",
+)

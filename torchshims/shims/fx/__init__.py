@@ -1,0 +1,1 @@
+"""FX's tracer, and the source that it generates."""

@@ -1,0 +1,57 @@
+"""FX source cannot reach a `Tensor` method that is written in Python, such as `Tensor.split`.
+
+Symptom: "module 'torch._tensor' has no attribute 'split'".
+Cause: FX names a target by its module and name, and leaves out the class. Newer releases still
+miss the methods whose `__name__` is another, such as `__pow__`.
+"""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, Callable
+
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    patches.after_import("torch.fx", lambda: _patch(patches))
+
+
+def _patch(patches: Patches) -> None:
+    from torch.fx import graph
+
+    patches.reroute(
+        graph, "get_qualified_name" if hasattr(graph, "get_qualified_name") else "_get_qualified_name", _name
+    )
+
+
+def _name(stock: Callable[[Any], str], target: Any) -> str:
+    import torch
+
+    if inspect.isfunction(target) and target.__module__ in ("torch._tensor", "torch.tensor"):
+        for name in (target.__name__, *vars(torch.Tensor)):
+            if vars(torch.Tensor).get(name) is target:
+                return f"torch.Tensor.{name}"
+    return stock(target)
+
+
+def probe() -> None:
+    import torch
+
+    fx, x = probing.require("torch.fx"), torch.randn(3)
+    for method in filter(inspect.isfunction, [torch.Tensor.__rsub__, torch.Tensor.__pow__]):
+        graph = fx.Graph()
+        graph.output(graph.call_function(method, (graph.placeholder("x"), 2)))
+        probing.expect_same(fx.GraphModule(torch.nn.Module(), graph)(x), method(x, 2))
+
+
+SHIM = Shim(
+    "fx-method",
+    "FX source cannot reach a Python Tensor method",
+    apply,
+    probe,
+    since="1.8",
+    error="module 'torch._?tensor' has no",
+)

@@ -1,0 +1,53 @@
+"""`fx.symbolic_trace` cannot pass through `Variable(x)`.
+
+Symptom: "TypeError: Variable data has to be a tensor, but got Proxy".
+Cause: the constructor is C++ that takes real tensors only. We record what it does: `detach()`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torchshims.capture import fx_tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    fx_tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    # On the metaclass, as Python cannot take a `__new__` off a class cleanly again.
+    patches.wrap(type(torch.autograd.Variable), "__call__", _construct)
+
+
+def _construct(stock: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
+    import torch
+
+    given = dict(zip(("data", "requires_grad", "volatile"), args), **kwargs)
+    data, requires_grad = given.pop("data", None), given.pop("requires_grad", False)
+    given.pop("volatile", None)  # has had no effect since torch 0.4
+    if cls is not torch.autograd.Variable or not isinstance(data, torch.fx.Proxy) or given:
+        return stock(cls, *args, **kwargs)
+    return data.detach() if requires_grad is False else data.detach().requires_grad_(requires_grad)
+
+
+def probe() -> None:
+    import torch
+
+    fx, x = probing.require("torch.fx"), torch.randn(3)
+    probing.expect_same(fx.symbolic_trace(lambda x: torch.autograd.Variable(x) + 2)(x), x + 2)
+
+
+SHIM = Shim(
+    "fx-variable-call",
+    "FX cannot trace Variable(x)",
+    apply,
+    probe,
+    since="1.8",
+    error="Variable data has to be a tensor",
+)

@@ -1,0 +1,1 @@
+"""What `torch.jit` refuses to start on."""

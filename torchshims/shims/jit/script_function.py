@@ -1,0 +1,85 @@
+"""`jit.script` refuses a call of a custom `autograd.Function`.
+
+Symptom: "Expression of type dots cannot be used in a type expression", or "Python builtin
+<built-in method apply of FunctionMeta object> is currently not supported in Torchscript".
+Cause: from torch 2.14 a Function inherits a property that does not compile, and its `apply` is a
+C builtin. The compiler only knows how to call back into a Python method.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import Any, Callable
+
+from torchshims.capture import jit, scripting
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    import torch
+
+    scripting.during(patches, _swap)
+    # Only the compiler calls this, but for a function it does so before our hook is reached.
+    patches.wrap(torch._jit_internal, "createResolutionCallbackFromClosure", _resolver)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    context = torch.autograd.function.FunctionCtx
+    unused = getattr(context, "__jit_unused_properties__", [])
+    patches.set(context, "__jit_unused_properties__", [*unused, "input_grad_buffers"])
+    stock = vars(torch.autograd.Function)["apply"]
+
+    # No annotations: the compiler would read them as this call's TorchScript types.
+    def apply(cls, *args, **kwargs):  # type: ignore[no-untyped-def]
+        return stock.__get__(None, cls)(*args, **kwargs)
+
+    patches.set(torch.autograd.Function, "apply", classmethod(apply))
+
+
+def _resolver(stock: Callable[..., Any], function: Any) -> Callable[[str], Any]:
+    """Serve the common `double = Double.apply`, which bound the builtin before the compile."""
+    import torch
+
+    resolve = stock(function)
+
+    def resolve_name(name: str) -> Any:
+        found = resolve(name)
+        if isinstance(found, types.BuiltinMethodType) and found.__name__ == "apply":
+            owner: Any = found.__self__
+            if isinstance(owner, torch.autograd.function.FunctionMeta):
+                return owner.apply
+        return found
+
+    return resolve_name
+
+
+def probe() -> None:
+    import torch
+
+    if not hasattr(torch.autograd.Function, "setup_context"):
+        raise probing.Unavailable("torch 1.x never had this feature")
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(ctx, x):  # type: ignore[no-untyped-def]
+            return x * 2
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return Double.apply(x)
+
+    x = torch.randn(3)
+    probing.expect_same(jit.function("script")(model)(x), x * 2)
+
+
+SHIM = Shim(
+    "script-function",
+    "script refuses a custom autograd.Function",
+    apply,
+    probe,
+    since="2.14",
+    error="type dots|method apply of FunctionMeta",
+)

@@ -1,0 +1,77 @@
+"""A plain function that calls trainable modules cannot be traced.
+
+Symptom: "Cannot insert a Tensor that requires grad as a constant".
+Cause: a traced function has nowhere to keep parameters. So once torch has refused, we find the
+modules that the function uses, and trace it as the `forward` of a module that holds them.
+"""
+
+from __future__ import annotations
+
+import inspect
+from typing import Any, Callable
+
+from torchshims.capture import jit
+from torchshims.capture.modules import used_by
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+REFUSAL = "Cannot insert a Tensor that requires grad as a constant"
+
+
+def apply(patches: Patches) -> None:
+    import torch
+
+    patches.wrap(torch._C, "_create_function_from_trace", _trace)
+    if hasattr(torch._C, "_create_function_from_trace_with_dict"):
+        patches.wrap(torch._C, "_create_function_from_trace_with_dict", _trace)
+
+
+def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, lookup: Any, *options: Any) -> Any:
+    try:
+        return stock(name, function, inputs, lookup, *options)
+    except RuntimeError as error:
+        modules = used_by(function, inputs) if REFUSAL in str(error) else []
+        if not modules:
+            raise
+    flags = [option for option in options if isinstance(option, bool)]  # old releases have no `strict`
+    settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
+    example = {"example_kwarg_inputs" if isinstance(inputs, dict) else "example_inputs": inputs}
+    # Our caller, `torch.jit.trace`, goes on to check the result against the function.
+    return jit.function("trace")(_holder(function, modules), check_trace=False, **example, **settings)
+
+
+def _holder(function: Callable[..., Any], modules: list[Any]) -> Any:
+    import torch
+
+    class TracedFunction(torch.nn.Module):
+        def forward(self, *args: Any, **kwargs: Any) -> Any:
+            return function(*args, **kwargs)
+
+    # The tracer names the graph's inputs after these parameters, and matches keywords to them.
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_OR_KEYWORD)
+    names = [p.name for p in inspect.signature(function).parameters.values() if p.kind == own.kind]
+    signature = inspect.Signature([own, *(own.replace(name=name) for name in names if name != "self")])
+    TracedFunction.forward.__signature__ = signature  # type: ignore[attr-defined]
+
+    holder = TracedFunction()
+    for index, module in enumerate(modules):
+        holder.add_module(f"module{index}", module)
+    return holder
+
+
+def probe() -> None:
+    import torch
+
+    layer = torch.nn.Linear(3, 2)
+    probing.expect_trace_follows(lambda x: layer(x), (torch.randn(2, 3),), (torch.randn(4, 3),))
+
+
+SHIM = Shim(
+    "trace-closure",
+    "a function that calls trainable modules cannot be traced",
+    apply,
+    probe,
+    since="1.1",
+    error=REFUSAL,
+)

@@ -1,0 +1,88 @@
+"""An indexed assignment that is traced with one row takes no other number of rows.
+
+Symptom: "shape '[3]' is invalid for input of size 6" for `y[rows] = values`.
+Cause: torch strips leading axes of size 1 from the value with a view, whose sizes the trace fixes.
+We drop the view, and strip only the axes that the target does not have.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+from torchshims.capture import graphs, tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
+
+
+def apply(patches: Patches) -> None:
+    tracing.after(patches, _repair)
+
+
+def _repair(graph: Any) -> None:
+    for kind, position in VALUE_POSITION.items():
+        for node in graphs.find(graph, kind):
+            view = list(node.inputs())[position].node()
+            if kind == "aten::copy_" and view.kind() == "aten::expand":  # old releases fix the broadcast too
+                view = next(view.inputs()).node()
+            if not _strips_leading_ones(view):
+                continue
+            # ONNX can assign through a mask one value, or one per element, but cannot broadcast.
+            if tracing.for_onnx() and any(map(_is_mask, _indices(node))) and not view.output().type().sizes():
+                continue
+            value = next(view.inputs())
+            for _ in range(len(value.type().sizes()) - _target_rank(node)):
+                value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
+            node.replaceInput(position, value)
+
+
+def _strips_leading_ones(node: Any) -> bool:
+    if node.kind() != "aten::view" or len(node.output().uses()) != 1:
+        return False
+    value, shape = node.inputs()
+    parts = [part.node() for part in shape.node().inputs()]
+    if shape.node().kind() != "prim::ListConstruct" or any(part.kind() != "prim::Constant" for part in parts):
+        return False
+    sizes = _sizes(value.type())
+    return bool(sizes) and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
+
+
+def _target_rank(node: Any) -> int:
+    """The number of axes of `y[index]`."""
+    rank, added = len(next(node.inputs()).type().sizes()), 0
+    for index in _indices(node):
+        rank -= len(index.sizes()) if _is_mask(index) else 1
+        added = max(added, 1 if _is_mask(index) else len(index.sizes()))
+    return rank + added
+
+
+def _indices(node: Any) -> list[Any]:
+    """The types of the index tensors, without the None that stands for `:`."""
+    values = [] if node.kind() == "aten::copy_" else list(node.inputs())[1].node().inputs()
+    return [value.type() for value in values if _sizes(value.type()) is not None]
+
+
+def _is_mask(index: Any) -> bool:
+    return index.scalarType() in ("Bool", "Byte")
+
+
+def _sizes(value_type: Any) -> Any:
+    return value_type.sizes() if value_type.kind() in ("TensorType", "CompleteTensorType") else None
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
+        y = x.clone()
+        y[rows] = x[rows] * 2
+        return y
+
+    x = torch.randn(4, 3)
+    probing.expect_trace_follows(model, (x, torch.tensor([2])), (x, torch.tensor([0, 3])))
+
+
+SHIM = Shim("index-assign", "y[rows] = v traced with one row takes no more", apply, probe)

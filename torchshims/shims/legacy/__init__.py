@@ -1,0 +1,1 @@
+"""Idioms from before torch 0.4."""

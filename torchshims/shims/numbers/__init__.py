@@ -1,0 +1,1 @@
+"""Sizes and other numbers that pass through Python."""

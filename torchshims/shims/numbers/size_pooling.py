@@ -1,0 +1,93 @@
+"""A pooling function does not follow one traced size: `F.avg_pool2d(x, x.size(3))`.
+
+Symptom: "argument 'kernel_size' must be tuple of ints, not Tensor" or "len() of a 0-d tensor".
+Newer releases silently keep the example's value instead.
+Cause: the tracer follows sizes in a tuple, but not a single one that stands for a tuple.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from typing import Any, Callable
+
+from torchshims.capture import tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+# The parameters that follow the input, up to the last one that takes a size per axis.
+PARAMETERS: dict[str, list[str | None]] = {
+    "avg_pool": ["kernel_size", "stride", "padding"],
+    "max_pool": ["kernel_size", "stride", "padding", "dilation"],
+    "adaptive_avg_pool": ["output_size"],
+    "adaptive_max_pool": ["output_size"],
+    "fractional_max_pool": ["kernel_size", "output_size"],
+    "lp_pool": [None, "kernel_size", "stride"],
+    "max_unpool": [None, "kernel_size", "stride", "padding"],
+}
+
+
+def apply(patches: Patches) -> None:
+    tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    for module in (torch, torch.nn.functional):
+        for name, wrapper in _wrappers(module).items():
+            if not inspect.isfunction(getattr(module, name)):
+                patches.wrap_op(module, name, wrapper)
+            elif not hasattr(module, f"_{name}"):  # else it only chooses between that one and `_with_indices`
+                patches.reroute(module, name, wrapper)
+    for axes, name in enumerate(["_single", "_pair", "_triple"], 1):  # for `nn.AvgPool1d(x.size(2))`
+        patches.wrap(torch.nn.modules.pooling, name, functools.partial(_tuple, axes))
+
+
+@functools.lru_cache(maxsize=None)
+def _wrappers(module: Any) -> dict[str, Callable[..., Any]]:
+    return {
+        name: functools.partial(_pool, parameters, axes)
+        for kind, parameters in PARAMETERS.items()
+        for axes in (1, 2, 3)
+        for name in (f"{kind}{axes}d", f"_{kind}{axes}d", f"{kind}{axes}d_with_indices")
+        # lp_pool1d multiplies by its kernel size, and avg_pool1d covers the rest of it.
+        if name in vars(module) and name != "lp_pool1d"
+    }
+
+
+def _per_axis(value: Any, axes: int) -> Any:
+    import torch
+
+    # In ONNX these are constants, so a size that stays dynamic would fail an export that stock makes.
+    is_single = isinstance(value, torch.Tensor) and value.dim() == 0 and not tracing.for_onnx()
+    return (value,) * axes if is_single else value
+
+
+def _pool(names: list[str | None], axes: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    positions = [position for position, name in enumerate(names, 1) if name]
+    args = tuple(_per_axis(value, axes) if position in positions else value for position, value in enumerate(args))
+    return stock(*args, **{name: _per_axis(value, axes) if name in names else value for name, value in kwargs.items()})
+
+
+def _tuple(axes: int, stock: Callable[..., Any], value: Any) -> Any:
+    return stock(_per_axis(value, axes))
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.avg_pool2d(x, x.size(3))
+
+    probing.expect_trace_follows(model, (torch.randn(1, 2, 4, 4),), (torch.randn(1, 2, 6, 6),))
+
+
+SHIM = Shim(
+    "size-pooling",
+    "pooling does not follow one traced size",
+    apply,
+    probe,
+    error=r"pool.*must be tuple of ints|len\(\) of a 0-d tensor",
+)

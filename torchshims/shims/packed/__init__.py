@@ -1,0 +1,1 @@
+"""Packed sequences, and the RNNs that take them."""

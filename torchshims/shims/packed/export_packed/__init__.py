@@ -1,0 +1,75 @@
+"""`torch.export` refuses packed sequences, and with it the default `torch.onnx.export`.
+
+Symptom: "Could not extract specialized integer from data-dependent expression u0", or "zeros():
+argument 'size' failed to unpack the object at pos 2".
+Cause: the packed ops read `batch_sizes` in C++, and an export has no values. We rewrite them onto
+torch's dense ops: `packing` has pack and pad, `recurrent` the RNNs, `lengths` lists and arrays.
+Upstream: https://github.com/pytorch/pytorch/issues/112044
+"""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from typing import Any, Callable
+
+from torchshims.capture import exporting
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    exporting.during(patches, _swap)
+    patches.after_import(
+        exporting.MODULE, lambda: patches.wrap(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
+    )
+
+
+def _swap(patches: Patches) -> None:
+    from torch import nn
+    from torch._subclasses import FakeTensor
+
+    from torchshims.shims.packed.export_packed import lengths, packing, recurrent
+
+    patches.wrap_property(FakeTensor, "data", lengths.data)
+    patches.wrap(FakeTensor, "tolist", lengths.tolist)
+    patches.wrap(FakeTensor, "numpy", lengths.numpy)
+    patches.reroute(nn.utils.rnn, "pack_padded_sequence", packing.pack)
+    patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
+    for cell in (nn.RNN, nn.GRU, nn.LSTM):
+        patches.reroute(cell, "forward", recurrent.forward)
+
+
+def _explain_strict(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    try:
+        return stock(*args, **kwargs)
+    except Exception as error:
+        if "pack_padded_sequence" not in str(error):
+            raise
+        raise NotImplementedError("strict export cannot take packed sequences: pass strict=False") from error
+
+
+def probe() -> None:
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+    class Model(torch.nn.Module):
+        def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+            return pad_packed_sequence(pack_padded_sequence(x, lengths))[0]
+
+    export = probing.require("torch.export").export
+    if getattr(inspect.signature(export).parameters.get("strict"), "default", True):
+        raise probing.Unavailable("export is strict by default here, which no shim can reach")
+    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
+    probing.expect_same(export(Model(), (x, torch.tensor([5, 3]))).module()(x, lengths), Model()(x, lengths))
+
+
+SHIM = Shim(
+    "export-packed",
+    "torch.export refuses packed sequences",
+    apply,
+    probe,
+    since="2.8",
+    error=r"pad_packed_sequence|zeros\(\): argument 'size' failed to unpack",
+)

@@ -1,0 +1,115 @@
+"""Pack and pad as masks and gathers.
+
+The PackedSequence is a real one, with eager's `data` and `batch_sizes`, so that whatever the model
+does with those is exact. What pack knew about the padded form is noted under `batch_sizes`.
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable, NamedTuple
+
+import torch
+from torch.nn.utils.rnn import PackedSequence
+
+from torchshims.capture import exporting
+from torchshims.shims.packed.export_packed.lengths import as_tensor
+
+
+class Layout(NamedTuple):
+    lengths: torch.Tensor  # sorted, and on the CPU
+    longest: Any
+    steps: Any  # at least those of the padded input
+    times: torch.Tensor  # for each row of `data`, its step ...
+    columns: torch.Tensor  # ... and its place in the sorted batch
+
+
+def layout_of(sequence: PackedSequence) -> Layout:
+    if id(sequence.batch_sizes) not in exporting.notes("layouts"):
+        raise NotImplementedError(
+            "torch.export takes only a PackedSequence whose batch_sizes come from pack_padded_sequence "
+            "inside the model: pass the padded tensor and the lengths instead"
+        )
+    layout: Layout = exporting.notes("layouts")[id(sequence.batch_sizes)][1]
+    return layout
+
+
+def _checked(lengths: torch.Tensor, holds: torch.Tensor, message: str) -> torch.Tensor:
+    torch._assert_async(holds.all(), message)
+    # ONNX drops asserts, but it does refuse an index that is out of range.
+    return lengths + lengths.new_zeros(1).index_select(0, (~holds).long().sum().reshape(1))
+
+
+def pack(
+    stock: Callable[..., Any], input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+) -> PackedSequence:
+    lengths = as_tensor(lengths)
+    padded = input.transpose(0, 1) if batch_first else input
+    if lengths.dim() != 1:
+        raise RuntimeError(f"'lengths' argument should be a 1D tensor, but got {lengths.dim()}D")
+    steps = padded.size(0)
+    torch._check(lengths.size(0) == padded.size(1), lambda: "Expected `len(lengths)` to be equal to batch_size")
+    lengths = _checked(lengths, lengths > 0, "Length of all samples has to be greater than 0")
+    lengths = _checked(lengths, lengths <= steps, "A length is greater than the number of steps in the input")
+    order = unorder = None
+    if enforce_sorted:
+        before = (torch.arange(lengths.size(0), device="cpu") - 1).clamp(min=0)
+        message = "`lengths` array must be sorted in decreasing order when `enforce_sorted` is True"
+        lengths = _checked(lengths, lengths <= lengths.index_select(0, before), message)
+    else:
+        lengths, order = lengths.sort(descending=True)
+        order = order.to(input.device)
+        unorder = order.sort()[1]
+
+    longest = _a_count(lengths.max().item())
+    times, columns = _mask(lengths, steps).nonzero().to(input.device).unbind(1)
+    _a_count(times.size(0))
+    data = padded[times, columns if order is None else order.index_select(0, columns)]
+    batch_sizes = _mask(lengths, longest).long().sum(1)
+    # An RNN needs a number of steps that does not depend on data, as the output of a pad does.
+    steps = exporting.notes("most steps").get(str(steps), steps)
+    exporting.notes("most steps")[str(longest)] = steps
+    exporting.notes("layouts")[id(batch_sizes)] = (batch_sizes, Layout(lengths, longest, steps, times, columns))
+    return PackedSequence(data, batch_sizes, order, unorder)
+
+
+def _a_count(number: Any) -> Any:
+    """Tell export that a size which depends on data is not 0, as many ops ask."""
+    torch._check(number >= 1)
+    return number
+
+
+def _mask(lengths: torch.Tensor, steps: Any) -> torch.Tensor:
+    return torch.arange(steps, device=lengths.device).unsqueeze(1) < lengths.unsqueeze(0)
+
+
+def unpack(data: torch.Tensor, lengths: torch.Tensor, steps: Any, fill: float) -> torch.Tensor:
+    """The sorted batch, padded to `steps`, with time first."""
+    is_data = _mask(lengths.to(data.device), steps)
+    ones = is_data.long()
+    counts = ones.sum(1, keepdim=True)
+    rows = (counts.cumsum(0) - counts + torch.arange(lengths.size(0), device=data.device)) * ones
+    return data[rows].masked_fill(~is_data[(..., *[None] * (data.dim() - 1))], fill)
+
+
+def pad(
+    stock: Callable[..., Any],
+    sequence: PackedSequence,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: Any = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    layout = layout_of(sequence)
+    lengths, steps = layout.lengths, layout.longest
+    if total_length is not None:
+        steps = _a_count(total_length.item() if isinstance(total_length, torch.Tensor) else total_length)
+        message = "Expected total_length to be at least the length of the longest sequence in input"
+        lengths = _checked(lengths, lengths <= steps, message)
+    padded = unpack(sequence.data, lengths, steps, padding_value)
+    if sequence.unsorted_indices is not None:
+        padded = padded.index_select(1, sequence.unsorted_indices)
+        lengths = lengths.index_select(0, sequence.unsorted_indices.cpu())
+    if batch_first:
+        # Laid out as eager's is, since `.view` depends on that.
+        padded = padded.transpose(0, 1)
+        padded = padded if sequence.unsorted_indices is None else padded.clone(memory_format=torch.contiguous_format)
+    return padded, lengths.clone()

@@ -1,0 +1,66 @@
+"""The TorchScript-based ONNX exporter ignores `padding_value` and `total_length`.
+
+Symptom: silent. The padding holds zeros or the input's leftovers, and the output is as long as
+the input, whatever `pad_packed_sequence` was asked for.
+Cause: the exporter cancels pack against pad, and drops pad's arguments. We redo the length with a
+gather and the fill with a mask.
+Upstream: https://github.com/pytorch/pytorch/issues/28423
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torchshims.capture import onnx_runtime, tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    from torch.nn.utils import rnn
+
+    tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad), innermost=True)
+
+
+def _pad(
+    stock: Callable[..., Any],
+    sequence: Any,
+    batch_first: bool = False,
+    padding_value: float = 0.0,
+    total_length: Any = None,
+) -> Any:
+    import torch
+
+    padded, lengths = stock(sequence, batch_first, padding_value, total_length)
+    if not tracing.for_onnx():
+        return padded, lengths
+    lengths = lengths.int().long()  # they are int32 in ONNX, and a cast that looks idle is dropped
+    count = longest = lengths.max()
+    if total_length is not None:
+        # The larger of the two: ONNX cannot raise eager's error, but it must cut nothing off.
+        # Spelt so because old opsets have no Max or Clip for ints.
+        count = longest + (total_length - longest) * (longest < total_length).long()
+    steps = torch.arange(count)
+    is_padding = steps[None] >= lengths[:, None] if batch_first else steps[:, None] >= lengths[None]
+    for _ in range(padded.dim() - 2):
+        is_padding = is_padding.unsqueeze(-1)
+    resized = padded.index_select(int(batch_first), (steps * (steps < longest).long()).to(padded.device))
+    return resized.masked_fill(is_padding.to(padded.device), padding_value), lengths
+
+
+def probe() -> None:
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+    class Model(torch.nn.Module):
+        def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+            return pad_packed_sequence(pack_padded_sequence(x, lengths), padding_value=-1.0)[0]
+
+    probing.require("onnxruntime")
+    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
+    (got,) = onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)
+    probing.expect_same(got, Model()(x, lengths))
+
+
+SHIM = Shim("onnx-packed", "ONNX ignores padding_value and total_length", apply, probe, since="1.4")

@@ -1,0 +1,90 @@
+"""A traced RNN, GRU or LSTM on packed input keeps the example's batch size.
+
+Symptom: "The size of tensor a (3) must match the size of tensor b (2)" on another batch size, or
+a final state with the wrong number of rows.
+Cause: the zero state is made from `int(batch_sizes[0])`, and for unsorted input
+`invert_permutation` counts with `numel()`. Both leave the graph.
+Upstream: https://github.com/pytorch/pytorch/issues/15319
+"""
+
+from __future__ import annotations
+
+from typing import Any, Callable
+
+from torchshims.capture import tracing
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    from torch import nn
+
+    for cell in (nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM):
+        if "forward" in vars(cell):  # releases differ in which class holds it
+            patches.reroute(cell, "forward", _forward)
+    patches.reroute(nn.utils.rnn, "pack_padded_sequence", _pack)
+    if hasattr(nn.utils.rnn, "invert_permutation"):
+        patches.reroute(nn.utils.rnn, "invert_permutation", _invert)
+
+
+def _pack(
+    stock: Callable[..., Any], input: Any, lengths: Any, batch_first: bool = False, *args: Any, **kwargs: Any
+) -> Any:
+    # Before torch 1.10 the ONNX exporter fails on any use of `batch_sizes[0]`, so ask the input.
+    count = input.size(0 if batch_first else 1) if input.dim() > 1 else None
+    packed = stock(input, lengths, batch_first, *args, **kwargs)
+    tracing.notes("batch sizes")[id(packed.batch_sizes)] = (packed.batch_sizes, count)
+    return packed
+
+
+def _forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) -> Any:
+    import torch
+    from torch.nn.utils.rnn import PackedSequence
+
+    if hx is not None or not isinstance(input, PackedSequence):
+        return stock(cell, input, hx)
+
+    noted = tracing.notes("batch sizes").get(id(input.batch_sizes))
+    batch = noted[1] if noted else input.batch_sizes[0]
+
+    def zeros(width: int) -> Any:
+        size = (cell.num_layers * (2 if cell.bidirectional else 1), batch, width)
+        return torch.zeros(size, dtype=input.data.dtype, device=input.data.device)
+
+    hx = zeros(getattr(cell, "proj_size", 0) or cell.hidden_size)
+    if cell.mode == "LSTM":
+        hx = (hx, zeros(cell.hidden_size))
+    order = getattr(input, "sorted_indices", None)
+    if order is None:
+        return stock(cell, input, hx)
+    # Zeros need no sorting, and the ONNX exporter could not see through it.
+    output, state = stock(cell, input._replace(sorted_indices=None), hx)
+    return output._replace(sorted_indices=order), state
+
+
+def _invert(stock: Callable[..., Any], permutation: Any) -> Any:
+    return None if permutation is None else permutation.sort()[1]
+
+
+def probe() -> None:
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence
+
+    class Model(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.cell = torch.nn.GRU(3, 4)
+
+        def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+            return self.cell(pack_padded_sequence(x, lengths))[1]
+
+    example = torch.randn(5, 3, 3), torch.tensor([5, 4, 2])
+    probing.expect_trace_follows(Model(), example, (torch.randn(5, 2, 3), torch.tensor([5, 1])))
+
+
+SHIM = Shim("rnn-batch", "a packed RNN's batch size is fixed in a trace", apply, probe, before="2.1")
