@@ -77,7 +77,7 @@ def main():
     if importlib.util.find_spec("onnxruntime"):
         captures["ONNX"] = to_onnx
     torchshims.install()
-    if any(shim.name == "export-packed" and shim.state == "applied" for shim in torchshims.status()):
+    if any(shim.name == "export-packed" and shim.state in ("applied", "waiting") for shim in torchshims.status()):
         captures["torch.export"] = to_exported_program
 
     torchshims.uninstall()

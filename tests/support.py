@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -73,6 +74,16 @@ def reloaded(captured):
     return load(io.BytesIO(file.getvalue()))
 
 
+def to_onnx(model, example, **options):
+    """The file that the TorchScript-based exporter writes, parsed."""
+    extra("onnx", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    import onnx
+
+    file = io.BytesIO()
+    torch.onnx.export(model, example, file, **options, **({"dynamo": False} if torch_in("2.5") else {}))
+    return onnx.load_from_string(file.getvalue())
+
+
 def agrees(captured, model, *others):
     """Each input three times, as the executor optimises only after profiling."""
     for args in others:
@@ -90,6 +101,7 @@ def follows(model, example, *others):
 
 def repairs(name, case, error=(AssertionError, RuntimeError), match=None):
     """`case` fails on stock torch, passes with this shim alone and with all, and fails after undo."""
+    assert error is not Exception, "name the failure"
     with pytest.raises(error, match=match):
         case()
     install(name)
@@ -100,6 +112,12 @@ def repairs(name, case, error=(AssertionError, RuntimeError), match=None):
     torchshims.uninstall()
     with pytest.raises(error, match=match):
         case()
+
+
+def in_threads(*jobs):
+    """Run each job on a thread of its own. Their errors are raised here."""
+    with ThreadPoolExecutor(len(jobs)) as pool:
+        return [future.result() for future in [pool.submit(job) for job in jobs]]
 
 
 def run(*command, cwd=None, **variables):

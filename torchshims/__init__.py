@@ -5,8 +5,9 @@ from torchshims.core import ShimError, ShimWarning, installer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterable
+    from typing import Iterable
 
+    from torchshims.core.aliases import Function, Passed
     from torchshims.core.shim import Status
     from torchshims.verifier.report import Report
 
@@ -35,11 +36,11 @@ def status() -> "list[Status]":
 
 
 def verify(
-    model: "Callable[..., Any]",
-    example_inputs: "Any",
+    model: "Function",
+    example_inputs: "Passed",
     *,
     via: str = "trace",
-    inputs: "Iterable[Any]" = (),
+    inputs: "Iterable[Passed]" = (),
     rtol: "float | None" = None,
     atol: "float | None" = None,
 ) -> "Report":
@@ -53,12 +54,13 @@ def verify(
     return check(model, example_inputs, via, inputs, rtol, atol, _advice)
 
 
-def _advice(error: str) -> "list[str]":
+def _advice(via: str, error: str) -> "list[str]":
     import torch
 
     from torchshims.core import registry
+    from torchshims.core.shim import Route
 
-    return registry.advice(_shims(), torch.__version__, error)
+    return registry.advice(_shims(), torch.__version__, Route(via), error)
 
 
 def _shims() -> "installer.Table":

@@ -86,12 +86,11 @@ assert state() == "failed"
 
 def test_threads_that_install_and_import_at_once():
     scenario("""
-import threading
+from concurrent.futures import ThreadPoolExecutor
 torchshims.install()
 jobs = [lambda: __import__("torch"), lambda: __import__("wrapt")] + [torchshims.install, torchshims.status] * 4
-threads = [threading.Thread(target=job) for job in jobs]
-[thread.start() for thread in threads]
-[thread.join() for thread in threads]
+with ThreadPoolExecutor(len(jobs)) as pool:
+    [future.result() for future in [pool.submit(job) for job in jobs]]
 assert hooked()
 torchshims.uninstall()
 assert not hooked()

@@ -4,6 +4,8 @@ import types
 
 import pytest
 
+from torchshims import ShimWarning
+from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
 
 
@@ -18,7 +20,7 @@ def namespace():
 
 
 def adding(text):
-    return lambda stock, *args, **kwargs: stock(*args, **kwargs) + text
+    return lambda call, *args, **kwargs: call.unchanged() + text
 
 
 @pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
@@ -58,3 +60,57 @@ def test_an_inherited_attribute_is_deleted_again():
     assert Child(a="b").get("a") == "b?"
     patches.undo()
     assert "get" not in vars(Child)
+
+
+@pytest.mark.parametrize("how", ["wrap", "hook"])
+def test_static_and_class_methods_stay_so(how):
+    class Owner:
+        fixed = staticmethod(target)
+        named = classmethod(lambda cls: cls.__name__)
+
+    class Child(Owner):
+        pass
+
+    patches = Patches()
+    for name in "fixed", "named":
+        getattr(patches, how)(Owner, name, adding("?"))
+    assert (Child().fixed("a"), Child.fixed("a"), Child().named(), Child.named()) == ("a!?", "a!?", "Child?", "Child?")
+
+
+def test_a_method_shows_as_stock_on_its_class():
+    class Owner:
+        speak = staticmethod(target)
+
+    patches = Patches()
+    patches.wrap_method(Owner, "speak", adding("?"))
+    assert Owner.speak is target and Owner().speak("a") == "a!?"
+
+
+@pytest.mark.parametrize("keyword", ["self", "stock", "module", "call", "args", "func"])
+def test_a_hook_takes_any_keyword(keyword):
+    owner = types.SimpleNamespace(target=dict)
+    Patches().hook(owner, "target", lambda call: call.unchanged())
+    assert owner.target(**{keyword: 1}) == {keyword: 1}
+
+
+def test_an_error_of_ours_gives_stocks_result_and_one_warning():
+    calls = []
+    owner = types.SimpleNamespace(target=lambda: calls.append(1) or "stock")
+    Patches("faulty").wrap(owner, "target", lambda call: call.unchanged() + 1)
+    with pytest.warns(ShimWarning, match="faulty.*TypeError") as seen:
+        assert [owner.target(), owner.target()] == ["stock", "stock"]
+    assert len(seen) == 1 and len(calls) == 2
+
+
+def refusing(call, word):
+    raise Refusal("on purpose")
+
+
+@pytest.mark.parametrize(
+    "wrapper, error", [(adding("?"), TypeError), (lambda call, word: 1 / 0, TypeError), (refusing, Refusal)]
+)
+def test_stocks_errors_and_refusals_reach_the_caller(wrapper, error):
+    owner = namespace()
+    Patches().wrap(owner, "target", wrapper)
+    with pytest.raises(error):
+        owner.target(1)

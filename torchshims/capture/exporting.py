@@ -2,61 +2,35 @@
 
 from __future__ import annotations
 
+import importlib.util
 import sys
-import threading
-from typing import Any, Callable
 
-from torchshims.capture.hook import Capture, Swap
+from torchshims.capture.hook import Capture
+from torchshims.capture.run import Run
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
-MODULE = "torch.export._trace"  # torch loads it for the first export
-
-_thread = threading.local()
+MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
 
 
-class _Restart(Exception):
-    pass
-
-
-def during(shim: Patches, swap: Swap) -> None:
-    """Have `swap` in place while a non-strict export runs the model. A strict one reads bytecode instead."""
-    shim.after_import(MODULE, lambda: _EXPORTER.during(shim, swap))
-
-
-def notes(key: str) -> dict[Any, Any]:
-    """A dict that lasts as long as this run of the model."""
-    found: dict[Any, Any] = _thread.notes.setdefault(key, {})
-    return found
-
-
-def restart(lesson: object) -> None:
-    """Drop this run of the model, and run it again with `lesson` among the `lessons()`."""
-    _thread.lessons.add(lesson)
-    raise _Restart
-
-
-def lessons() -> set[object]:
-    found: set[object] = _thread.lessons
-    return found
-
-
-def _export(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    outer, _thread.lessons = vars(_thread).copy(), set()
-    try:
-        while True:
-            _thread.notes, known = {}, len(_thread.lessons)
-            try:
-                return _EXPORTER.call(stock, *args, **kwargs)
-            except Exception:  # torch may have wrapped ours in one of its own
-                if len(_thread.lessons) == known:
-                    raise
-    finally:
-        vars(_thread).clear()
-        vars(_thread).update(outer)
+def is_hookable() -> bool:
+    """Loads the exporter. The first releases that had one have no non-strict mode."""
+    return bool(importlib.util.find_spec(MODULE)) and hasattr(importlib.import_module(MODULE), "_non_strict_export")
 
 
 def _hook(patches: Patches) -> None:
-    patches.wrap(sys.modules[MODULE], "_non_strict_export", _export)
+    # A strict export reads bytecode, and never runs the model.
+    patches.hook(sys.modules[MODULE], "_non_strict_export", _export)
 
 
-_EXPORTER = Capture(_hook)
+def _export(call: Call) -> Passed:
+    def attempt() -> Passed:
+        return EXPORTER.swapped(lambda: call.stock(*call.args, **call.kwargs))
+
+    run = Run()
+    return EXPORTER.within(run, lambda: run.attempts(attempt))
+
+
+EXPORTER = Capture(_hook)
+during, run = EXPORTER.during, EXPORTER.run

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, Sequence
+import functools
+import re
+from typing import Callable, Iterator, Sequence
 
-Repair = Callable[[Any], None]  # edits a graph in place
+from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
+
+Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
 
 
-def walk(graph: Any) -> Iterator[tuple[Any, Any]]:
+def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
     """Every node, with the graph that owns it. The caller may replace the node that it is given."""
 
-    def in_block(block: Any) -> Iterator[tuple[Any, Any]]:
+    def in_block(block: Graph) -> Iterator[tuple[Graph, Node]]:
         for node in list(block.nodes()):
             kind = node.kind()
             if kind in ("prim::If", "prim::Loop", "prim::With"):
@@ -24,19 +28,19 @@ def walk(graph: Any) -> Iterator[tuple[Any, Any]]:
     return in_block(graph)
 
 
-def replace(node: Any, value: Any) -> None:
+def replace(node: Node, value: Value) -> None:
     node.output().replaceAllUsesWith(value)
     node.destroy()
 
 
-def find(graph: Any, kind: str) -> list[Any]:
+def find(graph: Graph, kind: str) -> list[Node]:
     """The nodes of one kind, in every block."""
     if hasattr(graph, "findAllNodes"):
         return list(graph.findAllNodes(kind))
     return [node for node in graph.nodes() if node.kind() == kind]  # such traces have one block
 
 
-def with_subgraphs(graph: Any) -> Iterator[Any]:
+def with_subgraphs(graph: Graph) -> Iterator[Graph]:
     """The graph, and those inside its custom autograd Functions."""
     yield graph
     for node in find(graph, "prim::PythonOp"):
@@ -44,13 +48,29 @@ def with_subgraphs(graph: Any) -> Iterator[Any]:
             yield from with_subgraphs(node.g("Subgraph"))
 
 
-def source_stack(node: Any) -> list[str]:
+def source_stack(node: Node) -> list[str]:
     """The Python frames that made a traced node, innermost first, each as `file(line): function`."""
     stack = node.sourceRange() if hasattr(node, "sourceRange") else node.getSourceLocation()
     return (stack or "").split("\n")
 
 
-def insert(graph: Any, before: Any, kind: str, inputs: Sequence[Any], result_type: Any = None) -> Any:
+def returns_alias(node: Node) -> bool:
+    """Whether the node's outputs may share memory with its first input."""
+    if node.kind() in ("prim::ListUnpack", "prim::TupleUnpack"):
+        return returns_alias(node.input().node())
+    return node.kind().startswith("aten::") and _may_alias(node.kind()) and bool(list(node.inputs()))
+
+
+@functools.lru_cache(maxsize=None)
+def _may_alias(kind: str) -> bool:
+    import torch
+
+    # The first argument of a view is `Tensor(a)`. The oldest releases cannot print their schemas.
+    schemas = map(str, torch._C._jit_get_schemas_for_operator(kind))
+    return any(re.match(r"[\w:.]+\(Tensor\(|<", schema) for schema in schemas)
+
+
+def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Passed], result_type: ValueType = None) -> Value:
     """Add a node and return its output. Inputs that are not graph values become constants."""
     import torch
 
@@ -62,7 +82,7 @@ def insert(graph: Any, before: Any, kind: str, inputs: Sequence[Any], result_typ
     return node.output()
 
 
-def constant(graph: Any, before: Any, value: Any) -> Any:
+def constant(graph: Graph, before: Node, value: Passed) -> Value:
     import torch
 
     if isinstance(value, list):

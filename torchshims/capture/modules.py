@@ -3,35 +3,42 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Any, Callable, Iterator
+import threading
+from typing import Callable, Iterator
 
-from torchshims.core.patches import on_this_thread
+from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
 
 
 @contextlib.contextmanager
-def watching(notice: Callable[[Any], None]) -> Iterator[None]:
+def watching(notice: Callable[[Module], object]) -> Iterator[None]:
     """Call `notice` with each module that this thread is about to call, or reads state from."""
     import torch
 
-    busy: list[bool] = []
+    watched = {threading.get_ident()}
 
-    def touch(stock: Callable[..., Any], module: Any, *args: Any, **kwargs: Any) -> Any:
-        busy.append(True)  # `notice` may touch modules too
-        try:
-            notice(module)
-        finally:
-            busy.pop()
-        return stock(module, *args, **kwargs)
+    def touch(call: Call) -> Passed:
+        if threading.get_ident() in watched:
+            watched.clear()  # `notice` may touch modules too
+            try:
+                notice(call.args[0])
+            finally:
+                watched.add(threading.get_ident())
+        return call.unchanged()
 
-    with on_this_thread(when=lambda: not busy) as watch:
-        watch.wrap(torch.nn.Module, "__call__", touch)
-        watch.wrap(torch.nn.Module, "__getattr__", touch)  # parameters, buffers and children
+    watch = Patches()
+    try:
+        watch.hook(torch.nn.Module, "__call__", touch)
+        watch.hook(torch.nn.Module, "__getattr__", touch)  # parameters, buffers and children
         yield
+    finally:
+        watch.undo()
 
 
-def used_by(function: Callable[..., Any], inputs: Any) -> list[Any]:
+def used_by(function: Function, inputs: Passed) -> list[Module]:
     """Run the function once, and return the outermost modules with state that it called or read from."""
-    seen: dict[int, Any] = {}
+    seen: dict[int, Module] = {}
     with watching(lambda module: seen.setdefault(id(module), module)):
         function(**inputs) if isinstance(inputs, dict) else function(*inputs)
     inner = {id(child) for module in seen.values() for child in module.modules() if child is not module}

@@ -5,7 +5,9 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import io
-from typing import Any, Container, Sequence
+from typing import Container, Sequence
+
+from torchshims.core.aliases import Module, Tensor
 
 
 class Session:
@@ -21,14 +23,14 @@ class Session:
         self._names = names
         self._used = {given.name for given in self._session.get_inputs()}
 
-    def __call__(self, *tensors: Any) -> list[Any]:
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
         import torch
 
         feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self._used}
         return [torch.as_tensor(array) for array in self._session.run(None, feed)]
 
 
-def export(module: Any, tensors: Sequence[Any], dynamic: Container[tuple[int, int]] | None = None) -> Session:
+def export(module: Module, tensors: Sequence[Tensor], dynamic: Container[tuple[int, int]] | None = None) -> Session:
     """Export on these inputs. `dynamic` has (input, axis) pairs, and by default every one."""
     import torch
 
@@ -37,7 +39,9 @@ def export(module: Any, tensors: Sequence[Any], dynamic: Container[tuple[int, in
         name: {axis: f"{name}_{axis}" for axis in range(tensor.dim()) if dynamic is None or (index, axis) in dynamic}
         for index, (name, tensor) in enumerate(zip(names, tensors))
     }
-    options: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    options: dict[str, object] = (
+        {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    )
     # The default opset of old releases lacks many ops, so take the newest up to 17 that this torch has.
     known = [n for n in range(9, 18) if importlib.util.find_spec(f"torch.onnx.symbolic_opset{n}")]
     options["opset_version"] = known[-1]

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
-import threading
-from typing import Any, Callable, Iterable, Iterator
+from typing import Callable, Iterable, Iterator
 
 from torchshims.capture.graphs import Repair
-from torchshims.capture.hook import Capture, Swap
+from torchshims.capture.hook import Capture
+from torchshims.capture.run import Run
+from torchshims.core.aliases import Graph, Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches, Rehearsal
 
+Compiled = Passed  # a script function, module or class
+
 _repairs: list[tuple[Patches, Repair]] = []
-_thread = threading.local()
 
 
 class Refusal(RuntimeError):
-    """Raised by a repair for code that has no exact translation. It reaches the user."""
+    """Raised by a repair for code that has no exact translation. It reaches the user, as the compiler's errors do."""
 
 
-def during(shim: Patches, swap: Swap) -> None:
-    """Have `swap` in place while the compiler runs."""
-    _COMPILER.during(shim, swap)
+class _Results:
+    def __init__(self) -> None:
+        self.compiled: list[Compiled] = []
 
 
 def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -> None:
@@ -49,66 +52,62 @@ def _hook(patches: Patches) -> None:
     from torch.jit import _recursive
 
     # `torch.jit.script` itself stays as it is: it counts frames to find its caller's locals.
-    patches.wrap(_recursive, "create_script_module", _compile_module)
-    patches.wrap(_recursive, "create_script_module_impl", _collect)
-    patches.wrap(torch._C, "_jit_script_compile", _compile)
-    patches.wrap(torch._C, "_jit_script_compile_overload", _compile)
-    patches.wrap(torch._C, "_jit_script_class_compile", _compile_class)
+    patches.hook(_recursive, "create_script_module", _compile_module)
+    patches.hook(_recursive, "create_script_module_impl", _collect)
+    patches.hook(torch._C, "_jit_script_compile", _compile)
+    patches.hook(torch._C, "_jit_script_compile_overload", _compile)
+    patches.hook(torch._C, "_jit_script_class_compile", lambda call: _compile(call, _collect_class))
 
 
-def _compile(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    outer, _thread.compiled = getattr(_thread, "compiled", None), []
-    try:
-        with _COMPILER.running():
-            try:
-                return _collect(stock, *args, **kwargs)
-            finally:  # after a failure too, as torch keeps the submodules that did compile
-                _repair(_thread.compiled)
-    finally:
-        _thread.compiled = outer
+def _collect(call: Call) -> Compiled:
+    compiled, run = call.unchanged(), _COMPILER.current()
+    if run:
+        run.state(_Results).compiled.append(compiled)
+    return compiled
 
 
-def _compile_module(stock: Callable[..., Any], nn_module: Any, *args: Any, **kwargs: Any) -> Any:
-    # The tracer sends an empty shell for every submodule this way, with nothing to compile.
-    if type(nn_module).__name__ == "QualnameWrapper":
-        return stock(nn_module, *args, **kwargs)
-    return _compile(stock, nn_module, *args, **kwargs)
-
-
-def _compile_class(stock: Callable[..., Any], name: str, *args: Any, **kwargs: Any) -> Any:
+def _collect_class(call: Call) -> Compiled:
     import torch
 
-    def compile_and_list() -> Any:
-        compiled = stock(name, *args, **kwargs)
-        prefix = (compiled.qualified_name() if compiled else name) + "."
-        functions = torch.jit._state._python_cu.get_functions()
-        _thread.compiled.extend(function for function in functions if function.qualified_name.startswith(prefix))
-        return compiled
-
-    return _compile(compile_and_list)
+    compiled = call.unchanged()
+    prefix = (compiled.qualified_name() if compiled else call.args[0]) + "."
+    methods = (each for each in torch.jit._state._python_cu.get_functions() if each.qualified_name.startswith(prefix))
+    _COMPILER.run().state(_Results).compiled.extend(methods)
+    return compiled
 
 
-def _collect(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    result = stock(*args, **kwargs)
-    if getattr(_thread, "compiled", None) is not None:
-        _thread.compiled.append(result)
-    return result
+def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Compiled:
+    def compile_and_repair() -> Compiled:
+        try:
+            return collect(call)
+        finally:  # after a failure too, as torch keeps the submodules that did compile
+            _repair(_COMPILER.run().state(_Results).compiled)
+
+    return _COMPILER.within(Run(), lambda: _COMPILER.swapped(compile_and_repair))
 
 
-def _repair(compiled: list[Any]) -> None:
+def _compile_module(call: Call) -> Compiled:
+    # The tracer sends an empty shell for every submodule this way, with nothing to compile.
+    return call.unchanged() if call.args and type(call.args[0]).__name__ == "QualnameWrapper" else _compile(call)
+
+
+def _repair(compiled: list[Compiled]) -> None:
     refusals = []
-    for shim, repair in _repairs[:]:
-        with shim.guarded():
+    for shim, repair in sorted(_repairs, key=lambda member: member[0].rank):
+        try:
             for graph in _graphs(compiled):
                 try:
-                    repair(graph)
+                    if repair(graph):
+                        _COMPILER.credit(shim.name)
                 except Refusal as refusal:
                     refusals.append(refusal)
+        except Exception as error:
+            shim.report(error)
     if refusals:
         raise refusals[0]
 
 
-def _graphs(compiled: list[Any]) -> Iterator[Any]:
+def _graphs(compiled: list[Compiled]) -> Iterator[Graph]:
     import torch
 
     yield from (item.graph for item in compiled if isinstance(item, torch._C.ScriptFunction))
@@ -120,3 +119,4 @@ def _graphs(compiled: list[Any]) -> Iterator[Any]:
 
 
 _COMPILER = Capture(_hook)
+during = _COMPILER.during

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Any, Callable
 
 from torchshims.capture import tracing
+from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
 
-_ARITHMETIC: dict[str, Callable[..., Any]] = {
+_ARITHMETIC: dict[str, Function] = {
     "aten::add": lambda a, b, alpha: a + b * alpha,
     "aten::sub": lambda a, b, alpha: a - b * alpha,
     "aten::rsub": lambda a, b, alpha: b - a * alpha,
@@ -22,35 +22,62 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
 }
 
 
-def is_size(candidate: Any) -> bool:
+class _Sizes:
+    """By the number of a graph value, so that each is looked at once."""
+
+    def __init__(self) -> None:
+        self.verdicts: dict[int, bool] = {}
+        self.in_eager: dict[int, float] = {}
+
+
+def is_size(candidate: Passed) -> bool:
     """Whether this was computed, by Python's operators, from traced sizes and numbers alone."""
     import torch
 
-    if not isinstance(candidate, torch.Tensor) or candidate.dim() != 0 or candidate.requires_grad:
+    if type(candidate) is not torch.Tensor or candidate.dim() != 0 or candidate.requires_grad:
         return False
-    known, value = tracing.notes("sizes"), tracing.value_of(candidate)
-    pending, seen = [value], set()
+    verdicts, value = tracing.run().state(_Sizes).verdicts, tracing.value_of(candidate)
+    pending = [value]
     while pending:
         part = pending.pop()
-        kind = part.node().kind()
-        if part.unique() in seen or part.unique() in known or kind == "prim::NumToTensor":
+        node = part.node()
+        if part.unique() in verdicts:
             continue
-        seen.add(part.unique())
-        if kind in _ARITHMETIC:
-            operands = [given for given in part.node().inputs() if given.node().kind() != "prim::Constant"]
-            pending.extend(operands)
-        if kind not in _ARITHMETIC or not operands:
-            return False
-    mark(candidate)
-    return True
+        if node.kind() not in _ARITHMETIC:
+            verdicts[part.unique()] = node.kind() == "prim::NumToTensor"
+            continue
+        operands = [given for given in node.inputs() if not _is_number(given.node())]
+        unknown = [given for given in operands if given.unique() not in verdicts]
+        if unknown:
+            pending += [part, *unknown]
+        else:
+            verdicts[part.unique()] = bool(operands) and all(verdicts[given.unique()] for given in operands)
+    return verdicts[value.unique()]
 
 
-def mark(size: Any) -> None:
+def _is_number(node: Node) -> bool:
+    """Whether this is a constant that was no tensor in the model. torch records a number as one that promotes less."""
+    import torch
+
+    if node.kind() != "prim::Constant":
+        return False
+    if not node.hasAttribute("value") or node.kindOf("value") != "t":
+        return True
+    with tracing.paused():
+        held = node.t("value")
+        narrow = {torch.int64: torch.int8, torch.float64: torch.float32}.get(held.dtype)
+        if narrow is None or held.dim() or not hasattr(torch, "result_type"):
+            return narrow is not None and not held.dim()
+        return bool(torch.result_type(held, torch.zeros((), dtype=narrow)) == narrow)
+
+
+def mark(size: Tensor, number: int) -> None:
     """Count a tensor as a size from now on."""
-    tracing.notes("sizes")[tracing.value_of(size).unique()] = size
+    sizes, unique = tracing.run().state(_Sizes), tracing.value_of(size).unique()
+    sizes.verdicts[unique], sizes.in_eager[unique] = True, number
 
 
-def as_fraction(node: Any) -> tuple[Any, Any] | None:
+def as_fraction(node: Node) -> tuple[Value, Value] | None:
     """The numerator and denominator, if this is `2 / size`, which is recorded as `size.reciprocal() * 2`."""
     if node.kind() != "aten::mul":
         return None
@@ -58,14 +85,19 @@ def as_fraction(node: Any) -> tuple[Any, Any] | None:
     return (right, left.node().input()) if left.node().kind() == "aten::reciprocal" else None
 
 
-def in_eager(value: Any) -> Any:
+def in_eager(value: Value) -> Passed:
     """The Python number that a size's graph value stands for on the example. Call it paused."""
-    node, noted = value.node(), tracing.notes("sizes").get(value.unique())
+    known = tracing.run().state(_Sizes).in_eager
+    if value.unique() not in known:
+        known[value.unique()] = _computed(value)
+    return known[value.unique()]
+
+
+def _computed(value: Value) -> Passed:
+    node = value.node()
     if node.kind() == "prim::Constant":
         constant = value.toIValue()
         return constant.item() if hasattr(constant, "item") else constant
-    if noted is not None and not noted.is_floating_point():
-        return int(noted)
     if node.kind() in ("aten::size", "aten::numel"):
         tensor, *axis = node.inputs()
         shape = tensor.type().sizes()

@@ -2,11 +2,15 @@
 
 
 class ShimWarning(UserWarning):
-    """A shim could not apply, or TORCHSHIMS_DISABLE names an unknown one."""
+    """A shim could not apply or left a call unrepaired, or TORCHSHIMS_DISABLE names an unknown one."""
 
 
 class ShimError(RuntimeError):
     """A shim could not apply under `install(strict=True)`."""
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"
 
 
 def warn(message: str) -> None:

@@ -6,12 +6,13 @@ import functools
 import os
 import sys
 from types import CodeType, FrameType, FunctionType
-from typing import Any, Callable
+
+from torchshims.core.aliases import Function
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 # On one line, so that the call is on the code's first line, wherever that is moved to.
-_CALL = (lambda *args, **kwargs: args[0](*args[1:], **kwargs)).__code__
+_CALL = (lambda *_torchshims_call, **kwargs: _torchshims_call[0](*_torchshims_call[1:], **kwargs)).__code__
 
 
 def caller() -> FrameType:
@@ -22,6 +23,15 @@ def caller() -> FrameType:
     return frame
 
 
+def is_ours(frame: FrameType) -> bool:
+    return frame.f_code.co_filename.startswith(PACKAGE)
+
+
+def is_stand_in(frame: FrameType) -> bool:
+    """Whether `as_caller` made this frame."""
+    return frame.f_code.co_varnames == _CALL.co_varnames
+
+
 def is_users(place: str) -> bool:
     """Whether a path, or a text that names one, lies outside both torch and this package."""
     import torch
@@ -29,7 +39,7 @@ def is_users(place: str) -> bool:
     return PACKAGE not in place and os.path.dirname(torch.__file__) + os.sep not in place
 
 
-def as_caller(function: Callable[..., Any]) -> Callable[..., Any]:
+def as_caller(function: Function) -> Function:
     """`function`, called from a frame that has the caller's file, line and module.
 
     A TracerWarning is pinned on the innermost frame. On one of ours it would not only point to

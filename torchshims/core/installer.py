@@ -78,6 +78,7 @@ def _carry_out(table: "Callable[[], Table]") -> None:
         requests = _requests[:]
         _requests.clear()
         registry.apply(shims, requests, getattr(torch, "__version__", None))
+    registry.insist(shims, requests)
 
 
 def uninstall() -> None:

@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from typing import Callable, Mapping, Optional, Sequence, Set, Tuple
+import importlib.util
+import re
+import sys
+from typing import Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
-from torchshims.core import ShimError, settings, warn
+from torchshims.core import ShimError, describe, imports, settings, warn
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim, Status
+from torchshims.core.shim import Route, Shim, State, Status
 
 Request = Tuple[Optional[Set[str]], bool]  # the names asked for (None for all), and strict
 
-_LEFT_OUT = ("disabled", "left out by install(only=..., skip=...)")
-_TURNED_OFF = ("disabled", "turned off by TORCHSHIMS_DISABLE")
 
-_states: dict[str, tuple[str, str]] = {}
-_undo: list[Callable[[], None]] = []
+class _Standing(NamedTuple):
+    state: State
+    reason: str
+
+
+_LEFT_OUT = _Standing(State.DISABLED, "left out by install(only=..., skip=...)")
+_TURNED_OFF = _Standing(State.DISABLED, "turned off by TORCHSHIMS_DISABLE")
+
+_standings: dict[str, _Standing] = {}
+_groups: list[Patches] = []
 
 
 def _asked(name: str, requests: Sequence[Request]) -> bool:
@@ -25,50 +34,81 @@ def apply(shims: Mapping[str, Shim], requests: Sequence[Request], torch_version:
     turned_off = settings.disabled(shims)
     strict = [request for request in requests if request[1]]
     failures: dict[str, list[str]] = {}  # by reason, so that one cause gives one warning
-    for name, shim in shims.items():
-        if _states.get(name, _LEFT_OUT)[0] != "disabled":
+    for rank, (name, shim) in enumerate(shims.items()):
+        if _standings.get(name, _LEFT_OUT).state is not State.DISABLED:
             continue
         if name in turned_off:
-            _states[name] = _TURNED_OFF
+            _standings[name] = _TURNED_OFF
         elif not _asked(name, requests):
-            _states[name] = _LEFT_OUT
+            _standings[name] = _LEFT_OUT
         else:
-            state, reason = _states[name] = _apply_one(shim, torch_version)
-            if state == "failed" and not _asked(name, strict):
-                failures.setdefault(reason, []).append(name)
+            _start(shim, rank, torch_version, is_strict=_asked(name, strict))
+            if _standings[name].state is State.FAILED and not _asked(name, strict):
+                failures.setdefault(_standings[name].reason, []).append(name)
     for reason, names in failures.items():
         warn(_failure(", ".join(names), reason))
-    errors = [
-        _failure(name, reason)
-        for name, (state, reason) in _states.items()
-        if state == "failed" and _asked(name, strict)
-    ]
+
+
+def insist(shims: Mapping[str, Shim], requests: Sequence[Request]) -> None:
+    """Raise unless each shim of a strict request is in place. That loads the modules which some wait for."""
+    asked = [shim for name, shim in shims.items() if _asked(name, [request for request in requests if request[1]])]
+    stop_waiting(asked)
+    standings = {shim.name: _standings.get(shim.name, _LEFT_OUT) for shim in asked}
+    errors = [_failure(name, reason) for name, (state, reason) in standings.items() if state is State.FAILED]
     if errors:
         raise ShimError("\n".join(errors))
 
 
-def _apply_one(shim: Shim, torch_version: object) -> tuple[str, str]:
-    def fail_later(error: Exception) -> None:
-        _states[shim.name] = ("failed", _describe(error))
-        warn(_failure(shim.name, _describe(error)))
+def stop_waiting(shims: Sequence[Shim]) -> None:
+    for shim in shims:
+        if shim.waits_for and _standings.get(shim.name, _LEFT_OUT).state is State.WAITING:
+            try:
+                importlib.import_module(shim.waits_for)
+            except Exception as error:
+                _standings[shim.name] = _Standing(State.FAILED, describe(error))
+
+
+def _start(shim: Shim, rank: int, torch_version: object, is_strict: bool) -> None:
+    def on_failure(error: Exception) -> None:
+        was_waiting = _standing(shim.name).state is State.WAITING
+        _standings[shim.name] = _Standing(State.FAILED, describe(error))
+        if not is_starting and not (is_strict and was_waiting):  # else `apply` warns, or `insist` raises
+            warn(_failure(shim.name, describe(error)))
+
+    def patch() -> None:
+        if patches.live:
+            try:
+                shim.apply(patches)
+                _standings[shim.name] = _Standing(State.APPLIED, f"torch {torch_version} is in {shim.versions}")
+            except Exception as error:
+                patches.fail(error)
 
     try:
         if not shim.covers(torch_version):
-            return "not-needed", f"torch {torch_version} is outside {shim.versions}"
+            _standings[shim.name] = _Standing(State.NOT_NEEDED, f"torch {torch_version} is outside {shim.versions}")
+            return
     except Exception as error:
-        return "failed", f"cannot read torch's version {torch_version!r} ({_describe(error)})"
-    patches = Patches(fail_later)
+        reason = f"cannot read torch's version {torch_version!r} ({describe(error)})"
+        _standings[shim.name] = _Standing(State.FAILED, reason)
+        return
+    is_starting = True
+    patches = Patches(shim.name, rank, on_failure=on_failure)
+    _groups.append(patches)
+    if shim.waits_for is None or sys.modules.get(shim.waits_for):
+        patch()
+    elif _exists(shim.waits_for):
+        _standings[shim.name] = _Standing(State.WAITING, f"it applies when {shim.waits_for} is first imported")
+        imports.after(shim.waits_for, patch)
+    else:
+        patches.fail(ModuleNotFoundError(f"No module named {shim.waits_for!r}"))
+    is_starting = False
+
+
+def _exists(module: str) -> bool:
     try:
-        shim.apply(patches)
-    except Exception as error:
-        patches.undo()
-        return "failed", _describe(error)
-    _undo.append(patches.undo)
-    return "applied", f"torch {torch_version} is in {shim.versions}"
-
-
-def _describe(error: Exception) -> str:
-    return f"{type(error).__name__}: {error}"
+        return importlib.util.find_spec(module) is not None
+    except ImportError:  # of a parent
+        return False
 
 
 def _failure(name: str, reason: str) -> str:
@@ -76,35 +116,42 @@ def _failure(name: str, reason: str) -> str:
 
 
 def undo() -> None:
-    while _undo:
-        _undo.pop()()
-    _states.clear()
+    while _groups:
+        _groups[-1].undo()
+        _groups.pop()
+    _standings.clear()
 
 
-def advice(shims: Mapping[str, Shim], torch_version: object, error: str) -> list[str]:
-    """What to tell a user whose capture went wrong, about shims that this torch needs but lacks."""
-    import re
-
+def advice(shims: Mapping[str, Shim], torch_version: object, route: Route, error: str) -> list[str]:
+    """What to tell a user whose capture went wrong, about the shims for it that this torch needs but lacks."""
     try:
-        states = {record.name: record for record in status(shims, [])}
-        lacking = [s for s in shims.values() if s.covers(torch_version) and states[s.name].state != "applied"]
+        needed = [shim for shim in shims.values() if route in shim.serves and shim.covers(torch_version)]
     except ValueError:  # an unreadable version
         return []
-    matching = [states[shim.name] for shim in lacking if shim.error and re.search(shim.error, error)]
+    lacking = [shim for shim in needed if _standing(shim.name).state not in (State.APPLIED, State.WAITING)]
+    matching = [shim.name for shim in lacking if shim.error and re.search(shim.error, error)]
     if matching:
-        return [f"The shim {record.name} repairs this error, but it is off: {record.reason}." for record in matching]
+        return [f"The shim {name} repairs this error, but it is off: {_standing(name).reason}." for name in matching]
     names = ", ".join(shim.name for shim in lacking)
     return [f"These shims for this torch are off, and may help (see torchshims.install): {names}."] if names else []
+
+
+def _standing(name: str) -> _Standing:
+    return _standings.get(name, _Standing(State.OFF, "install() has not been called"))
 
 
 def status(shims: Mapping[str, Shim], waiting: Sequence[Request]) -> list[Status]:
     turned_off = settings.disabled(shims) if waiting else set()
 
-    def state(name: str) -> tuple[str, str]:
+    def standing(name: str) -> _Standing:
         if not waiting:
-            return _states.get(name, ("off", "install() has not been called"))
+            return _standing(name)
         if name in turned_off:
             return _TURNED_OFF
-        return ("waiting", "torch has not been imported") if _asked(name, waiting) else _LEFT_OUT
+        return _Standing(State.WAITING, "torch has not been imported") if _asked(name, waiting) else _LEFT_OUT
 
-    return [Status(name, shim.summary, shim.versions, *state(name)) for name, shim in shims.items()]
+    standings = {name: standing(name) for name in shims}
+    return [
+        Status(name, shims[name].summary, shims[name].versions, state.value, reason)
+        for name, (state, reason) in standings.items()
+    ]

@@ -2,13 +2,37 @@
 
 from __future__ import annotations
 
+import enum
 import functools
+import re
 from typing import TYPE_CHECKING, Callable, NamedTuple
 
 if TYPE_CHECKING:
     from packaging.version import Version
 
     from torchshims.core.patches import Patches
+
+
+class Route(enum.Enum):
+    """A way to capture a model, by the name that `verify` takes for it."""
+
+    TRACE = "trace"
+    SCRIPT = "script"
+    FX = "fx"
+    ONNX = "onnx"  # the TorchScript-based exporter
+    EXPORT = "export"  # with the ONNX exporter that is built on it
+
+
+TRACED = (Route.TRACE, Route.ONNX)
+
+
+class State(enum.Enum):
+    OFF = "off"
+    WAITING = "waiting"
+    APPLIED = "applied"
+    NOT_NEEDED = "not-needed"
+    DISABLED = "disabled"
+    FAILED = "failed"
 
 
 class Shim(NamedTuple):
@@ -21,6 +45,9 @@ class Shim(NamedTuple):
     since: str = "1.0"
     before: str | None = None
     error: str | None = None  # a pattern for stock torch's message, where the fault is loud
+    serves: tuple[Route, ...] = ()
+    upstream: str | None = None  # the report in torch's tracker
+    waits_for: str | None = None  # a module that `import torch` may not load, and that `apply` needs
 
     @property
     def versions(self) -> str:
@@ -36,8 +63,9 @@ class Shim(NamedTuple):
 def _release(version: str) -> Version:
     from packaging.version import Version
 
-    # A nightly or vendor build of 2.1 has the code of 2.1, though it sorts before it.
-    return Version(Version(version).base_version)
+    # A nightly or vendor build of 2.1 has the code of 2.1, whatever follows the numbers.
+    numbers = re.match(r"\s*v?(\d+(\.\d+)*)", version)
+    return Version(numbers.group(1) if numbers else version)
 
 
 class Status(NamedTuple):
@@ -46,5 +74,5 @@ class Status(NamedTuple):
     name: str
     summary: str
     versions: str
-    state: str  # off, waiting, applied, not-needed, disabled or failed
+    state: str  # a State's value
     reason: str

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import importlib
-from typing import Any, Callable
+from types import ModuleType
 
 from torchshims.capture import jit
+from torchshims.core.aliases import Function, Tensor
 
 
 class Unavailable(Exception):
     """The probe cannot run here, which says nothing about the fault."""
 
 
-def require(module: str) -> Any:
+def require(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
@@ -27,7 +28,7 @@ def require_overloads() -> None:
         raise Unavailable("this compiler is too old to be hooked")
 
 
-def expect_same(got: Any, eager: Any) -> None:
+def expect_same(got: Tensor, eager: Tensor) -> None:
     import torch
 
     for quality in ("shape", "dtype"):
@@ -37,6 +38,6 @@ def expect_same(got: Any, eager: Any) -> None:
         raise AssertionError("values differ from eager's")
 
 
-def expect_trace_follows(model: Callable[..., Any], example: tuple[Any, ...], other: tuple[Any, ...]) -> None:
+def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
     """Trace on `example`, and compare with eager on `other`."""
     expect_same(jit.function("trace")(model, example)(*other), model(*other))

@@ -6,28 +6,30 @@ The package is not called `verify`, as importing it would then hide the function
 from __future__ import annotations
 
 import warnings
-from typing import Any, Callable, Iterable
+from typing import Callable, Iterable
 
 import torch
 
+from torchshims.capture.snapshot import random_state
+from torchshims.core import ShimWarning, warn
+from torchshims.core.aliases import Function, Passed
 from torchshims.verifier import captures, trees
 from torchshims.verifier.compare import Tolerance
 from torchshims.verifier.report import Report
-from torchshims.verifier.state import random_state_kept
 from torchshims.verifier.trial import Trial
 
 
 def check(
-    model: Any,
-    example_inputs: Any,
+    model: Function,
+    example_inputs: Passed,
     via: str,
-    inputs: Iterable[Any],
+    inputs: Iterable[Passed],
     rtol: float | None,
     atol: float | None,
-    advise: Callable[[str], list[str]],
+    advise: Callable[[str, str], list[str]],
     progress: Callable[[str], None] = lambda message: None,
 ) -> Report:
-    """`advise` turns the text of an error into notes for the user."""
+    """`advise` turns `via` and the text of an error into notes for the user."""
     captures.require(via)
     if not callable(model):
         raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
@@ -37,13 +39,20 @@ def check(
     if isinstance(inputs, torch.Tensor) or any(len(arguments) != len(example) for arguments in given):
         raise ValueError(f"inputs must be a list, and each entry must have the example's {len(example)} argument(s)")
     trial = Trial(model, example, via, Tolerance(rtol, atol), progress)
-    with random_state_kept(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they say little about right or wrong
+    reset_generators = random_state()
+    with warnings.catch_warnings(record=True) as ours:
+        warnings.simplefilter("ignore")  # torch's say little about right or wrong
+        warnings.simplefilter("always", ShimWarning)
         try:
             error = trial.judge(given)
         finally:
             trial.snapshot.restore()
+            reset_generators()
+    for warning in ours:
+        if warning.category is ShimWarning:
+            warn(str(warning.message))
+            trial.report.notes.append(str(warning.message))
     if error is not None:
-        trial.report.lines = trial.exits.lines()
-        trial.report.notes += advise(error)
+        trial.report.lines = trial.blame.lines()
+        trial.report.notes += advise(via, error)
     return trial.report

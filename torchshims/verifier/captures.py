@@ -5,15 +5,18 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import re
-from typing import Any, Callable, Container
+from typing import Container
 
 import torch
 
 from torchshims.capture import jit, onnx_runtime
 from torchshims.capture.modules import used_by
+from torchshims.core.aliases import Function, Module, Passed
 from torchshims.verifier import trees
-from torchshims.verifier.exits import Exits
+from torchshims.verifier.blame import Blame
 from torchshims.verifier.variations import Axis
+
+Captured = Passed  # a ScriptModule, a GraphModule or a function
 
 
 def require(via: str) -> None:
@@ -30,9 +33,9 @@ def is_shape_guard(via: str, error: Exception) -> bool:
     return via == "export" and bool(re.match(r"Guard failed|Expected input at", str(error)))
 
 
-def _as_module(call: Callable[..., Any], modules: list[Any]) -> torch.nn.Module:
+def _as_module(call: Function, modules: list[Module]) -> torch.nn.Module:
     class Wrapper(torch.nn.Module):
-        def forward(self, *args: Any) -> Any:
+        def forward(self, *args: Passed) -> Passed:
             return call(*args)
 
     wrapper = Wrapper()
@@ -40,32 +43,32 @@ def _as_module(call: Callable[..., Any], modules: list[Any]) -> torch.nn.Module:
     return wrapper
 
 
-def _trace(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+def _trace(model: Function, example: tuple[Passed, ...], dynamic: Container[Axis], blame: Blame) -> Captured:
     trace = jit.function("trace")
     options = {"strict": False} if "strict" in inspect.signature(trace).parameters else {}  # allows dict outputs
-    with exits.while_tracing():
+    with blame.while_tracing():
         return trace(model, example, check_trace=False, **options)
 
 
-def _script(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+def _script(model: Function, example: tuple[Passed, ...], dynamic: Container[Axis], blame: Blame) -> Captured:
     return jit.function("script")(model)
 
 
-def _fx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+def _fx(model: Function, example: tuple[Passed, ...], dynamic: Container[Axis], blame: Blame) -> Captured:
     return importlib.import_module("torch.fx").symbolic_trace(model)
 
 
-def _onnx(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+def _onnx(model: Function, example: tuple[Passed, ...], dynamic: Container[Axis], blame: Blame) -> Captured:
     flat = model
     if not isinstance(model, torch.nn.Module) or not all(isinstance(part, torch.Tensor) for part in example):
         modules = used_by(model, trees.cloned(example))
         flat = _as_module(lambda *tensors: model(*trees.rebuild(example, tensors)), modules)
-    with exits.while_tracing():
+    with blame.while_tracing():
         session = onnx_runtime.export(flat, list(trees.flatten(example).values()), dynamic)
     return lambda *args: session(*trees.flatten(args).values())
 
 
-def _export(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) -> Any:
+def _export(model: Function, example: tuple[Passed, ...], dynamic: Container[Axis], blame: Blame) -> Captured:
     export = importlib.import_module("torch.export")
     module = model if isinstance(model, torch.nn.Module) else _as_module(model, used_by(model, trees.cloned(example)))
     options = {}
@@ -73,7 +76,7 @@ def _export(model: Any, example: Any, dynamic: Container[Axis], exits: Exits) ->
         shapes = options["dynamic_shapes"] = export.ShapesCollection()
         for index, tensor in enumerate(trees.flatten(example).values()):
             shapes[tensor] = {axis: export.Dim.AUTO for axis in range(tensor.dim()) if (index, axis) in dynamic}
-    with exits.while_exporting():
+    with blame.while_exporting():
         return export.export(module, example, **options).module()
 
 

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
+
+from torchshims.capture.snapshot import unequal
+from torchshims.core.aliases import Passed
 
 
 class Difference(NamedTuple):
@@ -19,7 +22,7 @@ class Tolerance(NamedTuple):
     atol: float | None
 
 
-def difference(got: dict[str, Any], eager: dict[str, Any], tolerance: Tolerance) -> Difference | None:
+def difference(got: dict[str, Passed], eager: dict[str, Passed], tolerance: Tolerance) -> Difference | None:
     """The first way in which `got` is not `eager`. Both map paths to leaves."""
     if set(got) != set(eager):
         path = min(set(got) ^ set(eager))
@@ -33,7 +36,7 @@ def difference(got: dict[str, Any], eager: dict[str, Any], tolerance: Tolerance)
     return None
 
 
-def _leaf(got: Any, want: Any, tolerance: Tolerance) -> tuple[str, float | None] | None:
+def _leaf(got: Passed, want: Passed, tolerance: Tolerance) -> tuple[str, float | None] | None:
     if isinstance(want, (int, float)) and isinstance(got, (int, float, torch.Tensor)):
         # A trace returns a size as a tensor.
         got, want = (torch.as_tensor(number, dtype=torch.float64) for number in (got, want))
@@ -48,11 +51,6 @@ def _leaf(got: Any, want: Any, tolerance: Tolerance) -> tuple[str, float | None]
     if error is None:
         return None
     return "differs in where it is NaN or infinite" if error == math.inf else f"is off by {error:.3g}", error
-
-
-def unequal(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
-    """`a != b`, except that NaN equals NaN."""
-    return (a != b) & ((a == a) | (b == b))
 
 
 def _plain(tensor: torch.Tensor) -> torch.Tensor:

@@ -5,14 +5,15 @@ from __future__ import annotations
 import json
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 SHOWN_FAILURES = 5
+OK, WRONG, RAISES, LEFT_OUT = "ok", "wrong", "raises", "left-out"  # the results of a check
 
 
 class Check(NamedTuple):
     variation: str
-    result: str  # ok, wrong, raises or left-out
+    result: str
     detail: str = ""
     output: str | None = None
     error: float | None = None  # the largest difference, where values differ
@@ -42,7 +43,7 @@ class Report:
     def __bool__(self) -> bool:
         return self.ok  # so that `assert verify(...)` can fail
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> dict[str, object]:
         # JSON has no infinity, which is the error where only one side is NaN.
         checks = [check._replace(error=None) if check.error == math.inf else check for check in self.checks]
         return {
@@ -55,7 +56,7 @@ class Report:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        failures = [check for check in self.checks if check.result in ("wrong", "raises")]
+        failures = [check for check in self.checks if check.result in (WRONG, RAISES)]
         text = [f"{'OK' if self.ok else 'NOT OK'} via {self.via} on torch {self.torch}: {self.summary}"]
         text += [f"  {check.variation}: {check.detail}" for check in failures[:SHOWN_FAILURES]]
         if len(failures) > SHOWN_FAILURES:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import copy
 import dataclasses
 import inspect
-from typing import Any, Callable, Iterator, Sequence
+from typing import Callable, Iterator, Sequence
 
 import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from torchshims.core.aliases import Function, Passed
 
-def as_arguments(inputs: Any) -> tuple[Any, ...]:
+
+def as_arguments(inputs: Passed) -> tuple[Passed, ...]:
     """As in `jit.trace`: a tuple or list holds the arguments, and anything else is the only one."""
     is_many = isinstance(inputs, (tuple, list)) and not isinstance(inputs, PackedSequence)
     return tuple(inputs) if is_many else (inputs,)
 
 
-def _mapped(value: Any, path: str, change: Callable[[Any, str], Any]) -> Any:
+def _mapped(value: Passed, path: str, change: Callable[[Passed, str], Passed]) -> Passed:
     if isinstance(value, (torch.Tensor, PackedSequence)):
         return change(value, path)
     if isinstance(value, dict):
@@ -30,10 +32,10 @@ def _mapped(value: Any, path: str, change: Callable[[Any, str], Any]) -> Any:
     return value
 
 
-def cloned(arguments: Any) -> Any:
+def cloned(arguments: Passed) -> Passed:
     """A copy that a model may write to."""
 
-    def clone(value: Any, path: str) -> Any:
+    def clone(value: Passed, path: str) -> Passed:
         if isinstance(value, PackedSequence):
             return value._make(_mapped(tuple(value), path, clone))
         return value.detach().clone().requires_grad_(value.requires_grad and value.is_leaf)
@@ -41,11 +43,11 @@ def cloned(arguments: Any) -> Any:
     return _mapped(arguments, "", clone)
 
 
-def flatten(arguments: Sequence[Any], names: Sequence[str] = ()) -> dict[str, torch.Tensor]:
+def flatten(arguments: Sequence[Passed], names: Sequence[str] = ()) -> dict[str, torch.Tensor]:
     """The tensors by name. A PackedSequence counts as two: its padded data, and its lengths."""
     found = {}
 
-    def note(value: Any, path: str) -> None:
+    def note(value: Passed, path: str) -> None:
         if isinstance(value, PackedSequence):
             found[path], found[f"lengths of {path}"] = pad_packed_sequence(value)
         else:
@@ -56,11 +58,11 @@ def flatten(arguments: Sequence[Any], names: Sequence[str] = ()) -> dict[str, to
     return found
 
 
-def rebuild(example: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
+def rebuild(example: tuple[Passed, ...], tensors: Sequence[torch.Tensor]) -> Passed:
     """The example, with these tensors in place of those that `flatten` gives."""
     remaining = iter(tensors)
 
-    def take(value: Any, path: str) -> Any:
+    def take(value: Passed, path: str) -> Passed:
         if not isinstance(value, PackedSequence):
             return next(remaining)
         order = {} if getattr(value, "sorted_indices", None) is None else {"enforce_sorted": False}
@@ -69,7 +71,7 @@ def rebuild(example: tuple[Any, ...], tensors: Sequence[torch.Tensor]) -> Any:
     return _mapped(example, "", take)
 
 
-def parameter_names(model: Any) -> list[str]:
+def parameter_names(model: Function) -> list[str]:
     try:
         parameters = inspect.signature(getattr(model, "forward", model)).parameters.values()
     except (TypeError, ValueError):  # a builtin, or a scripted method
@@ -77,7 +79,7 @@ def parameter_names(model: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def outputs(value: Any, path: str = "output") -> Iterator[tuple[str, Any]]:
+def outputs(value: Passed, path: str = "output") -> Iterator[tuple[str, Passed]]:
     """Each leaf of a result, with its path. Captures swap lists and tuples freely, so these are alike."""
     if dataclasses.is_dataclass(value) and not isinstance(value, dict):
         value = vars(value)

@@ -3,47 +3,57 @@
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 import torch
 
 from torchshims.capture.modules import watching
+from torchshims.capture.snapshot import Snapshot, is_lazy
+from torchshims.core.aliases import Function, Module, Passed
 from torchshims.verifier import captures, trees, variations
+from torchshims.verifier.blame import Blame
 from torchshims.verifier.compare import Tolerance, difference
-from torchshims.verifier.exits import Exits
-from torchshims.verifier.report import Check, Report
-from torchshims.verifier.state import Snapshot
-
-EXAMPLE = "the example"
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Report
 
 
 class Case(NamedTuple):
     name: str
-    arguments: Callable[[], Any]
+    arguments: Callable[[], Passed]
     values_of: str | None = None
+    is_example: bool = False
+    is_given: bool = False
 
 
 class Trial:
-    def __init__(self, model: Any, example: Any, via: str, tolerance: Tolerance, progress: Callable[[str], None]):
+    def __init__(
+        self, model: Function, example: Passed, via: str, tolerance: Tolerance, progress: Callable[[str], None]
+    ):
         self.model, self.example, self.via, self.tolerance, self.progress = model, example, via, tolerance, progress
-        self.report, self.snapshot, self.exits = Report(via, str(torch.__version__)), Snapshot(), Exits()
+        self.report, self.snapshot, self.blame = Report(via, str(torch.__version__)), Snapshot(), Blame()
         self.dynamic: set[variations.Axis] = set()
         self.errors: list[str] = []
-        self.on_example: dict[str, Any] = {}
+        self.fixed: list[str] = []  # the cases whose sizes an exported program refuses
+        self.on_example: dict[str, Passed] = {}
         self.moves: dict[str, bool] = {}  # by input: whether the captured result ever changed with its values
 
-    def outputs(self, function: Any, case: Case) -> dict[str, Any]:
+    def remember(self, module: Module) -> None:
+        known = len(self.snapshot.modules)
+        self.snapshot.add(module)
+        if any(map(is_lazy, self.snapshot.modules[known:])):
+            raise ValueError("it has lazy parameters, which verify would initialise: run it once first")
+
+    def outputs(self, function: Function, case: Case) -> dict[str, Passed]:
         self.snapshot.restore()
         leaves = dict(trees.outputs(function(*trees.cloned(case.arguments()))))
         if self.via == "onnx":  # it keeps no structure and no None
             return {f"output {i}": leaf for i, leaf in enumerate(v for v in leaves.values() if v is not None)}
         return leaves
 
-    def judge(self, given: list[Any]) -> str | None:
+    def judge(self, given: list[Passed]) -> str | None:
         """Fill in the report. If the capture is to blame, return the text of its errors."""
-        example, report = Case(EXAMPLE, lambda: self.example), self.report
+        example, report = Case("the example", lambda: self.example, is_example=True), self.report
         try:
-            with watching(self.snapshot.add):
+            with watching(self.remember):
                 self.outputs(self.model, example)
         except Exception as error:
             raise ValueError(f"the model fails on the example in eager mode: {_brief(error)}") from error
@@ -53,14 +63,14 @@ class Trial:
         self.progress(f"Capturing via {self.via}")
         try:
             self.snapshot.restore()
-            captured = captures.CAPTURES[self.via](self.model, trees.cloned(self.example), self.dynamic, self.exits)
+            captured = captures.CAPTURES[self.via](self.model, trees.cloned(self.example), self.dynamic, self.blame)
         except Exception as error:
             report.summary = f"the capture failed: {type(error).__name__}: {str(error).strip()[:1500]}"
             return str(error)
         for number, case in enumerate([example, *cases], 1):
             report.checks.append(self.compare(captured, case))
             self.progress(f"  [{number}/{len(cases) + 1}] {case.name}: {report.checks[-1].result}")
-            if report.checks[-1].result == "wrong" and self.is_random(case):
+            if report.checks[-1].result == WRONG and self.is_random(case):
                 report.checks.pop()
                 return None
         return self.conclude()
@@ -74,8 +84,8 @@ class Trial:
             )
         return found is not None
 
-    def accepted_by_eager(self, given: list[Any]) -> list[Case]:
-        def rebuilt(variation: variations.Variation) -> Any:
+    def accepted_by_eager(self, given: list[Passed]) -> list[Case]:
+        def rebuilt(variation: variations.Variation) -> Passed:
             return trees.rebuild(self.example, variation.make())
 
         derived = variations.derive(trees.flatten(self.example, trees.parameter_names(self.model)))
@@ -84,7 +94,7 @@ class Trial:
         for number, arguments in enumerate(given):
             pairs = enumerate(zip(trees.flatten(self.example).values(), trees.flatten(arguments).values()))
             axes = frozenset((i, a) for i, (x, y) in pairs for a, (m, n) in enumerate(zip(x.shape, y.shape)) if m != n)
-            options.append([(Case(f"inputs[{number}]", functools.partial(tuple, arguments)), axes)])
+            options.append([(Case(f"inputs[{number}]", functools.partial(tuple, arguments), is_given=True), axes)])
         cases: dict[str, Case] = {}
         for guesses in options:
             refusals = []
@@ -92,50 +102,51 @@ class Trial:
                 try:
                     self.outputs(self.model, case)
                 except Exception as error:
-                    refusals.append(Check(case.name, "left-out", f"eager refuses it: {_brief(error)}"))
+                    refusals.append(Check(case.name, LEFT_OUT, f"eager refuses it: {_brief(error)}"))
                     continue
                 cases[case.name] = case
                 self.dynamic |= axes
                 break
             else:
                 self.report.checks.append(refusals[0])
-                if refusals[0].variation.startswith("inputs["):
+                if guesses[0][0].is_given:
                     self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
         return list(cases.values())
 
-    def compare(self, captured: Any, case: Case) -> Check:
+    def compare(self, captured: Function, case: Case) -> Check:
         eager = self.outputs(self.model, case)
         try:
             got = self.outputs(captured, case)
         except Exception as error:
             # torch fixes some axes itself, and says so. That is a fault only if the user's code caused it.
-            if captures.is_shape_guard(self.via, error) and not self.exits.lines():
-                return Check(case.name, "left-out", f"the exported program has fixed this size: {_brief(error)}")
+            if captures.is_shape_guard(self.via, error) and not self.blame.lines():
+                self.fixed.append(case.name)
+                return Check(case.name, LEFT_OUT, f"the exported program has fixed this size: {_brief(error)}")
             self.errors.append(str(error))
-            return Check(case.name, "raises", f"the captured model raises {_brief(error)}")
-        if case.name == EXAMPLE:
+            return Check(case.name, RAISES, f"the captured model raises {_brief(error)}")
+        if case.is_example:
             self.on_example = got
         found = difference(got, eager, self.tolerance)
         if case.values_of:
             moved = difference(got, self.on_example, Tolerance(0, 0)) is not None
             self.moves[case.values_of] = moved or self.moves.get(case.values_of, False)
-        return Check(case.name, "wrong", *found) if found else Check(case.name, "ok")
+        return Check(case.name, WRONG, *found) if found else Check(case.name, OK)
 
     def conclude(self) -> str | None:
         report = self.report
         results = [check.result for check in report.checks]
-        failed, left_out = results.count("wrong") + results.count("raises"), results.count("left-out")
+        failed, left_out = results.count(WRONG) + results.count(RAISES), results.count(LEFT_OUT)
         tried = len(results) - left_out
         counted = f" ({left_out} more left out)" if left_out else ""
-        fixed = [check.variation for check in report.checks if "has fixed this size" in check.detail]
-        if fixed:
+        if self.fixed:
             report.notes.append(
-                f"The exported program refuses {len(fixed)} sizes that eager takes, such as {fixed[0]}."
+                f"The exported program refuses {len(self.fixed)} sizes that eager takes, such as {self.fixed[0]}."
             )
         if failed:
             report.summary = f"{failed} of {tried} inputs do not give eager's result{counted}"
             report.ignored_inputs = [name for name, moved in self.moves.items() if not moved]
-            if self.snapshot.training and self.via == "onnx":
+            training = any(each.training and hasattr(each, "running_mean") for each in self.snapshot.modules)
+            if training and self.via == "onnx":
                 report.notes.append("The model is in training mode, and ONNX exports it in eval mode.")
             return "\n".join(self.errors)
         report.ok = tried > 1

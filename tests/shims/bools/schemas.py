@@ -5,6 +5,8 @@ import itertools
 
 import torch
 
+from tests.support import same
+
 DTYPES = [getattr(torch, name, None) for name in ("bool", "uint8", "int32", "float32")]
 NAMESPACES = ["torch", "torch.special", "torch._C._nn", "torch.linalg"]
 
@@ -15,6 +17,16 @@ def example(dtype):
 
 def other(dtype):
     return torch.tensor([[0, 3, 1], [1, 0, 0], [0, 1, 1]]).to(dtype)
+
+
+def eager_takes(model, dtype):
+    """False where eager refuses the call, gives no tensor, or is random."""
+    try:
+        model(example(dtype)).dim()
+        same(model(other(dtype)), model(other(dtype)))
+    except Exception:
+        return False
+    return True
 
 
 def _argument(op, argument, flag):

@@ -1,5 +1,4 @@
 import runpy
-import threading
 from typing import List
 
 import pytest
@@ -7,7 +6,7 @@ import torch
 from torch import nn
 
 from tests.shims.bools import schemas
-from tests.support import agrees, install, reloaded, repairs, same, script, where_applied
+from tests.support import agrees, in_threads, install, reloaded, repairs, same, script, where_applied
 
 pytestmark = where_applied("bool-script")
 
@@ -123,36 +122,31 @@ def test_nothing_stays_registered_and_submodules_survive_a_failure():
 
 
 def test_concurrent_compiles():
-    done = []
     install("bool-script")
-    threads = [threading.Thread(target=lambda: done.append(literals())) for _ in range(4)]
-    [thread.start() for thread in threads]
-    [thread.join() for thread in threads]
-    assert len(done) == 4 and not lent()
+    in_threads(*[literals] * 4)
+    assert not lent()
+
+
+REFUSED = {f"torch.{op}(True, True)" for op in ("add", "mul", "div")}  # with no tensor, these give a number in script
 
 
 def test_every_schema_with_a_scalar(tmp_path):
     calls = list(schemas.calls())
     path = tmp_path / "calls.py"
     path.write_text("import torch\n" + "".join(f"def f{i}(x):\n    return {s}\n" for i, (_, s) in enumerate(calls)))
-    functions, right = runpy.run_path(str(path)), set()
+    functions, right, refused = runpy.run_path(str(path)), set(), set()
     install("bool-script")
     for number, (op, source) in enumerate(calls):
         model = functions[f"f{number}"]
-        if "False" in source:
-            continue  # each compile is slow, and the rewrite is shared with bool-trace
+        # Each compile is slow, and the rewrite of False is shared with bool-trace.
+        dtypes = [] if "False" in source else [dtype for dtype in schemas.DTYPES if schemas.eager_takes(model, dtype)]
         try:
-            scripted = script(model)
-        except RuntimeError:
-            continue
-        for dtype in schemas.DTYPES:
-            try:
-                eager = model(schemas.other(dtype))
-                same(eager, model(schemas.other(dtype)))
-                got = scripted(schemas.other(dtype))
-            except Exception:
-                continue  # a refusal on either side, or a random op
-            print(source, dtype)  # shown if the next line fails
-            same(got, eager)
-            right.add(op)
+            scripted = script(model) if dtypes else None
+            for dtype in dtypes:
+                print(source, dtype)  # shown if the next line fails
+                same(scripted(schemas.other(dtype)), model(schemas.other(dtype)))
+                right.add(op)
+        except RuntimeError:  # a wrong result is an AssertionError, and fails the test
+            refused.add(source)
     assert len(right) > 100
+    assert refused <= REFUSED

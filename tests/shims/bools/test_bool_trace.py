@@ -58,11 +58,8 @@ def test_every_schema_with_a_scalar():
     for op, source in schemas.calls():
         model = eval("lambda x: " + source)
         for dtype in schemas.DTYPES:
-            try:
-                model(schemas.example(dtype)).dim()
-                same(model(schemas.other(dtype)), model(schemas.other(dtype)))
-            except Exception:
-                continue  # eager refuses this call, gives no tensor, or is random
+            if not schemas.eager_takes(model, dtype):
+                continue
             tried.add(op)
             try:
                 check(model, dtype)  # a wrong result is an AssertionError, and fails the test

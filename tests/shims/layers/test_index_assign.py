@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same, script
 from torchshims.capture import onnx_runtime
 
 
@@ -45,3 +45,29 @@ def test_one_value_through_a_mask_still_exports():
     install("index-assign")
     x = torch.randn(4, 3)
     same(onnx_runtime.export(Wrapped(model), (torch.randn(2, 3),))(x), model(x))
+
+
+def test_the_users_own_view_stays():
+    def model(y, rows, v):
+        y = y.index_put((rows,), v.view(3))
+        y[rows] = v.view(3)
+        return y
+
+    install("index-assign")
+    y, rows = torch.randn(4, 3), torch.tensor([0, 1, 2])
+    follows(model, (y, rows, torch.randn(1, 3)), (y, rows, torch.randn(3, 1)))
+
+
+@needs("1.4")
+def test_a_target_of_unknown_rank_is_left_alone():
+    def double(x):
+        return x * 2
+
+    def model(x, v):
+        y = scripted(x)
+        y[torch.tensor([1])] = v
+        return y
+
+    scripted = script(double)
+    install("index-assign")
+    follows(model, (torch.randn(3, 3), torch.randn(1, 3)), (torch.randn(4, 3), torch.randn(1, 3)))

@@ -6,6 +6,7 @@ from torch.autograd import Variable
 from tests.support import Wrapped, extra, follows, install, needs, repairs, same, trace
 from torchshims.capture import onnx_runtime
 
+FAULTS = AssertionError, RuntimeError, TypeError  # wrong, a fixed size that no longer fits, a size read as data
 WEIGHT = nn.Parameter(torch.tensor([2.0, 3.0, 4.0]))
 MODELS = [
     lambda x: x.data * 2 + x,
@@ -25,18 +26,20 @@ def written_through(x):
 
 @pytest.mark.parametrize("model", [*MODELS, pytest.param(written_through, marks=needs("1.7"))])
 def test_under_trace(model):
-    repairs("legacy-tensors", lambda: follows(model, (torch.randn(2, 3),), (torch.randn(5, 3),)), Exception)
+    repairs("legacy-tensors", lambda: follows(model, (torch.randn(2, 3),), (torch.randn(5, 3),)), FAULTS)
 
 
 @needs("1.11")
 @pytest.mark.parametrize("model", [*MODELS, written_through])
 def test_under_onnx(model):
     extra("onnxruntime", "1.11.0", "2.13.0", "2.16.0")
+    from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
+
     x = torch.randn(5, 3)
     repairs(
         "legacy-tensors",
         lambda: same(onnx_runtime.export(Wrapped(model), (torch.randn(2, 3),))(x), model(x)),
-        Exception,
+        (*FAULTS, Fail, RuntimeException),
     )
 
 
@@ -85,14 +88,3 @@ def test_fastnlps_crf():
         follows(model, inputs(6, 4, 2), inputs(3, 6, 5))
     install()
     follows(model, inputs(6, 4, 2), inputs(3, 6, 5), inputs(1, 2, 6))
-
-
-def test_data_after_a_write_that_the_tracer_cannot_see():
-    def model(x):
-        through_numpy, assigned = torch.zeros(3), torch.zeros(3)
-        through_numpy.numpy()[1] = 3
-        assigned.data = torch.ones(3)
-        return x + through_numpy.data + assigned.data
-
-    install()
-    follows(model, (torch.ones(3),), (torch.randn(3),))

@@ -5,6 +5,8 @@ from torch import nn
 
 from tests.support import follows, repairs
 
+FAULTS = AssertionError, TypeError  # silently fixed, or refused by the parser
+
 
 def cube(axes, size):
     return (torch.rand(1, 2, *[size] * axes),)
@@ -16,7 +18,7 @@ def test_one_size_as_kernel_or_target(name, axes):
     def model(x):
         return getattr(F, f"{name}{axes}d")(x, x.size(2) - 1)
 
-    repairs("size-pooling", lambda: follows(model, cube(axes, 3), cube(axes, 6)), Exception)
+    repairs("size-pooling", lambda: follows(model, cube(axes, 3), cube(axes, 6)), FAULTS)
 
 
 @pytest.mark.parametrize(
@@ -30,4 +32,4 @@ def test_one_size_as_kernel_or_target(name, axes):
     ],
 )
 def test_other_spellings(model):
-    repairs("size-pooling", lambda: follows(model, cube(2, 3), cube(2, 6)), Exception)
+    repairs("size-pooling", lambda: follows(model, cube(2, 3), cube(2, 6)), FAULTS)

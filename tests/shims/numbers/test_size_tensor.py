@@ -20,3 +20,10 @@ def test_a_tensor_of_sizes(make):
         return made + (x.sum() * 0).to(made.dtype)
 
     repairs("size-tensor", lambda: follows(model, (torch.randn(2, 3),), (torch.randn(4, 5),)))
+
+
+def test_the_result_is_no_view():
+    def model(x):
+        return x + torch.tensor([[x.size(0)], [2]]).detach_().sum().float()
+
+    repairs("size-tensor", lambda: follows(model, (torch.ones(3),), (torch.randn(4),)))

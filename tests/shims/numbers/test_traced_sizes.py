@@ -70,3 +70,18 @@ def test_round_under_onnx():
     install("traced-sizes")
     x = torch.randn(1, 1, 5, 45)
     same(onnx_runtime.export(Wrapped(model), (torch.randn(1, 1, 4, 4),))(x), model(x))
+
+
+@pytest.mark.parametrize(
+    "dtype", [torch.float32, *(pytest.param(d, marks=needs("1.4")) for d in (torch.float64, torch.int64))]
+)
+def test_a_size_times_an_outside_tensor_is_a_real_tensor(dtype):
+    scale = torch.tensor(2, dtype=dtype)
+
+    def model(x):
+        total = alias = scale * x.size(0)
+        total += 1
+        return x * alias.float()
+
+    install("traced-sizes")
+    follows(model, (torch.randn(3),), (torch.randn(3),))

@@ -8,6 +8,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 from tests.shims.packed.packing import Encoder, batch, random_encoder
 from tests.support import Wrapped, extra, install, needs, python, repairs, same, where_applied
 from torchshims.capture.onnx_runtime import Session
+from torchshims.shims import SHIMS
 
 pytestmark = where_applied("export-packed")
 LENGTHS = [None, lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.int().data.tolist()]
@@ -34,7 +35,12 @@ def to_onnx(model, example):
 def test_an_lstm_with_nan_in_the_padding():
     model, (x, n) = Encoder(nn.LSTM(3, 4, bidirectional=True), enforce_sorted=False), batch(5, 2, 4, 1)
     x[torch.arange(5)[:, None] >= n] = float("nan")
-    repairs("export-packed", lambda: same(export(model, batch(5, 5, 3)).module()(x, n), model(x, n)), Exception)
+    repairs(
+        "export-packed",
+        lambda: same(export(model, batch(5, 5, 3)).module()(x, n), model(x, n)),
+        (RuntimeError, TypeError),
+        SHIMS["export-packed"].error,
+    )
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -177,3 +183,9 @@ def test_stacked_encoders():
     first.total = lambda x, n: n.max().item()
     with pytest.raises(NotImplementedError, match="number of steps depends on data"):
         export(model, batch(5, 5, 3))
+
+
+def test_an_error_that_has_nothing_to_do_with_packing_is_torchs():
+    install("export-packed")
+    with pytest.raises(RuntimeError, match="numpy"):
+        export(Wrapped(lambda x: x[:, 3 // x[0].argsort().numpy()]), (torch.randn(3, 4),))

@@ -1,10 +1,11 @@
 import random
 
 import pytest
+import torch
 from torch import nn
 
 from tests.shims.packed.packing import Encoder, batch, random_encoder
-from tests.support import extra, install, repairs, same, torch_in, where_applied
+from tests.support import extra, install, repairs, same, to_onnx, torch_in, where_applied
 from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("onnx-packed")
@@ -19,7 +20,9 @@ def runtime():
 @pytest.mark.parametrize("cell", [None, nn.LSTM(3, 4, bidirectional=True)])
 def test_length_and_fill(cell, options):
     model, other = Encoder(cell, **options).eval(), batch(7, 4, 2)
-    repairs("onnx-packed", lambda: same(onnx_runtime.export(model, batch(5, 5, 3))(*other), model(*other)), Exception)
+    repairs(
+        "onnx-packed", lambda: same(onnx_runtime.export(model, batch(5, 5, 3))(*other), model(*other)), AssertionError
+    )
 
 
 def test_a_total_length_that_is_too_small_cuts_nothing_off():
@@ -42,3 +45,24 @@ def test_any_encoder_exports_right(seed):
     session = onnx_runtime.export(model, inputs(3))
     for other in inputs(1), inputs(5):
         same(session(*other), model(*other))
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int8", "int16", "int32", "float16", "float64"])
+def test_any_dtype(dtype):
+    def inputs(*sizes):
+        x, n = batch(*sizes)
+        return (x * 3).abs().to(getattr(torch, dtype)), n
+
+    install("onnx-packed")
+    model, other = Encoder(fill=1.0), inputs(7, 4, 2)
+    same(onnx_runtime.export(model, inputs(5, 5, 3))(*other), model(*other))
+
+
+def test_opset_8_is_stocks():
+    def exported():
+        return to_onnx(model, batch(5, 5, 3), opset_version=8, input_names=["x", "n"]).graph.node
+
+    model = Encoder(nn.GRU(3, 4))
+    stock = [node.op_type for node in exported()]
+    install("onnx-packed")
+    assert [node.op_type for node in exported()] == stock

@@ -5,6 +5,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.shims.packed.packing import batch
 from tests.support import follows, install, needs, repairs, same, trace, where_applied
+from torchshims.shims import SHIMS
 
 pytestmark = where_applied("packed-input")
 
@@ -26,7 +27,12 @@ class Consumer(nn.Module):
 @pytest.mark.parametrize("ordered, other", [(True, (6, 3)), (False, (1, 6))])
 def test_a_module(ordered, other):
     example, other = (torch.ones(1), packed(5, 2, ordered=ordered)), (torch.randn(1), packed(*other, ordered=ordered))
-    repairs("packed-input", lambda: follows(Consumer(), example, other), Exception)
+    repairs(
+        "packed-input",
+        lambda: follows(Consumer(), example, other),
+        (RuntimeError, AttributeError),
+        SHIMS["packed-input"].error,
+    )
 
 
 def test_a_function_over_a_module_on_another_batch():

@@ -6,7 +6,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.shims.packed.packing import Encoder, batch
-from tests.support import follows, install, repairs, trace
+from tests.support import extra, follows, install, repairs, trace
 
 
 @pytest.mark.parametrize("other", [(5, 2, 1), (9, 8, 2)], ids=["shorter", "longer"])
@@ -50,3 +50,12 @@ def test_an_int_kept_from_a_trace_is_a_constant_in_the_next():
     trace(lambda n: kept.append(n.max().item()) or n + 1, (torch.tensor([5, 3]),), check_trace=False)
     follows(Encoder(total=lambda x, n: kept[0]), batch(5, 5, 3), batch(3, 2, 1))
     assert type(pickle.loads(pickle.dumps(kept[0]))) is int
+
+
+def test_numpy_takes_the_number_for_a_plain_int():
+    extra("numpy", "2.13.0")
+    import numpy
+
+    install("pad-length")
+    inputs = torch.ones(3), torch.tensor([3, 2])
+    follows(lambda x, n: x * torch.from_numpy(numpy.ones(3, "float32") / n.max().item()), inputs, inputs)

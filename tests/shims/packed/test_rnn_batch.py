@@ -23,7 +23,7 @@ def test_other_batch_sizes_in_the_inputs_dtype(kind):
 @needs("1.1")
 def test_unsorted():
     model = Encoder(nn.LSTM(3, 4), enforce_sorted=False)
-    repairs("rnn-batch", lambda: follows(model, batch(5, 2, 5, 4), batch(6, 2, 6), batch(4, 1, 3, 4, 2)), Exception)
+    repairs("rnn-batch", lambda: follows(model, batch(5, 2, 5, 4), batch(6, 2, 6), batch(4, 1, 3, 4, 2)))
 
 
 def test_fastnlps_lstm():

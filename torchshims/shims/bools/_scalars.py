@@ -7,9 +7,10 @@ Scalar, so it becomes an int where that gives the same result, and else a 0-dim 
 from __future__ import annotations
 
 import functools
-from typing import Any
+from typing import Callable
 
 from torchshims.capture import graphs
+from torchshims.core.aliases import Graph, Node, Value
 
 BOOL = 11  # the graph's code for torch.bool
 
@@ -38,17 +39,17 @@ def is_scalar(type_name: str) -> bool:
     return type_name in ("number", "Scalar", "Optional[number]", "Optional[Scalar]")
 
 
-def has_schema(node: Any) -> bool:
+def has_schema(node: Node) -> bool:
     return bool(node.schema() != "(no schema)")
 
 
-def bool_positions(node: Any) -> list[int]:
+def bool_positions(node: Node) -> list[int]:
     """The inputs that are bools, where some overload of the op has a Scalar."""
     kind = node.kind()
     return [i for i, value in enumerate(node.inputs()) if takes_scalar(kind, i) and value.type().kind() == "BoolType"]
 
 
-def rewrite(graph: Any, node: Any) -> None:
+def rewrite(graph: Graph, node: Node, before_replacing: Callable[[], None] = lambda: None) -> None:
     """Replace the node's bool Scalars. If no overload takes the result, leave it as it was."""
     stock, positions = list(node.inputs()), bool_positions(node)
     name = node.kind().partition("::")[2].strip("_")
@@ -68,10 +69,11 @@ def rewrite(graph: Any, node: Any) -> None:
     elif name == "full" and len(stock) > 3 and stock[-4].type().kind() == "NoneType":
         node.replaceInput(len(stock) - 4, graphs.constant(graph, node, BOOL))
     elif name == "pow":
+        before_replacing()
         _keep_dtype(graph, node, tensors[0])
 
 
-def _keep_dtype(graph: Any, node: Any, tensor: Any) -> None:
+def _keep_dtype(graph: Graph, node: Node, tensor: Value) -> None:
     # pow has no kernel for two bool tensors, so it takes the int and the result is cast back.
     power = graphs.insert(graph, node, "aten::pow", list(node.inputs()))
     if node.kind() == "aten::pow_":
@@ -82,7 +84,7 @@ def _keep_dtype(graph: Any, node: Any, tensor: Any) -> None:
     graphs.replace(node, result)
 
 
-def _as_int(graph: Any, node: Any, value: Any) -> Any:
+def _as_int(graph: Graph, node: Node, value: Value) -> Value:
     import torch
 
     if value.node().kind() == "prim::Constant":
@@ -90,6 +92,6 @@ def _as_int(graph: Any, node: Any, value: Any) -> Any:
     return graphs.insert(graph, node, "aten::Int", [value], torch._C.IntType.get())
 
 
-def as_tensor(graph: Any, node: Any, number: Any, like: Any) -> Any:
+def as_tensor(graph: Graph, node: Node, number: Value, like: Value) -> Value:
     """A 0-dim bool tensor. It is made from `like`, as torch folds a constant one back to a bool."""
     return graphs.insert(graph, node, "aten::new_full", [like, [], number, BOOL, None, None, None])

@@ -4,7 +4,6 @@ Symptom: "Arguments for call are not valid ... Expected a value of type 'number'
 'other' but instead found type 'bool'".
 Cause: the compiler does not count bool among the numbers. Only it knows which variables are bools,
 so we lend it overloads that take one, and rewrite the calls that it matched to them.
-Upstream: https://github.com/pytorch/pytorch/issues/112402
 """
 
 from __future__ import annotations
@@ -12,11 +11,12 @@ from __future__ import annotations
 import functools
 import itertools
 import re
-from typing import Any, Iterator
+from typing import Iterator
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 from torchshims.shims.bools import _scalars
 
@@ -60,7 +60,8 @@ def _as_bool(chosen: tuple[str, ...], scalar: re.Match[str]) -> str:
     return f"bool {name}{'=False' if default else ''}" if name in chosen else scalar.group()
 
 
-def _repair(compiled: Any) -> None:
+def _repair(compiled: Graph) -> bool:
+    changed = False
     for graph, node in graphs.walk(compiled):
         kind = node.kind()
         if not kind.startswith("aten::"):
@@ -70,9 +71,11 @@ def _repair(compiled: Any) -> None:
             alpha = [1] if kind == "aten::add" else []
             mirrored = graphs.insert(graph, node, MIRRORED[kind], [tensor, flag, *alpha])
             graphs.replace(node, mirrored)
-            node = mirrored.node()
+            node, changed = mirrored.node(), True
         if _scalars.bool_positions(node) and any(value.type().kind() == "TensorType" for value in node.outputs()):
             _scalars.rewrite(graph, node)
+            changed = True
+    return changed
 
 
 def probe() -> None:
@@ -95,4 +98,6 @@ SHIM = Shim(
     since="1.8",
     before="2.3",
     error="instead found type 'bool'",
+    serves=(Route.SCRIPT,),
+    upstream="https://github.com/pytorch/pytorch/issues/112402",
 )

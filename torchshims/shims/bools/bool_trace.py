@@ -3,16 +3,14 @@
 Symptom: "INTERNAL ASSERT FAILED ... We don't have an op for aten::eq but it isn't a special
 case. Argument types: Tensor, bool".
 Cause: eager takes a bool for a Scalar, and the tracer records it, but no schema has that type.
-Upstream: https://github.com/pytorch/pytorch/issues/84628
 """
 
 from __future__ import annotations
 
-from typing import Any
-
 from torchshims.capture import graphs, tracing
+from torchshims.core.aliases import Graph, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 from torchshims.shims.bools import _scalars
 
@@ -24,7 +22,8 @@ def apply(patches: Patches) -> None:
     tracing.after(patches, _repair)
 
 
-def _repair(traced: Any) -> None:
+def _repair(traced: Graph) -> bool:
+    changed = False
     for graph in graphs.with_subgraphs(traced):
         # Starting from the constants is several times cheaper than visiting every node.
         for constant in graphs.find(graph, "prim::Constant"):
@@ -32,25 +31,28 @@ def _repair(traced: Any) -> None:
             held = value.type()
             kind = held.kind()
             if kind == "BoolType":
-                _repair_scalar(graph, value)
+                changed |= _repair_scalar(graph, value)
             elif kind == "TensorType" and held.scalarType() == "Bool" and held.dim() == 0:
-                _repair_tensor(graph, value)
+                changed |= _repair_tensor(graph, value)
+    return changed
 
 
-def _repair_scalar(graph: Any, value: Any) -> None:
+def _repair_scalar(graph: Graph, value: Value) -> bool:
+    changed = False
     for use in value.uses():
         if _scalars.takes_scalar(use.user.kind(), use.offset) and not _scalars.has_schema(use.user):
-            with tracing.outputs_held():
-                _scalars.rewrite(graph, use.user)
+            _scalars.rewrite(graph, use.user, tracing.hold_outputs)
+            changed = True
+    return changed
 
 
-def _repair_tensor(graph: Any, value: Any) -> None:
-    for use in value.uses():
-        node = use.user
-        if node.kind() in FOLDING and use.offset == 1:
-            with tracing.paused():
-                number = int(value.node().t("value"))
-            node.replaceInput(1, _scalars.as_tensor(graph, node, number, next(node.inputs())))
+def _repair_tensor(graph: Graph, value: Value) -> bool:
+    folding = [use.user for use in value.uses() if use.user.kind() in FOLDING and use.offset == 1]
+    for node in folding:
+        with tracing.paused():
+            number = int(value.node().t("value"))
+        node.replaceInput(1, _scalars.as_tensor(graph, node, number, next(node.inputs())))
+    return bool(folding)
 
 
 def probe() -> None:
@@ -69,4 +71,6 @@ SHIM = Shim(
     probe,
     since="1.9",
     error=r"(?s)We don't have an op for.*Argument types:[^\n]*bool",
+    serves=TRACED,
+    upstream="https://github.com/pytorch/pytorch/issues/84628",
 )

@@ -8,18 +8,16 @@ miss the methods whose `__name__` is another, such as `__pow__`.
 from __future__ import annotations
 
 import inspect
-from typing import Any, Callable
 
+from torchshims.capture import fx_tracing
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    patches.after_import("torch.fx", lambda: _patch(patches))
-
-
-def _patch(patches: Patches) -> None:
     from torch.fx import graph
 
     patches.reroute(
@@ -27,14 +25,14 @@ def _patch(patches: Patches) -> None:
     )
 
 
-def _name(stock: Callable[[Any], str], target: Any) -> str:
+def _name(call: Call, target: Passed) -> Passed:
     import torch
 
     if inspect.isfunction(target) and target.__module__ in ("torch._tensor", "torch.tensor"):
         for name in (target.__name__, *vars(torch.Tensor)):
             if vars(torch.Tensor).get(name) is target:
                 return f"torch.Tensor.{name}"
-    return stock(target)
+    return call.unchanged()
 
 
 def probe() -> None:
@@ -54,4 +52,6 @@ SHIM = Shim(
     probe,
     since="1.8",
     error="module 'torch._?tensor' has no",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
 )

@@ -7,24 +7,21 @@ Cause: the generator writes `-1 ** n` and `self.in`. Source without these two st
 from __future__ import annotations
 
 import keyword
-from typing import Any, Callable
 
+from torchshims.capture import fx_tracing
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
 class PowerTemplate(str):
-    def format(self, *operands: Any, **named: Any) -> str:
+    def format(self, *operands: object, **named: object) -> str:
         base, *rest = operands
         return super().format(f"({base})" if str(base).startswith("-") else base, *rest, **named)
 
 
 def apply(patches: Patches) -> None:
-    patches.after_import("torch.fx", lambda: _patch(patches))
-
-
-def _patch(patches: Patches) -> None:
     from torch.fx import graph
 
     patches.wrap(graph, "_format_target", _format_target)
@@ -32,9 +29,9 @@ def _patch(patches: Patches) -> None:
     patches.set(graph, "magic_methods", dict(templates, pow=PowerTemplate(templates["pow"])))
 
 
-def _format_target(stock: Callable[[str, str], str], base: str, target: str) -> str:
+def _format_target(call: Call, base: str, target: str) -> str:
     for name in target.split("."):
-        base = f'getattr({base}, "{name}")' if keyword.iskeyword(name) else stock(base, name)
+        base = f'getattr({base}, "{name}")' if keyword.iskeyword(name) else call.stock(base, name)
     return base
 
 
@@ -46,5 +43,12 @@ def probe() -> None:
 
 
 SHIM = Shim(
-    "fx-source", "FX source flips (-1) ** n and breaks on keywords", apply, probe, since="1.8", error="invalid syntax"
+    "fx-source",
+    "FX source flips (-1) ** n and breaks on keywords",
+    apply,
+    probe,
+    since="1.8",
+    error="invalid syntax",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
 )

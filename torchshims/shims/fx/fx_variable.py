@@ -8,7 +8,7 @@ a function called `variable` hides that module. torch 1.12 made the same two rep
 from __future__ import annotations
 
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
@@ -38,4 +38,5 @@ SHIM = Shim(
     since="1.8",
     before="1.12",
     error="has no attribute 'Variable'",
+    serves=(Route.FX,),
 )

@@ -6,11 +6,11 @@ Cause: the constructor is C++ that takes real tensors only. We record what it do
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from torchshims.capture import fx_tracing
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
@@ -22,17 +22,18 @@ def _swap(patches: Patches) -> None:
     import torch
 
     # On the metaclass, as Python cannot take a `__new__` off a class cleanly again.
-    patches.wrap(type(torch.autograd.Variable), "__call__", _construct)
+    patches.hook(type(torch.autograd.Variable), "__call__", _construct)
 
 
-def _construct(stock: Callable[..., Any], cls: type, *args: Any, **kwargs: Any) -> Any:
+def _construct(call: Call) -> Passed:
     import torch
 
-    given = dict(zip(("data", "requires_grad", "volatile"), args), **kwargs)
+    cls, *args = call.args
+    given = dict(zip(("data", "requires_grad", "volatile"), args), **call.kwargs)
     data, requires_grad = given.pop("data", None), given.pop("requires_grad", False)
     given.pop("volatile", None)  # has had no effect since torch 0.4
     if cls is not torch.autograd.Variable or not isinstance(data, torch.fx.Proxy) or given:
-        return stock(cls, *args, **kwargs)
+        return call.unchanged()
     return data.detach() if requires_grad is False else data.detach().requires_grad_(requires_grad)
 
 
@@ -50,4 +51,6 @@ SHIM = Shim(
     probe,
     since="1.8",
     error="Variable data has to be a tensor",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
 )

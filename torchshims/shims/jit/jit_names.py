@@ -10,7 +10,7 @@ from __future__ import annotations
 import importlib
 
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 HOMES = {
@@ -51,4 +51,5 @@ SHIM = Shim(
     probe,
     since="2.16",
     error="module 'torch.jit' has no attribute",
+    serves=(Route.TRACE, Route.SCRIPT),
 )

@@ -9,11 +9,13 @@ C builtin. The compiler only knows how to call back into a Python method.
 from __future__ import annotations
 
 import types
-from typing import Any, Callable
+from typing import Callable
 
 from torchshims.capture import jit, scripting
+from torchshims.core.aliases import Function, Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
@@ -40,16 +42,16 @@ def _swap(patches: Patches) -> None:
     patches.set(torch.autograd.Function, "apply", classmethod(apply))
 
 
-def _resolver(stock: Callable[..., Any], function: Any) -> Callable[[str], Any]:
+def _resolver(call: Call, function: Function) -> Callable[[str], Passed]:
     """Serve the common `double = Double.apply`, which bound the builtin before the compile."""
     import torch
 
-    resolve = stock(function)
+    resolve = call.unchanged()
 
-    def resolve_name(name: str) -> Any:
+    def resolve_name(name: str) -> Passed:
         found = resolve(name)
         if isinstance(found, types.BuiltinMethodType) and found.__name__ == "apply":
-            owner: Any = found.__self__
+            owner: Passed = found.__self__
             if isinstance(owner, torch.autograd.function.FunctionMeta):
                 return owner.apply
         return found
@@ -82,4 +84,5 @@ SHIM = Shim(
     probe,
     since="2.14",
     error="type dots|method apply of FunctionMeta",
+    serves=(Route.SCRIPT,),
 )

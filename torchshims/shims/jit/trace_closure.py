@@ -8,44 +8,42 @@ modules that the function uses, and trace it as the `forward` of a module that h
 from __future__ import annotations
 
 import inspect
-from typing import Any, Callable
+import re
+from typing import Callable
 
-from torchshims.capture import jit
+from torchshims.capture import jit, tracing
 from torchshims.capture.modules import used_by
+from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 REFUSAL = "Cannot insert a Tensor that requires grad as a constant"
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
-    patches.wrap(torch._C, "_create_function_from_trace", _trace)
-    if hasattr(torch._C, "_create_function_from_trace_with_dict"):
-        patches.wrap(torch._C, "_create_function_from_trace_with_dict", _trace)
+    tracing.rescue(patches, _rescue)
 
 
-def _trace(stock: Callable[..., Any], name: str, function: Any, inputs: Any, lookup: Any, *options: Any) -> Any:
-    try:
-        return stock(name, function, inputs, lookup, *options)
-    except RuntimeError as error:
-        modules = used_by(function, inputs) if REFUSAL in str(error) else []
+def _rescue(entry: tracing.Entry, error: Exception) -> Callable[[], Module] | None:
+    def trace_as_module() -> Module:
+        modules = used_by(entry.function, entry.inputs)
         if not modules:
-            raise
-    flags = [option for option in options if isinstance(option, bool)]  # old releases have no `strict`
-    settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
-    example = {"example_kwarg_inputs" if isinstance(inputs, dict) else "example_inputs": inputs}
-    # Our caller, `torch.jit.trace`, goes on to check the result against the function.
-    return jit.function("trace")(_holder(function, modules), check_trace=False, **example, **settings)
+            raise error
+        flags = [option for option in entry.options if isinstance(option, bool)]  # old releases have no `strict`
+        settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
+        example = {"example_kwarg_inputs" if isinstance(entry.inputs, dict) else "example_inputs": entry.inputs}
+        # Our caller, `torch.jit.trace`, goes on to check the result against the function.
+        return jit.function("trace")(_holder(entry.function, modules), check_trace=False, **example, **settings)
+
+    return trace_as_module if not entry.is_method and re.search(REFUSAL, str(error)) else None
 
 
-def _holder(function: Callable[..., Any], modules: list[Any]) -> Any:
+def _holder(function: Function, modules: list[Module]) -> Module:
     import torch
 
     class TracedFunction(torch.nn.Module):
-        def forward(self, *args: Any, **kwargs: Any) -> Any:
+        def forward(self, *args: Passed, **kwargs: Passed) -> Passed:
             return function(*args, **kwargs)
 
     # The tracer names the graph's inputs after these parameters, and matches keywords to them.
@@ -74,4 +72,5 @@ SHIM = Shim(
     probe,
     since="1.1",
     error=REFUSAL,
+    serves=(Route.TRACE,),
 )

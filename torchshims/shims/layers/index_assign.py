@@ -8,27 +8,43 @@ We drop the view, and strip only the axes that the target does not have.
 from __future__ import annotations
 
 import itertools
-from typing import Any
 
 from torchshims.capture import graphs, tracing
+from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value, ValueType
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 
 VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
 
 
+class _UsersViews:
+    def __init__(self) -> None:
+        self.values: set[int] = set()
+
+
 def apply(patches: Patches) -> None:
+    import torch
+
+    tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view))
     tracing.after(patches, _repair)
 
 
-def _repair(graph: Any) -> None:
+def _view(call: Call, *args: Passed, **kwargs: Passed) -> Tensor:
+    """In the graph, `v.view(3)` looks just like torch's own view, but it has to stay."""
+    tracing.run().state(_UsersViews).values.add(tracing.value_of(call.unchanged()).unique())
+    return call.unchanged()
+
+
+def _repair(graph: Graph) -> bool:
+    changed = False
     for kind, position in VALUE_POSITION.items():
         for node in graphs.find(graph, kind):
             view = list(node.inputs())[position].node()
             if kind == "aten::copy_" and view.kind() == "aten::expand":  # old releases fix the broadcast too
                 view = next(view.inputs()).node()
-            if not _strips_leading_ones(view):
+            if not _strips_leading_ones(view) or not _ranks_are_known(node):
                 continue
             # ONNX can assign through a mask one value, or one per element, but cannot broadcast.
             if tracing.for_onnx() and any(map(_is_mask, _indices(node))) and not view.output().type().sizes():
@@ -37,20 +53,33 @@ def _repair(graph: Any) -> None:
             for _ in range(len(value.type().sizes()) - _target_rank(node)):
                 value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
             node.replaceInput(position, value)
+            changed = True
+    return changed
 
 
-def _strips_leading_ones(node: Any) -> bool:
+def _strips_leading_ones(node: Node) -> bool:
     if node.kind() != "aten::view" or len(node.output().uses()) != 1:
+        return False
+    if node.output().unique() in tracing.run().state(_UsersViews).values:
         return False
     value, shape = node.inputs()
     parts = [part.node() for part in shape.node().inputs()]
     if shape.node().kind() != "prim::ListConstruct" or any(part.kind() != "prim::Constant" for part in parts):
         return False
     sizes = _sizes(value.type())
-    return bool(sizes) and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
+    return (
+        sizes is not None
+        and bool(sizes)
+        and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
+    )
 
 
-def _target_rank(node: Any) -> int:
+def _ranks_are_known(node: Node) -> bool:
+    """The result of a scripted function has no sizes in the graph."""
+    return all(_sizes(each) is not None for each in (next(node.inputs()).type(), *_indices(node)))
+
+
+def _target_rank(node: Node) -> int:
     """The number of axes of `y[index]`."""
     rank, added = len(next(node.inputs()).type().sizes()), 0
     for index in _indices(node):
@@ -59,18 +88,27 @@ def _target_rank(node: Any) -> int:
     return rank + added
 
 
-def _indices(node: Any) -> list[Any]:
+def _indices(node: Node) -> list[ValueType]:
     """The types of the index tensors, without the None that stands for `:`."""
     values = [] if node.kind() == "aten::copy_" else list(node.inputs())[1].node().inputs()
-    return [value.type() for value in values if _sizes(value.type()) is not None]
+    return [
+        value.type()
+        for value in values
+        if value.type().kind() not in ("NoneType", "OptionalType") and not _is_none(value)
+    ]
 
 
-def _is_mask(index: Any) -> bool:
+def _is_none(value: Value) -> bool:
+    return value.node().kind() in ("prim::Undefined", "prim::None")
+
+
+def _is_mask(index: ValueType) -> bool:
     return index.scalarType() in ("Bool", "Byte")
 
 
-def _sizes(value_type: Any) -> Any:
-    return value_type.sizes() if value_type.kind() in ("TensorType", "CompleteTensorType") else None
+def _sizes(value_type: ValueType) -> list[int] | None:
+    sizes: list[int] | None = value_type.sizes() if value_type.kind() in ("TensorType", "CompleteTensorType") else None
+    return sizes
 
 
 def probe() -> None:
@@ -85,4 +123,4 @@ def probe() -> None:
     probing.expect_trace_follows(model, (x, torch.tensor([2])), (x, torch.tensor([0, 3])))
 
 
-SHIM = Shim("index-assign", "y[rows] = v traced with one row takes no more", apply, probe)
+SHIM = Shim("index-assign", "y[rows] = v traced with one row takes no more", apply, probe, serves=TRACED)

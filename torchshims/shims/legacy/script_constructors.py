@@ -9,11 +9,11 @@ like any other. So such a list is read as data only where it provably is no `Siz
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core.aliases import Graph, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 # The graph's code for each dtype.
@@ -37,10 +37,9 @@ def apply(patches: Patches) -> None:
     scripting.allow(patches, lambda: [f"{kind}(t data) -> Tensor" for kind in KINDS], _repair)
 
 
-def _repair(compiled: Any) -> None:
-    for graph, node in graphs.walk(compiled):
-        if node.kind() not in KINDS:
-            continue
+def _repair(compiled: Graph) -> bool:
+    calls = [(graph, node) for graph, node in graphs.walk(compiled) if node.kind() in KINDS]
+    for graph, node in calls:
         data, dtype = node.input(), KINDS[node.kind()]
         if data.node().kind() == "aten::size":
             made = graphs.insert(graph, node, "aten::empty", [data, dtype, None, None, None, None])
@@ -52,9 +51,10 @@ def _repair(compiled: Any) -> None:
                 f"Write torch.tensor(data, dtype=...) or torch.empty(size, dtype=...):\n{node.sourceRange()}"
             )
         graphs.replace(node, made)
+    return bool(calls)
 
 
-def _is_data(value: Any) -> bool:
+def _is_data(value: Value) -> bool:
     if str(value.type()) == "List[int]":
         return value.node().kind() in ("prim::ListConstruct", "aten::list")
     return bool(re.fullmatch(r"(List\[)+(int|float|bool)\]+", str(value.type())))
@@ -80,4 +80,5 @@ SHIM = Shim(
     since="1.8",
     before="1.12",
     error=r"Unknown builtin op: aten::\w+Tensor",
+    serves=(Route.SCRIPT,),
 )

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import functools
 import inspect
-from typing import Any, Callable
 
 from torchshims.capture import tracing
+from torchshims.core.aliases import Function, Owner, Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 # The parameters that follow the input, up to the last one that takes a size per axis.
@@ -46,7 +47,7 @@ def _swap(patches: Patches) -> None:
 
 
 @functools.lru_cache(maxsize=None)
-def _wrappers(module: Any) -> dict[str, Callable[..., Any]]:
+def _wrappers(module: Owner) -> dict[str, Function]:
     return {
         name: functools.partial(_pool, parameters, axes)
         for kind, parameters in PARAMETERS.items()
@@ -57,22 +58,24 @@ def _wrappers(module: Any) -> dict[str, Callable[..., Any]]:
     }
 
 
-def _per_axis(value: Any, axes: int) -> Any:
+def _is_single(value: Passed) -> bool:
     import torch
 
     # In ONNX these are constants, so a size that stays dynamic would fail an export that stock makes.
-    is_single = isinstance(value, torch.Tensor) and value.dim() == 0 and not tracing.for_onnx()
-    return (value,) * axes if is_single else value
+    return isinstance(value, torch.Tensor) and value.dim() == 0 and not tracing.for_onnx()
 
 
-def _pool(names: list[str | None], axes: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-    positions = [position for position, name in enumerate(names, 1) if name]
-    args = tuple(_per_axis(value, axes) if position in positions else value for position, value in enumerate(args))
-    return stock(*args, **{name: _per_axis(value, axes) if name in names else value for name, value in kwargs.items()})
+def _pool(names: list[str | None], axes: int, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    places = {place for place, name in enumerate(names, 1) if name and place < len(args) and _is_single(args[place])}
+    named = {name: (value,) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
+    if not places and not named:
+        return call.unchanged()
+    args = tuple((value,) * axes if place in places else value for place, value in enumerate(args))
+    return call.stock(*args, **{**kwargs, **named})
 
 
-def _tuple(axes: int, stock: Callable[..., Any], value: Any) -> Any:
-    return stock(_per_axis(value, axes))
+def _tuple(axes: int, call: Call, value: Passed) -> Passed:
+    return call.stock((value,) * axes) if _is_single(value) else call.unchanged()
 
 
 def probe() -> None:
@@ -90,4 +93,5 @@ SHIM = Shim(
     apply,
     probe,
     error=r"pool.*must be tuple of ints|len\(\) of a 0-d tensor",
+    serves=(Route.TRACE,),
 )

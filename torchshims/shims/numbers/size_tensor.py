@@ -7,15 +7,17 @@ Cause: the constructor reads each traced size as a plain number. We stack them i
 from __future__ import annotations
 
 import functools
-from typing import Any, Callable
 
-from torchshims.capture import tracing
+from torchshims.capture import exits, tracing
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
+    exits.TRACED.follow(patches, {})
     tracing.during(patches, _swap)
 
 
@@ -24,40 +26,35 @@ def _swap(patches: Patches) -> None:
 
     for name in ("tensor", "as_tensor"):
         patches.wrap_op(torch, name, functools.partial(_construct, 0))
-    patches.wrap(torch.Tensor, "new_tensor", functools.partial(_construct, 1))
-    patches.wrap(torch.Tensor, "new", _new)
+    for name in ("new_tensor", "new"):
+        patches.wrap_method(torch.Tensor, name, functools.partial(_construct, 1, is_new=name == "new"))
 
 
-def _new(stock: Callable[..., Any], tensor: Any, *args: Any, **kwargs: Any) -> Any:
-    import torch
-
-    if args and isinstance(args[0], torch.Size):  # a shape here, not data
-        return stock(tensor, *args, **kwargs)
-    return _construct(1, stock, tensor, *args, **kwargs)
-
-
-def _flat(data: Any) -> list[Any]:
+def _flat(data: Passed) -> list[Passed]:
     return [leaf for item in data for leaf in _flat(item)] if isinstance(data, (list, tuple)) else [data]
 
 
-def _construct(position: int, stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, **kwargs: Passed) -> Tensor:
     import torch
 
     data = args[position] if len(args) > position else kwargs.get("data")
-    leaves = _flat(data) if isinstance(data, (list, tuple)) else []
+    is_shape = is_new and isinstance(data, torch.Size)
+    leaves = _flat(data) if isinstance(data, (list, tuple)) and not is_shape else []
     traced = [isinstance(leaf, torch.Tensor) and leaf.dim() == 0 and tracing.is_activation(leaf) for leaf in leaves]
     if not any(traced) or kwargs.get("requires_grad"):
-        return stock(*args, **kwargs)
+        return call.unchanged()
     with tracing.paused():  # stock torch still decides dtype, device and shape, and raises what it would
-        example = stock(*args, **kwargs)
+        example = call.stock(*args, **kwargs)
         shape, constants = tuple(example.shape), [number.clone() for number in example.reshape(-1)]
     if len(constants) != len(leaves):
-        return stock(*args, **kwargs)
-    numbers = [
-        leaf.detach().to(example.device, example.dtype) if is_traced else constant
+        return call.unchanged()
+    parts = [
+        exits.writes.copy_of(leaf).detach().to(example.device, example.dtype) if is_traced else constant
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
-    return torch.stack(numbers).view(shape)
+    for width in reversed(shape):  # not by `view`, as a view cannot be detached in place
+        parts = [torch.stack(parts[start : start + width]) for start in range(0, len(parts), width)]
+    return parts[0]
 
 
 def probe() -> None:
@@ -69,4 +66,4 @@ def probe() -> None:
     probing.expect_trace_follows(model, (torch.randn(2, 3),), (torch.randn(4, 5),))
 
 
-SHIM = Shim("size-tensor", "torch.tensor([h, w]) is a constant in a trace", apply, probe)
+SHIM = Shim("size-tensor", "torch.tensor([h, w]) is a constant in a trace", apply, probe, serves=TRACED)

@@ -4,37 +4,33 @@ Symptom: silent. The padding holds zeros or the input's leftovers, and the outpu
 the input, whatever `pad_packed_sequence` was asked for.
 Cause: the exporter cancels pack against pad, and drops pad's arguments. We redo the length with a
 gather and the fill with a mask.
-Upstream: https://github.com/pytorch/pytorch/issues/28423
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from torchshims.capture import onnx_runtime, tracing
+from torchshims.core.aliases import Packed, Size, Tensor
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
     from torch.nn.utils import rnn
 
-    tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad), innermost=True)
+    tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
 
 
 def _pad(
-    stock: Callable[..., Any],
-    sequence: Any,
-    batch_first: bool = False,
-    padding_value: float = 0.0,
-    total_length: Any = None,
-) -> Any:
+    call: Call, sequence: Packed, batch_first: bool = False, padding_value: float = 0.0, total_length: Size = None
+) -> tuple[Tensor, Tensor]:
     import torch
 
-    padded, lengths = stock(sequence, batch_first, padding_value, total_length)
-    if not tracing.for_onnx():
-        return padded, lengths
+    # Before opset 9 there is no Where, and no Range to be built from other ops.
+    if not tracing.for_onnx() or tracing.opset() < 9:
+        return call.unchanged()  # type: ignore[no-any-return]
+    padded, lengths = call.unchanged()
     lengths = lengths.int().long()  # they are int32 in ONNX, and a cast that looks idle is dropped
     count = longest = lengths.max()
     if total_length is not None:
@@ -46,7 +42,16 @@ def _pad(
     for _ in range(padded.dim() - 2):
         is_padding = is_padding.unsqueeze(-1)
     resized = padded.index_select(int(batch_first), (steps * (steps < longest).long()).to(padded.device))
-    return resized.masked_fill(is_padding.to(padded.device), padding_value), lengths
+    return _filled(resized, is_padding.to(padded.device), padding_value), lengths
+
+
+def _filled(padded: Tensor, is_padding: Tensor, fill: float) -> Tensor:
+    import torch
+
+    if padded.dtype in (torch.float32, torch.float64, torch.int32, torch.int64):
+        return padded.masked_fill(is_padding, fill)
+    # onnxruntime has no Where for the narrower types, and float32 holds them all.
+    return padded.float().masked_fill(is_padding, fill).to(padded.dtype)
 
 
 def probe() -> None:
@@ -63,4 +68,12 @@ def probe() -> None:
     probing.expect_same(got, Model()(x, lengths))
 
 
-SHIM = Shim("onnx-packed", "ONNX ignores padding_value and total_length", apply, probe, since="1.4")
+SHIM = Shim(
+    "onnx-packed",
+    "ONNX ignores padding_value and total_length",
+    apply,
+    probe,
+    since="1.4",
+    serves=(Route.ONNX,),
+    upstream="https://github.com/pytorch/pytorch/issues/28423",
+)

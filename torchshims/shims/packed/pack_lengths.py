@@ -7,24 +7,26 @@ old releases, take the same way out themselves.
 
 from __future__ import annotations
 
-from typing import Any, Callable
+from typing import Sequence
 
-from torchshims.capture import tracing
+from torchshims.capture import exits, tracing
+from torchshims.core.aliases import Function, Packed, Passed, Tensor
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 
 
 class Lengths(list):  # type: ignore[type-arg]
     """A list from `.tolist()`. It forgets its tensor when written to, even with equal values."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return list, (list(self),)
 
 
-def _forgetting(name: str) -> Callable[..., Any]:
-    def method(self: Lengths, *args: Any, **kwargs: Any) -> Any:
-        tracing.notes("lengths").pop(id(self), None)
+def _forgetting(name: str) -> Function:
+    def method(self: Lengths, *args: Passed, **kwargs: Passed) -> Passed:
+        exits.origins.forget(tracing.TRACER.current(), self)
         return getattr(list, name)(self, *args, **kwargs)
 
     return method
@@ -35,6 +37,11 @@ for _name in "__setitem__ __delitem__ __iadd__ __imul__ append clear extend inse
 
 
 def apply(patches: Patches) -> None:
+    import torch
+
+    counts = (torch.int64, torch.int32, torch.int16)
+    exits.data.follow(patches, lambda tensor: tensor.dtype in counts)
+    exits.TRACED.follow(patches, {exits.Way.TOLIST: _tolist, exits.Way.NUMPY: _numpy})
     tracing.during(patches, _swap)
 
 
@@ -42,68 +49,56 @@ def _swap(patches: Patches) -> None:
     import torch
     from torch.nn.utils import rnn
 
-    patches.wrap(torch.Tensor, "tolist", _tolist)
-    patches.wrap(torch.Tensor, "numpy", _numpy)
-    patches.wrap_property(torch.Tensor, "data", _data)
     patches.reroute(rnn, "pack_padded_sequence", _pack)
     patches.reroute(rnn, "pack_sequence", _pack_sequence)
     if not hasattr(torch._C._nn, "pad_sequence"):  # as one C++ op it traces well
         patches.reroute(rnn, "pad_sequence", _pad_sequence)
 
 
-def _may_be_lengths(tensor: Any) -> bool:
+def _may_be_lengths(tensor: Tensor) -> bool:
     import torch
 
-    return tensor.dim() == 1 and tensor.dtype != getattr(torch, "bool", None) and tracing.is_activation(tensor)
+    return bool(tensor.dim() == 1 and tensor.dtype != getattr(torch, "bool", None))
 
 
-def _tolist(stock: Callable[..., Any], tensor: Any) -> Any:
+def _tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Lengths | None:
     if not _may_be_lengths(tensor):
-        return stock(tensor)
-    values = Lengths(tracing.read(tensor, stock))
-    # A copy, as the tensor may be written to later. torch drops it from the graph if unused.
-    tracing.notes("lengths")[id(values)] = (values, list(values), tensor.clone())
+        return None
+    values = Lengths(tracing.read(tensor, call.unchanged))
+    exits.origins.remember(tracing.run(), values, exits.writes.copy_of(tensor))
     return values
 
 
-def _numpy(stock: Callable[..., Any], tensor: Any, **options: Any) -> Any:
-    array = stock(tensor, **options)
+def _numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
     if _may_be_lengths(tensor):
         # No copy here: the array shares the tensor's memory, and follows what is written to it.
-        tracing.notes("lengths")[id(array)] = (array, array.tolist(), tensor)
-    return array
+        exits.origins.remember(tracing.run(), call.unchanged(), tensor)
 
 
-def _data(stock: Callable[..., Any], tensor: Any) -> Any:
-    import torch
-
-    counts = tensor.dtype in (torch.int64, torch.int32, torch.int16)
-    return tensor.detach() if counts and tracing.is_activation(tensor) else stock(tensor)
-
-
-def _pack(stock: Callable[..., Any], input: Any, lengths: Any, *args: Any, **kwargs: Any) -> Any:
-    # By identity: a list that merely has the same values is the user's own constant.
-    _, values, origin = tracing.notes("lengths").get(id(lengths), (None, None, None))
-    if origin is not None and list(lengths) == values:
-        lengths = origin.cpu().long()
-    return stock(input, lengths, *args, **kwargs)
+def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: Passed) -> Packed:
+    origin = exits.origins.tensor_of(tracing.run(), lengths)
+    with tracing.paused():
+        is_current = origin is not None and origin.tolist() == list(lengths)
+    if not is_current:
+        return call.unchanged()
+    return call.stock(input, exits.writes.copy_of(origin).cpu().long(), *args, **kwargs)
 
 
-def _sizes(sequences: Any) -> Any:
+def _sizes(sequences: Sequence[Tensor]) -> Tensor:
     import torch
 
     return torch.stack([sequence.size(0) for sequence in sequences])  # a traced size is a tensor
 
 
-def _pack_sequence(stock: Callable[..., Any], sequences: Any, *args: Any, **kwargs: Any) -> Any:
+def _pack_sequence(call: Call, sequences: Passed, *args: Passed, **kwargs: Passed) -> Passed:
     from torch.nn.utils import rnn
 
     if not isinstance(sequences, (list, tuple)) or not sequences:
-        return stock(sequences, *args, **kwargs)
+        return call.unchanged()
     return rnn.pack_padded_sequence(rnn.pad_sequence(sequences), _sizes(sequences), False, *args, **kwargs)
 
 
-def _pad_sequence(stock: Callable[..., Any], sequences: Any, batch_first: bool = False, padding_value: Any = 0) -> Any:
+def _pad_sequence(call: Call, sequences: Passed, batch_first: bool = False, padding_value: float = 0) -> Tensor:
     import torch
 
     # Stock also casts and broadcasts each member to the first. Such lists are left to it.
@@ -111,7 +106,7 @@ def _pad_sequence(stock: Callable[..., Any], sequences: Any, batch_first: bool =
     with tracing.paused():
         alike = alike and len({s.shape[1:] for s in sequences}) == 1
     if not alike:
-        return stock(sequences, batch_first, padding_value)
+        return call.unchanged()
     longest = _sizes(sequences).max()
     rows = [torch.cat([s, s.new_full((longest - s.size(0), *s.shape[1:]), padding_value)]) for s in sequences]
     return torch.stack(rows, 0 if batch_first else 1)
@@ -128,4 +123,4 @@ def probe() -> None:
     probing.expect_trace_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([5, 1])))
 
 
-SHIM = Shim("pack-lengths", "lengths from .tolist() or .numpy() are fixed in a trace", apply, probe)
+SHIM = Shim("pack-lengths", "lengths from .tolist() or .numpy() are fixed in a trace", apply, probe, serves=TRACED)

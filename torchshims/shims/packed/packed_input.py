@@ -3,16 +3,14 @@
 Symptom: "Type 'Tuple[Tuple[Tensor, Tensor, NoneType, NoneType]]' cannot be traced" for a sorted
 one, and "'tuple' object has no attribute" for an unsorted one.
 Cause: the tracer takes no None, and hands every tuple on as a plain one.
-Upstream: https://github.com/pytorch/pytorch/issues/22454
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from torchshims.capture import tracing
+from torchshims.core.aliases import Function, Passed, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
@@ -20,11 +18,11 @@ def apply(patches: Patches) -> None:
     tracing.before(patches, _adapt)
 
 
-def _adapt(function: Callable[..., Any], example: Any) -> tuple[Any, Any]:
+def _adapt(function: Function, example: Passed) -> tuple[Function, Passed]:
     if not _holds_packed(tuple(example.values()) if isinstance(example, dict) else example):
         return function, example
 
-    def with_packed_inputs(*inputs: Any, **named: Any) -> Any:
+    def with_packed_inputs(*inputs: Passed, **named: Passed) -> Passed:
         if isinstance(example, dict):
             return function(**{key: _rebuilt(example[key], value) for key, value in named.items()})
         return function(*_rebuilt(example, inputs))
@@ -35,13 +33,13 @@ def _adapt(function: Callable[..., Any], example: Any) -> tuple[Any, Any]:
     return with_packed_inputs, inputs
 
 
-def _holds_packed(value: Any) -> bool:
+def _holds_packed(value: Passed) -> bool:
     from torch.nn.utils.rnn import PackedSequence
 
     return isinstance(value, PackedSequence) or (isinstance(value, tuple) and any(map(_holds_packed, value)))
 
 
-def _without_none(value: Any) -> Any:
+def _without_none(value: Passed) -> Passed:
     from torch.nn.utils.rnn import PackedSequence
 
     if isinstance(value, PackedSequence):
@@ -49,7 +47,7 @@ def _without_none(value: Any) -> Any:
     return tuple(map(_without_none, value)) if _holds_packed(value) else value
 
 
-def _rebuilt(example: Any, traced: Any) -> Any:
+def _rebuilt(example: Passed, traced: Passed) -> Passed:
     """The tracer's inputs, with a PackedSequence again wherever the example has one."""
     import torch
     from torch.nn.utils.rnn import PackedSequence
@@ -62,7 +60,7 @@ def _rebuilt(example: Any, traced: Any) -> Any:
     return type(example)._make(None if field is None else tensor for field, tensor in zip(example, traced))
 
 
-def _declare_none(value: Any) -> None:
+def _declare_none(value: Value) -> None:
     """Give a stand-in the type None, so that the trace takes a sorted sequence and no other."""
     import torch
 
@@ -89,4 +87,6 @@ SHIM = Shim(
     probe,
     since="1.4",
     error="NoneType.*cannot be traced|Got NoneType|'tuple' object has no attribute",
+    serves=(Route.TRACE,),
+    upstream="https://github.com/pytorch/pytorch/issues/22454",
 )

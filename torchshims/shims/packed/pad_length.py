@@ -3,17 +3,16 @@
 Symptom: "Expected total_length to be at least the length of the longest sequence in input" on
 longer input, and a silently wrong shape on shorter.
 Cause: `.item()` gives a Python int, which the tracer records as a constant.
-Upstream: https://github.com/pytorch/pytorch/issues/12906
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
-from torchshims.capture import graphs, tracing
+from torchshims.capture import exits, graphs, tracing
 from torchshims.core import frames
+from torchshims.core.aliases import Function, Graph, Packed, Passed, Size, Tensor, Value
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 
 # Ops in which an int is a size. A ListConstruct is the shape of a view, a factory or the like.
@@ -21,15 +20,20 @@ SIZE_OPS = {"prim::ListConstruct", "aten::arange", "aten::slice", "aten::narrow"
 
 
 class Item(int):
-    """An int that was read from a tensor. It is found again by identity, never by value."""
+    """An int that was read from a tensor."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return int, (int.__int__(self),)
 
+    def __array_ufunc__(self, function: Function, method: str, *args: Passed, **kwargs: Passed) -> Passed:
+        # To numpy 2, a subclass of int is an int64, which would make a float32 array float64.
+        exits.origins.forget(tracing.TRACER.current(), self)
+        return getattr(function, method)(*(int.__int__(a) if type(a) is Item else a for a in args), **kwargs)
 
-def _forgetting(name: str) -> Callable[..., Any]:
-    def method(self: Item, *args: Any) -> Any:
-        tracing.notes("items").pop(id(self), None)
+
+def _forgetting(name: str) -> Function:
+    def method(self: Item, *args: Passed) -> Passed:
+        exits.origins.forget(tracing.TRACER.current(), self)
         return getattr(int, name)(self, *args)
 
     return method
@@ -41,71 +45,65 @@ for _name in "eq ne lt le gt ge bool hash add radd sub rsub mul rmul floordiv tr
     setattr(Item, f"__{_name}__", _forgetting(f"__{_name}__"))
 
 
+class _Totals:
+    def __init__(self) -> None:
+        self.followed: list[tuple[Item, Value]] = []
+
+
 def apply(patches: Patches) -> None:
-    tracing.during(patches, _swap)
+    from torch.nn.utils import rnn
+
+    exits.TRACED.follow(patches, {exits.Way.ITEM: _read, exits.Way.TOLIST: _read})
+    tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
     tracing.after(patches, _pin_where_in_doubt)
 
 
-def _swap(patches: Patches) -> None:
-    import torch
-
-    patches.wrap(torch.Tensor, "item", _read)
-    patches.wrap(torch.Tensor, "tolist", _read)
-    patches.reroute(torch.nn.utils.rnn, "pad_packed_sequence", _pad)
-
-
-def _read(stock: Callable[..., Any], tensor: Any) -> Any:
-    if tensor.is_floating_point() or not tracing.is_activation(tensor):
-        return stock(tensor)
-    value = tracing.read(tensor, stock)
+def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Item | None:
+    value = None if tensor.is_floating_point() else tracing.read(tensor, call.unchanged)
     if type(value) is not int:
-        return value
+        return None
     item = Item(value)
-    # A copy, as the tensor may be written to later. torch drops it from the graph if unused.
-    tracing.notes("items")[id(item)] = (item, tensor.clone())
+    exits.origins.remember(tracing.run(), item, exits.writes.copy_of(tensor))
     return item
 
 
 def _pad(
-    stock: Callable[..., Any],
-    sequence: Any,
-    batch_first: bool = False,
-    padding_value: float = 0.0,
-    total_length: Any = None,
-) -> Any:
-    if id(total_length) in tracing.notes("items"):
-        item, origin = tracing.notes("items")[id(total_length)]
-        total_length = origin.long().sum() if origin.dim() else origin.long()
-        value = tracing.value_of(total_length)
-        tracing.notes("total lengths")[value.unique()] = (item, value)
-    return stock(sequence, batch_first, padding_value, total_length)
+    call: Call, sequence: Packed, batch_first: bool = False, padding_value: float = 0.0, total_length: Size = None
+) -> Passed:
+    origin = exits.origins.tensor_of(tracing.run(), total_length)
+    if origin is None:
+        return call.unchanged()
+    total = origin.long().sum()
+    tracing.run().state(_Totals).followed.append((total_length, tracing.value_of(total)))
+    return call.stock(sequence, batch_first, padding_value, total)
 
 
-def _pin_where_in_doubt(graph: Any) -> None:
+def _pin_where_in_doubt(graph: Graph) -> bool:
     """Go back to stock's constant where the rest of the graph may rely on the same number.
 
     With `arange(total)` fixed at the example's length, only a fixed padding still fits it.
     """
     import torch
 
-    for item, value in tracing.notes("total lengths").values():
+    followed = tracing.run().state(_Totals).followed
+    sizes = _constant_sizes(graph) if followed else set()
+    for item, value in followed:
         number = int.__int__(item)
-        if id(item) not in tracing.notes("items") or _used_as_a_size(graph, number):
+        if exits.origins.tensor_of(tracing.run(), item) is None or number in sizes:
             with tracing.paused():
                 fixed = torch.tensor(number)
-            constant = tracing.value_of(fixed)
-            constant.node().moveBefore(value.node())
-            value.replaceAllUsesWith(constant)
+            value.replaceAllUsesWith(tracing.constant(fixed, value.node()))
+    return False
 
 
-def _used_as_a_size(graph: Any, number: int) -> bool:
-    return any(
-        node.output().type().kind() == "IntType"
-        and node.i("value") == number
+def _constant_sizes(graph: Graph) -> set[int]:
+    return {
+        node.i("value")
+        for node in graphs.find(graph, "prim::Constant")
+        if node.output().type().kind() == "IntType"
         and any(use.user.kind() in SIZE_OPS for use in node.output().uses())
         and frames.is_users(graphs.source_stack(node)[0])  # not, say, an LSTM's hidden size
-        for node in graphs.find(graph, "prim::Constant")
-    )
+    }
 
 
 def probe() -> None:
@@ -120,5 +118,11 @@ def probe() -> None:
 
 
 SHIM = Shim(
-    "pad-length", "total_length from .item() is fixed in a trace", apply, probe, error="Expected total_length to be"
+    "pad-length",
+    "total_length from .item() is fixed in a trace",
+    apply,
+    probe,
+    error="Expected total_length to be",
+    serves=TRACED,
+    upstream="https://github.com/pytorch/pytorch/issues/12906",
 )

@@ -4,17 +4,21 @@ Symptom: "The size of tensor a (3) must match the size of tensor b (2)" on anoth
 a final state with the wrong number of rows.
 Cause: the zero state is made from `int(batch_sizes[0])`, and for unsorted input
 `invert_permutation` counts with `numel()`. Both leave the graph.
-Upstream: https://github.com/pytorch/pytorch/issues/15319
 """
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 from torchshims.capture import tracing
+from torchshims.core.aliases import Module, Passed, Size, Tensor
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
+
+
+class _Batches:
+    def __init__(self) -> None:
+        self.by_id: dict[int, tuple[Tensor, Size]] = {}  # each `batch_sizes`, with the size of its batch
 
 
 def apply(patches: Patches) -> None:
@@ -33,26 +37,25 @@ def _swap(patches: Patches) -> None:
 
 
 def _pack(
-    stock: Callable[..., Any], input: Any, lengths: Any, batch_first: bool = False, *args: Any, **kwargs: Any
-) -> Any:
+    call: Call, input: Tensor, lengths: Passed, batch_first: bool = False, *args: Passed, **kwargs: Passed
+) -> Passed:
     # Before torch 1.10 the ONNX exporter fails on any use of `batch_sizes[0]`, so ask the input.
     count = input.size(0 if batch_first else 1) if input.dim() > 1 else None
-    packed = stock(input, lengths, batch_first, *args, **kwargs)
-    tracing.notes("batch sizes")[id(packed.batch_sizes)] = (packed.batch_sizes, count)
+    packed = call.unchanged()
+    tracing.run().state(_Batches).by_id[id(packed.batch_sizes)] = (packed.batch_sizes, count)
     return packed
 
 
-def _forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) -> Any:
+def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
     import torch
     from torch.nn.utils.rnn import PackedSequence
 
     if hx is not None or not isinstance(input, PackedSequence):
-        return stock(cell, input, hx)
+        return call.unchanged()
 
-    noted = tracing.notes("batch sizes").get(id(input.batch_sizes))
-    batch = noted[1] if noted else input.batch_sizes[0]
+    _, batch = tracing.run().state(_Batches).by_id.get(id(input.batch_sizes)) or (None, input.batch_sizes[0])
 
-    def zeros(width: int) -> Any:
+    def zeros(width: int) -> Tensor:
         size = (cell.num_layers * (2 if cell.bidirectional else 1), batch, width)
         return torch.zeros(size, dtype=input.data.dtype, device=input.data.device)
 
@@ -61,13 +64,13 @@ def _forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) -
         hx = (hx, zeros(cell.hidden_size))
     order = getattr(input, "sorted_indices", None)
     if order is None:
-        return stock(cell, input, hx)
+        return call.stock(cell, input, hx)
     # Zeros need no sorting, and the ONNX exporter could not see through it.
-    output, state = stock(cell, input._replace(sorted_indices=None), hx)
+    output, state = call.stock(cell, input._replace(sorted_indices=None), hx)
     return output._replace(sorted_indices=order), state
 
 
-def _invert(stock: Callable[..., Any], permutation: Any) -> Any:
+def _invert(call: Call, permutation: Tensor) -> Tensor:
     return None if permutation is None else permutation.sort()[1]
 
 
@@ -87,4 +90,12 @@ def probe() -> None:
     probing.expect_trace_follows(Model(), example, (torch.randn(5, 2, 3), torch.tensor([5, 1])))
 
 
-SHIM = Shim("rnn-batch", "a packed RNN's batch size is fixed in a trace", apply, probe, before="2.1")
+SHIM = Shim(
+    "rnn-batch",
+    "a packed RNN's batch size is fixed in a trace",
+    apply,
+    probe,
+    before="2.1",
+    serves=TRACED,
+    upstream="https://github.com/pytorch/pytorch/issues/15319",
+)

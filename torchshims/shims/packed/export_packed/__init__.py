@@ -4,50 +4,50 @@ Symptom: "Could not extract specialized integer from data-dependent expression u
 argument 'size' failed to unpack the object at pos 2".
 Cause: the packed ops read `batch_sizes` in C++, and an export has no values. We rewrite them onto
 torch's dense ops: `packing` has pack and pad, `recurrent` the RNNs, `lengths` lists and arrays.
-Upstream: https://github.com/pytorch/pytorch/issues/112044
 """
 
 from __future__ import annotations
 
 import inspect
 import sys
-from typing import Any, Callable
 
-from torchshims.capture import exporting
+from torchshims.capture import exits, exporting
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
+    from torchshims.shims.packed.export_packed import lengths
+
+    exits.EXPORTED.take(patches, exits.Way.DATA, lengths.data)
+    exits.EXPORTED.take(patches, exits.Way.TOLIST, lengths.tolist)
+    exits.EXPORTED.take(patches, exits.Way.NUMPY, lengths.numpy)
     exporting.during(patches, _swap)
-    patches.after_import(
-        exporting.MODULE, lambda: patches.wrap(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
-    )
+    patches.hook(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
 
 
 def _swap(patches: Patches) -> None:
     from torch import nn
-    from torch._subclasses import FakeTensor
 
-    from torchshims.shims.packed.export_packed import lengths, packing, recurrent
+    from torchshims.shims.packed.export_packed import packing, recurrent
 
-    patches.wrap_property(FakeTensor, "data", lengths.data)
-    patches.wrap(FakeTensor, "tolist", lengths.tolist)
-    patches.wrap(FakeTensor, "numpy", lengths.numpy)
     patches.reroute(nn.utils.rnn, "pack_padded_sequence", packing.pack)
     patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
     for cell in (nn.RNN, nn.GRU, nn.LSTM):
         patches.reroute(cell, "forward", recurrent.forward)
 
 
-def _explain_strict(stock: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def _explain_strict(call: Call) -> Passed:
     try:
-        return stock(*args, **kwargs)
+        return call.unchanged()
     except Exception as error:
+        # Dynamo has no frames of the user's to show, so it names the function in its text alone.
         if "pack_padded_sequence" not in str(error):
             raise
-        raise NotImplementedError("strict export cannot take packed sequences: pass strict=False") from error
+        raise Refusal("strict export cannot take packed sequences: pass strict=False") from error
 
 
 def probe() -> None:
@@ -72,4 +72,7 @@ SHIM = Shim(
     probe,
     since="2.8",
     error=r"pad_packed_sequence|zeros\(\): argument 'size' failed to unpack",
+    serves=(Route.EXPORT,),
+    upstream="https://github.com/pytorch/pytorch/issues/112044",
+    waits_for=exporting.MODULE,
 )

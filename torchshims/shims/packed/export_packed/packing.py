@@ -6,31 +6,39 @@ does with those is exact. What pack knew about the padded form is noted under `b
 
 from __future__ import annotations
 
-from typing import Any, Callable, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from torchshims.capture import exporting
+from torchshims.core.aliases import Passed, Size
+from torchshims.core.calls import Call, Refusal
 from torchshims.shims.packed.export_packed.lengths import as_tensor
 
 
 class Layout(NamedTuple):
     lengths: torch.Tensor  # sorted, and on the CPU
-    longest: Any
-    steps: Any  # at least those of the padded input
+    longest: Size
+    steps: Size  # at least those of the padded input
     times: torch.Tensor  # for each row of `data`, its step ...
     columns: torch.Tensor  # ... and its place in the sorted batch
 
 
+class _Packed:
+    def __init__(self) -> None:
+        self.layouts: dict[int, tuple[torch.Tensor, Layout]] = {}  # by the id of `batch_sizes`, which is kept
+        self.most_steps: dict[str, Size] = {}  # for a number of steps that depends on data, one that does not
+
+
 def layout_of(sequence: PackedSequence) -> Layout:
-    if id(sequence.batch_sizes) not in exporting.notes("layouts"):
-        raise NotImplementedError(
+    layouts = exporting.run().state(_Packed).layouts
+    if id(sequence.batch_sizes) not in layouts:
+        raise Refusal(
             "torch.export takes only a PackedSequence whose batch_sizes come from pack_padded_sequence "
             "inside the model: pass the padded tensor and the lengths instead"
         )
-    layout: Layout = exporting.notes("layouts")[id(sequence.batch_sizes)][1]
-    return layout
+    return layouts[id(sequence.batch_sizes)][1]
 
 
 def _checked(lengths: torch.Tensor, holds: torch.Tensor, message: str) -> torch.Tensor:
@@ -40,14 +48,15 @@ def _checked(lengths: torch.Tensor, holds: torch.Tensor, message: str) -> torch.
 
 
 def pack(
-    stock: Callable[..., Any], input: Any, lengths: Any, batch_first: bool = False, enforce_sorted: bool = True
+    call: Call, input: torch.Tensor, lengths: Passed, batch_first: bool = False, enforce_sorted: bool = True
 ) -> PackedSequence:
     lengths = as_tensor(lengths)
     padded = input.transpose(0, 1) if batch_first else input
     if lengths.dim() != 1:
-        raise RuntimeError(f"'lengths' argument should be a 1D tensor, but got {lengths.dim()}D")
+        raise Refusal(f"'lengths' argument should be a 1D tensor, but got {lengths.dim()}D")
     steps = padded.size(0)
-    torch._check(lengths.size(0) == padded.size(1), lambda: "Expected `len(lengths)` to be equal to batch_size")
+    with call.checking():
+        torch._check(lengths.size(0) == padded.size(1), lambda: "Expected `len(lengths)` to be equal to batch_size")
     lengths = _checked(lengths, lengths > 0, "Length of all samples has to be greater than 0")
     lengths = _checked(lengths, lengths <= steps, "A length is greater than the number of steps in the input")
     order = unorder = None
@@ -66,23 +75,24 @@ def pack(
     data = padded[times, columns if order is None else order.index_select(0, columns)]
     batch_sizes = _mask(lengths, longest).long().sum(1)
     # An RNN needs a number of steps that does not depend on data, as the output of a pad does.
-    steps = exporting.notes("most steps").get(str(steps), steps)
-    exporting.notes("most steps")[str(longest)] = steps
-    exporting.notes("layouts")[id(batch_sizes)] = (batch_sizes, Layout(lengths, longest, steps, times, columns))
+    known = exporting.run().state(_Packed)
+    steps = known.most_steps.get(str(steps), steps)
+    known.most_steps[str(longest)] = steps
+    known.layouts[id(batch_sizes)] = (batch_sizes, Layout(lengths, longest, steps, times, columns))
     return PackedSequence(data, batch_sizes, order, unorder)
 
 
-def _a_count(number: Any) -> Any:
+def _a_count(number: Size) -> Size:
     """Tell export that a size which depends on data is not 0, as many ops ask."""
     torch._check(number >= 1)
     return number
 
 
-def _mask(lengths: torch.Tensor, steps: Any) -> torch.Tensor:
+def _mask(lengths: torch.Tensor, steps: Size) -> torch.Tensor:
     return torch.arange(steps, device=lengths.device).unsqueeze(1) < lengths.unsqueeze(0)
 
 
-def unpack(data: torch.Tensor, lengths: torch.Tensor, steps: Any, fill: float) -> torch.Tensor:
+def unpack(data: torch.Tensor, lengths: torch.Tensor, steps: Size, fill: float) -> torch.Tensor:
     """The sorted batch, padded to `steps`, with time first."""
     is_data = _mask(lengths.to(data.device), steps)
     ones = is_data.long()
@@ -92,11 +102,11 @@ def unpack(data: torch.Tensor, lengths: torch.Tensor, steps: Any, fill: float) -
 
 
 def pad(
-    stock: Callable[..., Any],
+    call: Call,
     sequence: PackedSequence,
     batch_first: bool = False,
     padding_value: float = 0.0,
-    total_length: Any = None,
+    total_length: Size = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     layout = layout_of(sequence)
     lengths, steps = layout.lengths, layout.longest

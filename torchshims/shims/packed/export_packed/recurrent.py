@@ -6,25 +6,26 @@ and cannot reach them: for the backward direction, each row is reversed within i
 
 from __future__ import annotations
 
-from typing import Any, Callable
-
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from torchshims.core.aliases import Module, Passed, Tensor
+from torchshims.core.calls import Call, Refusal
 from torchshims.shims.packed.export_packed import packing
 
 
-def forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) -> Any:
+def forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
     if not isinstance(input, PackedSequence):
-        return stock(cell, input, hx)
+        return call.unchanged()
     if cell.proj_size and torch.onnx.is_in_onnx_export():
-        raise NotImplementedError("ONNX has no LSTM with proj_size")
+        raise Refusal("ONNX has no LSTM with proj_size")
     layout = packing.layout_of(input)
     if isinstance(layout.steps, torch.SymInt) and not layout.steps.node.has_hint():
-        raise NotImplementedError(
+        raise Refusal(
             "torch.export cannot run an RNN whose number of steps depends on data: pack the uncut padded tensor"
         )
-    cell.check_input(input.data, input.batch_sizes)
+    with call.checking():
+        cell.check_input(input.data, input.batch_sizes)
     x, lengths = packing.unpack(input.data, layout.lengths, layout.steps, 0), layout.lengths.to(input.data.device)
     columns = torch.arange(x.size(1), device=x.device)
     times = torch.arange(x.size(0), device=x.device).unsqueeze(1)
@@ -32,7 +33,8 @@ def forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) ->
     backwards = torch.where(is_padding, times, lengths - 1 - times)
 
     directions = 2 if cell.bidirectional else 1
-    initial = _initial_state(cell, x, hx, input.sorted_indices, cell.num_layers * directions)
+    with call.checking():
+        initial = _initial_state(cell, x, hx, input.sorted_indices, cell.num_layers * directions)
     weights = [getattr(cell, name) for name in cell._flat_weights_names]
     each = len(weights) // (cell.num_layers * directions)
     final = []
@@ -54,7 +56,7 @@ def forward(stock: Callable[..., Any], cell: Any, input: Any, hx: Any = None) ->
     return input._replace(data=x[layout.times, layout.columns]), hidden
 
 
-def _initial_state(cell: Any, x: torch.Tensor, hx: Any, order: Any, count: int) -> list[torch.Tensor]:
+def _initial_state(cell: Module, x: torch.Tensor, hx: Passed, order: Tensor, count: int) -> list[torch.Tensor]:
     widths = [cell.proj_size or cell.hidden_size, cell.hidden_size] if cell.mode == "LSTM" else [cell.hidden_size]
     if hx is None:
         return [x.new_zeros(count, x.size(1), width) for width in widths]
@@ -65,7 +67,9 @@ def _initial_state(cell: Any, x: torch.Tensor, hx: Any, order: Any, count: int) 
     return parts
 
 
-def _dense(cell: Any, x: torch.Tensor, state: list[Any], weights: list[Any], is_padding: torch.Tensor) -> list[Any]:
+def _dense(
+    cell: Module, x: torch.Tensor, state: list[Tensor], weights: list[Tensor], is_padding: torch.Tensor
+) -> list[Tensor]:
     """One layer in one direction. Returns its output and, for an LSTM, its last cell state."""
     options = (cell.bias, 1, 0.0, cell.training, False, False)  # layers, dropout, ..., bidirectional, batch_first
     if cell.mode != "LSTM":

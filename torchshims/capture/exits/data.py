@@ -1,0 +1,47 @@
+"""Keeps `x.data` in a trace, as `x.detach()`."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+from torchshims.capture import tracing
+from torchshims.capture.exits import writes
+from torchshims.capture.exits.traced import TRACED
+from torchshims.capture.exits.ways import Exit, Way
+from torchshims.core.aliases import Graph, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+
+class _Detached:
+    def __init__(self) -> None:
+        self.values: list[Value] = []
+
+
+def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
+    """Parameters and buffers stay stock: a write through `detach()` would break a pending backward."""
+
+    def take(call: Call, tensor: Tensor, exit: Exit) -> Tensor:
+        import torch
+
+        if not is_wanted(tensor):
+            return None
+        value = tracing.value_of(tensor.detach())
+        # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
+        with tracing.paused():
+            data, constant = tensor.data, tensor.data
+        torch._C._set_value_trace(data, value)
+        writes.rely_on(data, constant, exit)
+        tracing.run().state(_Detached).values.append(value)
+        exit.followed = True
+        return data
+
+    TRACED.follow(shim, {Way.DATA: take})
+    tracing.after(shim, _drop_for_onnx)
+
+
+def _drop_for_onnx(graph: Graph) -> bool:
+    """The exporter loses a write through an alias, and has no gradients to cut."""
+    for value in tracing.run().state(_Detached).values if tracing.for_onnx() else []:
+        value.replaceAllUsesWith(value.node().input())
+    return False

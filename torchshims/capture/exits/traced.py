@@ -1,0 +1,88 @@
+"""The ways out of a trace. torch's warnings would not do: some ways have none."""
+
+from __future__ import annotations
+
+from torchshims.capture import graphs, tracing
+from torchshims.capture.exits import writes
+from torchshims.capture.exits.ways import Exit, Taker, Way, Ways
+from torchshims.core import frames
+from torchshims.core.aliases import Graph, Owner, Passed, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+_SHARING = (Way.NUMPY, Way.DATA)  # what leaves by these can be written to
+
+
+class _Indices:
+    def __init__(self) -> None:
+        self.places: list[tuple[Exit, str]] = []
+
+
+class _Traced(Ways):
+    def owner(self, way: Way) -> Owner:
+        import torch
+
+        return torch.Tensor
+
+    def exit_of(self, way: Way, subject: Passed) -> Exit | None:
+        if not tracing.is_activation(subject):
+            return None
+        exit = Exit(way, tracing.value_of(subject))
+        if way is Way.INDEX:
+            tracing.run().state(_Indices).places.append((exit, _place()))
+        return exit
+
+    def passed(self, exit: Exit, subject: Passed) -> None:
+        if exit.way in _SHARING:
+            writes.lend(subject)
+
+    def assigned(self, tensor: Tensor) -> None:
+        writes.note(tensor)
+
+    def take(self, shim: Patches, way: Way, taker: Taker) -> None:
+        super().take(shim, way, taker)
+        if way is Way.INDEX:
+            tracing.after(shim, _mark_indices)
+
+    def follow(self, shim: Patches, takers: dict[Way, Taker]) -> None:
+        """`take`, for a shim that keeps values in the graph. It passes each to `writes.rely_on`."""
+        for way in {*takers, *_SHARING}:
+            self.take(shim, way, _for_plain_tensors(takers[way]) if way in takers else lambda *_: None)
+        tracing.after(shim, writes.pin_stale)
+
+
+def _for_plain_tensors(taker: Taker) -> Taker:
+    import torch
+
+    def take(call: Call, tensor: Tensor, exit: Exit) -> Passed:
+        # A subclass may mean something else by the call, and would see those that we make.
+        return taker(call, tensor, exit) if type(tensor) is torch.Tensor else None
+
+    return take
+
+
+def _place() -> str:
+    """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
+    import torch
+
+    return next(filter(frames.is_users, graphs.source_stack(tracing.value_of(torch.empty(0)).node())), "")
+
+
+def _mark_indices(graph: Graph) -> bool:
+    """torch calls `__index__` for `x.view(n)` too, but then an op on that line takes the value."""
+
+    def is_taken(place: str, value: Value, depth: int = 3) -> bool:
+        for use in value.uses() if depth else []:
+            if graphs.source_stack(use.user)[0] == place:
+                return True
+            is_plumbing = use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct")
+            if is_plumbing and is_taken(place, use.user.output(), depth - 1):
+                return True
+        return False
+
+    for exit, place in tracing.run().state(_Indices).places:
+        exit.followed = is_taken(place, exit.value)
+    return False
+
+
+TRACED = _Traced(tracing.TRACER)

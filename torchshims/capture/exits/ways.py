@@ -1,0 +1,135 @@
+"""Wraps each way out once, records what leaves by it, and offers it to the shims in the table's order."""
+
+from __future__ import annotations
+
+import enum
+import functools
+from typing import Callable, Iterable, NamedTuple
+
+from torchshims.capture.hook import Capture
+from torchshims.capture.run import Run
+from torchshims.core import frames
+from torchshims.core.aliases import Owner, Passed, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.changes import lock
+from torchshims.core.patches import Patches
+
+
+class Way(enum.Enum):
+    ITEM = "item"
+    TOLIST = "tolist"
+    NUMPY = "numpy"
+    ARRAY = "__array__"
+    DATA = "data"
+    LEN = "__len__"
+    INT = "__int__"
+    FLOAT = "__float__"
+    INDEX = "__index__"
+    BOOL = "__bool__"
+    ITER = "__iter__"
+    UNBIND = "unbind"
+
+
+class Exit:
+    """A value that left the graph, at the line of the innermost caller that is neither ours nor numpy's."""
+
+    def __init__(self, way: Way, value: Value) -> None:
+        frame = frames.caller()
+        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "numpy":
+            frame = frame.f_back
+        self.way, self.value, self.file, self.line = way, value, frame.f_code.co_filename, frame.f_lineno
+        self.followed = False  # whether the graph goes on computing it
+
+
+Taker = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass
+
+
+class _Record:
+    def __init__(self) -> None:
+        self.exits: list[Exit] = []
+
+
+class _Subscriber(NamedTuple):
+    shim: Patches
+    taker: Taker
+
+
+class Ways:
+    """The ways out of one kind of capture. A subclass says where they are, and what counts as leaving."""
+
+    def __init__(self, capture: Capture) -> None:
+        self.capture = capture
+        self._subscribers: dict[Way, list[_Subscriber]] = {way: [] for way in Way}
+        self._wrapped: dict[Way, Patches] = {}
+
+    def owner(self, way: Way) -> Owner:
+        raise NotImplementedError
+
+    def exit_of(self, way: Way, subject: Passed) -> Exit | None:
+        """None if the graph loses nothing by this call."""
+        raise NotImplementedError
+
+    def passed(self, exit: Exit, subject: Passed) -> None:
+        """Called for what leaves as on stock torch."""
+
+    def assigned(self, tensor: Tensor) -> None:
+        """Called for `tensor.data = ...`."""
+
+    def take(self, shim: Patches, way: Way, taker: Taker) -> None:
+        """Until `shim` is undone, offer `taker` each value that is about to leave this way."""
+        with lock:
+            shim.on_undo(lambda: self._release(way))
+            shim.join(self._subscribers[way], _Subscriber(shim, taker))
+            self._subscribers[way].sort(key=lambda subscriber: subscriber.shim.rank)
+            if way not in self._wrapped:
+                self._wrapped[way] = Patches(on_failure=functools.partial(self._fail, way))
+                self.capture.during(self._wrapped[way], functools.partial(self._swap, way))
+
+    def watch(self, watcher: Patches, ways: Iterable[Way], notice: Callable[[Run], object]) -> None:
+        """Have these ways recorded, and `notice` told of the runs in which that happens."""
+
+        def taker(call: Call, subject: Passed, exit: Exit) -> None:
+            notice(self.capture.run())
+
+        for way in ways:
+            self.take(watcher, way, taker)
+
+    def record(self, exit: Exit) -> None:
+        self.capture.run().state(_Record).exits.append(exit)
+
+    def recorded(self, run: Run) -> list[Exit]:
+        """The exits of the run's last attempt."""
+        return run.state(_Record).exits
+
+    def _release(self, way: Way) -> None:
+        if not self._subscribers[way] and way in self._wrapped:
+            self._wrapped.pop(way).undo()
+
+    def _fail(self, way: Way, error: Exception) -> None:
+        for subscriber in self._subscribers[way][:]:
+            subscriber.shim.fail(error)
+
+    def _swap(self, way: Way, patches: Patches) -> None:
+        leave = functools.partial(self._leave, way)
+        if way is Way.DATA:
+            patches.wrap_property(self.owner(way), way.value, leave, self._assign)
+        else:
+            patches.wrap_method(self.owner(way), way.value, leave)
+
+    def _assign(self, call: Call, tensor: Tensor, data: Tensor) -> None:
+        call.unchanged()
+        self.assigned(tensor)
+
+    def _leave(self, way: Way, call: Call, subject: Passed, *args: Passed, **kwargs: Passed) -> Passed:
+        exit = self.exit_of(way, subject)
+        if exit is None:
+            return call.unchanged()
+        self.record(exit)
+        for shim, taker in self._subscribers[way][:]:
+            if self.capture.includes(shim.name):
+                result = shim.shield(call, functools.partial(taker, call, subject, exit), self.capture)
+                if result is not None and not call.gave(result):
+                    return result
+        result = call.unchanged()
+        self.passed(exit, subject)
+        return result

@@ -1,0 +1,94 @@
+"""Writes that a trace does not record: through numpy, through `.data`, and `x.data = y`.
+
+After one the graph's value is stale, and only stock's constant is right. So what a shim followed
+from such a value, or from anything computed from it, goes back to that constant.
+"""
+
+from __future__ import annotations
+
+from typing import Iterable, NamedTuple
+
+from torchshims.capture import graphs, snapshot, tracing
+from torchshims.capture.exits.ways import Exit
+from torchshims.core.aliases import Graph, Tensor, Value
+
+_MOST_BYTES = 2**24  # of lent memory that is copied to compare with. The rest counts as written.
+
+
+class _Loan(NamedTuple):
+    memory: Tensor  # the whole storage
+    before: Tensor
+    values: list[Value]
+
+
+class _Writes:
+    def __init__(self) -> None:
+        self.loans: dict[int, _Loan] = {}  # by the storage's address
+        self.room = _MOST_BYTES
+        self.written: list[Value] = []
+        self.relied_on: list[tuple[Value, Tensor, Exit | None]] = []
+
+
+def lend(tensor: Tensor) -> None:
+    """The model now holds this tensor's memory in a form that the tracer does not see."""
+    import torch
+
+    writes, value = tracing.run().state(_Writes), tracing.value_of(tensor)
+    try:
+        with tracing.paused():
+            storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
+            address, size = storage.data_ptr(), storage.size() * storage.element_size()
+            if address not in writes.loans and size <= writes.room:
+                memory = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
+                writes.loans[address] = _Loan(memory, memory.clone(), [])
+                writes.room -= size
+        writes.loans[address].values.append(value)
+    except Exception:  # too large, or with no plain storage
+        writes.written.append(value)
+
+
+def note(tensor: Tensor) -> None:
+    if tracing.is_activation(tensor):
+        tracing.run().state(_Writes).written.append(tracing.value_of(tensor))
+
+
+def rely_on(follower: Tensor, constant: Tensor, exit: Exit | None = None) -> None:
+    """`follower` is the result of one op on a value that left. Stock's graph has `constant` for that value."""
+    tracing.run().state(_Writes).relied_on.append((tracing.value_of(follower), constant, exit))
+
+
+def copy_of(tensor: Tensor) -> Tensor:
+    """A traced copy of a tensor that is leaving, as it may be written to later. torch drops it if unused."""
+    copy = tensor.clone()
+    with tracing.paused():
+        constant = tensor.detach().clone()
+    rely_on(copy, constant)
+    return copy
+
+
+def pin_stale(graph: Graph) -> bool:
+    writes = tracing.run().state(_Writes)
+    relied_on, writes.relied_on = writes.relied_on, []
+    with tracing.paused():
+        changed = [loan for loan in writes.loans.values() if relied_on and snapshot.differ(loan.memory, loan.before)]
+    stale = _reached([*writes.written, *(value for loan in changed for value in loan.values)] if relied_on else [])
+    for value, constant, exit in relied_on:
+        if value.unique() in stale:
+            value.node().replaceInput(0, tracing.constant(constant, value.node()))
+            if exit:
+                exit.followed = False
+    return False
+
+
+def _reached(written: Iterable[Value]) -> set[int]:
+    """The values that share memory with these, or are computed from one that does."""
+    pending, seen = list(written), set()
+    while pending:
+        value = pending.pop()
+        if value.unique() not in seen:
+            seen.add(value.unique())
+            if graphs.returns_alias(value.node()):
+                pending.append(next(value.node().inputs()))
+            users = (use.user for use in value.uses() if use.user.kind() not in ("aten::size", "aten::numel"))
+            pending.extend(output for user in users for output in user.outputs())
+    return seen

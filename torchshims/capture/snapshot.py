@@ -1,0 +1,99 @@
+"""Puts back what running a model changes: its tensors, its attributes and the random generators."""
+
+from __future__ import annotations
+
+import copy
+import random
+import sys
+from typing import Callable, Collection, Union
+
+from torchshims.core.aliases import Module, Tensor
+
+Container = Union["dict[object, object]", "list[object]", "set[object]"]
+
+_LARGE = 2**20  # elements
+
+
+class Snapshot:
+    """A `quick` one leaves out the values of parameters, of large tensors and of subclasses."""
+
+    def __init__(self, quick: bool = False) -> None:
+        self._quick = quick
+        self._containers: dict[int, tuple[Container, Container]] = {}
+        self._tensors: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
+        self.modules: list[Module] = []
+
+    def add(self, model: object) -> None:
+        """Remember a module and its children, unless they are known already."""
+        import torch
+
+        if not isinstance(model, torch.nn.Module) or id(vars(model)) in self._containers:
+            return
+        self.modules.append(model)
+        if not is_lazy(model):  # its first call changes its class, which cannot be taken back
+            for held in (vars(model), *vars(model).values()):
+                if isinstance(held, (dict, list, set)):
+                    self._containers.setdefault(id(held), (held, copy.copy(held) if held else {}))
+            # Not from the containers: a ScriptModule has views instead.
+            parameters = () if self._quick else model._parameters.items()
+            for _, value in (*vars(model).items(), *parameters, *model._buffers.items()):
+                if isinstance(value, torch.Tensor):
+                    self.add_tensor(value)
+        for child in model.children():
+            self.add(child)
+
+    def add_tensor(self, tensor: Tensor) -> None:
+        import torch
+
+        if self._quick and (type(tensor) is not torch.Tensor or tensor.numel() > _LARGE):
+            return
+        if tensor.layout == torch.strided and tensor.device.type != "meta" and id(tensor) not in self._tensors:
+            self._tensors[id(tensor)] = (tensor, tensor.data, tensor.data.clone())
+
+    def restore(self) -> None:
+        for held, saved in self._containers.values():
+            if _identities(held) != _identities(saved):
+                held.clear()
+                (held.extend if isinstance(held, list) else held.update)(saved)  # type: ignore[arg-type]
+        for tensor, memory, values in self._tensors.values():
+            # Through `.data`, which leaves a pending backward pass valid.
+            if differ(memory, values):
+                memory.copy_(values)
+            if (tensor.data_ptr(), tensor.shape) != (memory.data_ptr(), memory.shape):
+                tensor.data = memory
+
+
+def is_lazy(module: Module) -> bool:
+    held = (*module._parameters.items(), *module._buffers.items())
+    return any("Uninitialized" in type(value).__name__ for _, value in held)
+
+
+def unequal(a: Tensor, b: Tensor) -> Tensor:
+    """`a != b`, except that NaN equals NaN."""
+    return (a != b) & ((a == a) | (b == b))
+
+
+def differ(a: Tensor, b: Tensor) -> bool:
+    return not a.equal(b) and bool(unequal(a, b).any())
+
+
+def _identities(container: Collection[object]) -> list[int]:
+    return [*map(id, container), *map(id, container.values() if isinstance(container, dict) else ())]
+
+
+def random_state() -> Callable[[], None]:
+    """A function that sets the generators back to where they are now."""
+    import torch
+
+    numpy = sys.modules.get("numpy.random")
+    generators = [(random.setstate, random.getstate()), (torch.set_rng_state, torch.get_rng_state())]
+    if numpy:
+        generators.append((numpy.set_state, numpy.get_state()))
+    if getattr(torch.cuda, "_initialized", False):  # asking would start CUDA
+        generators.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+
+    def restore() -> None:
+        for set_state, state in generators:
+            set_state(state)
+
+    return restore

@@ -1,0 +1,68 @@
+"""Between the tensors of a running trace and the values of its graph."""
+
+from __future__ import annotations
+
+import contextlib
+from typing import Callable, Iterator
+
+from torchshims.core.aliases import Node, Passed, Tensor, Value
+
+
+def value_of(tensor: Tensor) -> Value:
+    """The graph value of a tensor: a new constant if it is from outside, None if it cannot be one."""
+    import torch
+
+    try:
+        return torch._C._get_value_trace(tensor)
+    except RuntimeError:  # an outside tensor that requires grad
+        return None
+
+
+def is_activation(tensor: Tensor) -> bool:
+    """Whether a tensor is an input of the trace or computed in it: no parameter, buffer or constant."""
+    import torch
+
+    value = None if isinstance(tensor, torch.nn.Parameter) else value_of(tensor)
+    return value is not None and value.node().kind() not in ("prim::Constant", "prim::TracedAttr", "prim::GetAttr")
+
+
+def constant(tensor: Tensor, before: Node) -> Value:
+    """A constant for a tensor that the trace has not seen."""
+    value = value_of(tensor)
+    value.node().moveBefore(before)
+    return value
+
+
+def read(tensor: Tensor, method: Callable[[], Passed]) -> Passed:
+    """Call `item` or `tolist`, without the `resolve_conj` that torch 1.11 records for it and cannot export."""
+    import torch
+
+    value, result = value_of(tensor), method()
+    torch._C._set_value_trace(tensor, value)
+    return result
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    """Let torch calls of our own go unrecorded."""
+    import torch
+
+    state = torch._C._get_tracing_state()
+    if state is None:
+        yield
+        return
+    torch._C._set_tracing_state(None)
+    try:
+        yield
+    finally:
+        torch._C._set_tracing_state(state)
+
+
+def tensors_in(nested: Passed) -> Iterator[Tensor]:
+    import torch
+
+    if isinstance(nested, torch.Tensor):
+        yield nested
+    elif isinstance(nested, (tuple, list, dict)):
+        for item in nested.values() if isinstance(nested, dict) else nested:
+            yield from tensors_in(item)

@@ -1,0 +1,78 @@
+"""Changes to torch that can be undone, in any order, without trampling anyone else's."""
+
+from __future__ import annotations
+
+import threading
+from typing import Callable, NamedTuple, TypeVar
+
+from torchshims.core.aliases import Owner
+
+Member = TypeVar("Member")
+
+_ABSENT = object()
+
+# Guards every change to torch. Nothing imports or runs the user's code while holding it.
+lock = threading.RLock()
+
+
+class _Change(NamedTuple):
+    on_top: Callable[[], bool]
+    restore: Callable[[], None]  # may run twice, if Ctrl-C comes between it and its removal
+
+
+# Undone changes with a later patch on top. They pass calls through until they surface again.
+_buried: list[_Change] = []
+
+
+class Changes:
+    """A group of changes that are undone together."""
+
+    def __init__(self) -> None:
+        self.live = True
+        self._changes: list[_Change] = []
+        with lock:
+            _restore_surfaced()  # so that this group sees torch without our leftovers
+
+    def set(self, owner: Owner, name: str, value: object) -> None:
+        """Set an attribute. One that was inherited or missing is deleted again on undo."""
+        with lock:
+            before = vars(owner).get(name, _ABSENT)
+            if before is value:
+                return
+            self.on_undo(
+                lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before),
+                on_top=lambda: vars(owner).get(name, _ABSENT) is value,
+            )
+            setattr(owner, name, value)
+            if _buried:  # setting the same value again must not make an old change look as if it had surfaced
+                _buried[:] = [change for change in _buried if not change.on_top()]
+
+    def join(self, members: list[Member], member: Member) -> None:
+        """Be on a list until undone."""
+        with lock:
+            self.on_undo(lambda: members.remove(member) if member in members else None)
+            members.append(member)
+
+    def on_undo(self, restore: Callable[[], None], on_top: Callable[[], bool] = lambda: True) -> None:
+        with lock:
+            self._changes.append(_Change(on_top, restore))
+
+    def undo(self) -> None:
+        with lock:
+            self.live = False
+            _buried.extend(self._changes)
+            self._changes.clear()
+            _restore_surfaced()
+
+
+def _restore_surfaced() -> None:
+    while True:
+        index = next((i for i in reversed(range(len(_buried))) if _buried[i].on_top()), None)
+        if index is None:
+            return
+        change = _buried.pop(index)  # first, as `restore` may undo another group
+        try:
+            change.restore()
+        except KeyboardInterrupt:
+            _buried.append(change)
+            raise

@@ -1,0 +1,95 @@
+"""Methods, properties and functions that take the place of torch's own, and pass for them."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from types import FunctionType, MethodType
+from typing import Callable
+
+from torchshims.core.aliases import Function, Owner, Passed
+from torchshims.core.changes import Changes
+from torchshims.core.frames import as_caller
+
+Route = Callable[[Function], Function]  # from the stock function to the one that is called instead
+
+
+class Method:
+    """A method that only instances see. The class shows torch's own, as `__torch_function__` tables expect.
+
+    While `is_near()` is false, instances get torch's own too, at next to no cost.
+    """
+
+    def __init__(self, owner: type, name: str, route: Route, is_near: Callable[[], object]) -> None:
+        self._stock = stock = inspect.getattr_static(owner, name)
+        self._get = get = getattr(stock, "__get__", lambda instance, owner: stock)
+        self._is_near = is_near
+        self._routed = route(lambda *args, **kwargs: as_caller(get(args[0], type(args[0])))(*args[1:], **kwargs))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Passed:
+        if instance is None or not self._is_near():
+            return self._get(instance, owner)
+        return MethodType(self._routed, instance)
+
+
+class Property:
+    """Like `Method`, for a property."""
+
+    def __init__(self, owner: type, name: str, read: Route, write: Route, is_near: Callable[[], object]) -> None:
+        self._stock = stock = inspect.getattr_static(owner, name)
+        self._is_near = is_near
+        self._read = read(lambda instance: as_caller(stock.__get__)(instance, type(instance)))
+        self._write = write(lambda instance, value: as_caller(stock.__set__)(instance, value))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Passed:
+        if instance is None or not self._is_near():
+            return self._stock.__get__(instance, owner)
+        return self._read(instance)
+
+    def __set__(self, instance: object, value: object) -> None:
+        self._write(instance, value)
+
+    def __delete__(self, instance: object) -> None:
+        self._stock.__delete__(instance)
+
+
+def plain_function(owner: Owner, name: str) -> FunctionType | None:
+    """The function whose code can be exchanged, under any decorators. None if there is none."""
+
+    def is_plain(function: object) -> bool:
+        return type(function) is FunctionType and not function.__closure__
+
+    function = inspect.unwrap(getattr(owner, name), stop=is_plain)
+    if not callable(function):
+        raise TypeError(f"{name} is no longer a function")
+    return function if is_plain(function) else None
+
+
+def exchange_code(changes: Changes, function: FunctionType, route: Route) -> None:
+    """Change what a Python function does, but not which object it is."""
+    code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))
+    stock = FunctionType(code, function.__globals__, None, function.__defaults__)
+    stock.__kwdefaults__ = keywords
+    functools.update_wrapper(stock, function)
+    stock.__dict__ = attributes
+    ours = dict(keywords or {}, _torchshims_routed=route(stock))
+    # The script compiler reads source and signature through `inspect`, which follows these.
+    changes.set(function, "__signature__", _signature(function))
+    changes.set(function, "__wrapped__", stock)
+
+    def restore() -> None:
+        function.__code__ = code
+        function.__kwdefaults__ = keywords
+
+    # In this order, and back in reverse, a call on another thread always finds its route.
+    changes.on_undo(restore, on_top=lambda: function.__kwdefaults__ is ours)
+    function.__kwdefaults__ = ours
+    function.__code__ = _exchanged.__code__
+
+
+_signature = functools.lru_cache(maxsize=256)(inspect.signature)  # slow, and needed for every trace
+
+
+def _exchanged(*args: Passed, _torchshims_routed: Function, **kwargs: Passed) -> Passed:
+    # This code runs with torch's globals, so its way back to us is a keyword default.
+    return _torchshims_routed(*args, **kwargs)
