@@ -1,4 +1,6 @@
 import os
+import threading
+import warnings
 
 import pytest
 import torch
@@ -23,7 +25,12 @@ def stock_torch(monkeypatch):
     monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
     torchshims.uninstall()
     torch.manual_seed(0)
-    yield
+    died = []
+    monkeypatch.setattr(threading, "excepthook", died.append, raising=False)  # Python 3.7 has none
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always", torchshims.ShimWarning)
+        yield
     failed = [record for record in torchshims.status() if record.state == "failed"]
     torchshims.uninstall()
-    assert not failed
+    assert not failed and not died
+    assert not [str(warning.message) for warning in seen if warning.category is torchshims.ShimWarning]

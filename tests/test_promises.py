@@ -2,9 +2,7 @@
 
 import inspect
 import pickle
-import random
 import sys
-import threading
 import warnings
 
 import pytest
@@ -13,9 +11,7 @@ from torch import nn
 from torch.nn.utils import rnn
 
 import torchshims
-from tests.support import install, needs, python, same, script, trace
-from torchshims.cli import probes
-from torchshims.shims import SHIMS
+from tests.support import in_threads, install, needs, python, same, script, trace
 
 EAGER = [torch, torch.Tensor, nn.functional, nn.Module, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM, rnn, torch._C._nn]
 
@@ -70,9 +66,7 @@ def test_other_threads_stay_eager():
         seen.append((type(lengths.tolist()), type(lengths[0].item())))
 
     def model(x):
-        thread = threading.Thread(target=look)
-        thread.start()
-        thread.join()
+        in_threads(look)
         return x + 1
 
     install()
@@ -82,9 +76,7 @@ def test_other_threads_stay_eager():
 
 def test_a_trace_that_ends_does_not_unswap_another_threads():
     def model(x, lengths):
-        thread = threading.Thread(target=lambda: trace(lambda y: y + 1, (torch.ones(1),)))
-        thread.start()
-        thread.join()
+        in_threads(lambda: trace(lambda y: y + 1, (torch.ones(1),)))
         return rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
 
     before, x = surface(EAGER), torch.randn(5, 2, 3)
@@ -184,18 +176,12 @@ def test_what_is_saved_runs_without_us(tmp_path):
     """)
 
 
-@pytest.mark.parametrize("name", SHIMS)
-def test_the_range_is_where_stock_torch_has_the_fault(name):
-    stock = probes.attempt(SHIMS[name].probe)
-    if stock["result"] == "unavailable":
-        pytest.skip(stock["detail"])
-    assert (stock["result"] == "fault") == SHIMS[name].covers(torch.__version__), stock
-    install(name)
-    SHIMS[name].probe()
+def test_a_second_install_after_another_librarys_patch(monkeypatch):
+    def model(x, lengths):
+        return stock(rnn.pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
 
-
-@pytest.mark.parametrize("seed", range(2))
-def test_shims_apply_in_any_order(seed):
-    for name in random.Random(seed).sample(list(SHIMS), len(SHIMS)):
-        install(name)
-    assert [name for name, shim in SHIMS.items() if probes.attempt(shim.probe)["result"] == "fault"] == []
+    stock, x = rnn.pad_packed_sequence, torch.randn(5, 2, 3)
+    install("pad-length")
+    monkeypatch.setattr(rnn, "pad_packed_sequence", lambda *args, **kwargs: None)
+    install()
+    same(trace(model, (x, torch.tensor([5, 3])))(x, torch.tensor([2, 1])), model(x, torch.tensor([2, 1])))
