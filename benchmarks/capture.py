@@ -1,6 +1,7 @@
 """Eager ops, capturing a model that needs no repair, and running one that did."""
 
 import operator
+import threading
 
 import torch
 import wrapt
@@ -72,6 +73,35 @@ def repaired_against(rewritten):
         return ratio(lambda: repeated(30, repaired, *inputs), lambda: repeated(30, by_hand, *inputs), 100)
 
 
+def while_tracing(call):
+    """Times `call` on this thread while another is in the middle of a trace, against the same with no trace."""
+    started, done, threads = threading.Event(), threading.Event(), []
+
+    def model(x):
+        started.set()
+        done.wait()
+        return x * 2
+
+    def quiet():
+        done.set()
+        while threads:
+            threads.pop().join()
+        return call
+
+    def busy():
+        quiet(), started.clear(), done.clear()
+        threads.append(threading.Thread(target=lambda: trace(model, torch.ones(1), check_trace=False)))
+        threads[0].start()
+        started.wait()
+        return call
+
+    torchshims.install()
+    try:
+        return ratio(busy, quiet, 50)
+    finally:
+        quiet()
+
+
 def measure():
     small = torch.ones(4)
     compare = repeated(20000, operator.eq, small, small)
@@ -79,6 +109,9 @@ def measure():
     wrapper = wrapt.FunctionWrapper(torch.Tensor.__eq__, lambda stock, _, args, kwargs: stock(*args, **kwargs))
     wrapped, plain = (repeated(20000, call, small, small) for call in (wrapper, torch.Tensor.__eq__))
     yield "eager ==, behind a wrapt wrapper", ratio(lambda: wrapped, lambda: plain, 100)
+
+    one = torch.ones(1)
+    yield "eager .item(), while another thread traces", while_tracing(repeated(20000, lambda: one.item()))
 
     x = torch.randn(10, 2, 32)
     for layers, rounds in (4, 100), (40, 20):
