@@ -13,14 +13,17 @@ def disabled():
 
 @pytest.mark.parametrize(
     "value, names",
-    [(word, set(SHIMS)) for word in ("1", "all", "TRUE", " yes ", '"1"')]
-    + [(word, set()) for word in ("", "0", "False", "no", " , ")]
+    [(word, set(SHIMS)) for word in ("1", "all", "TRUE", " yes ", '"1"', "on", "On", "y", "Y")]
+    + [(word, set()) for word in ("", "0", "False", "no", " , ", "off", "OFF", "n", "N")]
     + [(f"Bool_Trace{gap}PAD-length", {"bool-trace", "pad-length"}) for gap in (",", "; ", " ", ",\t")],
 )
 def test_disable_as_people_type_it(monkeypatch, value, names):
     monkeypatch.setenv("TORCHSHIMS_DISABLE", value)
-    torchshims.install()
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        torchshims.install()
     assert disabled() == names
+    assert not [w for w in seen if w.category is torchshims.ShimWarning]
 
 
 def test_disable_wins_over_only(monkeypatch):

@@ -7,6 +7,9 @@ from typing import Collection, Iterable
 
 from torchshims.core import warn
 
+_EVERYTHING = {"1", "all", "true", "yes", "y", "on"}
+_NOTHING = {"0", "false", "no", "n", "off"}
+
 _warned: set[str] = set()
 
 
@@ -26,8 +29,8 @@ def _unknown(word: str, names: Collection[str]) -> str:
 
 def disabled(names: Collection[str]) -> set[str]:
     """The names that TORCHSHIMS_DISABLE turns off."""
-    words = set(_words(os.environ.get("TORCHSHIMS_DISABLE", ""))) - {"0", "false", "no"}
-    if words & {"1", "all", "true", "yes"}:
+    words = set(_words(os.environ.get("TORCHSHIMS_DISABLE", ""))) - _NOTHING
+    if words & _EVERYTHING:
         return set(names)
     for word in sorted(words.difference(names, _warned)):
         _warned.add(word)
