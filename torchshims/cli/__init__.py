@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from typing import Sequence
@@ -22,6 +23,8 @@ COMMANDS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a caller's StringIO holds any text
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr always does
     parser = argparse.ArgumentParser(
         prog="torchshims",
         description="Repairs faults in PyTorch's model capture (trace, script, FX, ONNX, export) at run time.",

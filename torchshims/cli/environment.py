@@ -19,7 +19,7 @@ from torchshims.cli.run import STARTUP
 _QUESTION = (
     "import sys; active = 'torchshims.auto' in sys.modules; import importlib.util, json; "
     "spec = getattr(sys.modules.get('sitecustomize'), '__spec__', None) or importlib.util.find_spec('sitecustomize'); "
-    "print('\\0' + json.dumps([active, spec and spec.origin]))"
+    "sys.stdout.buffer.write(b'\\0' + json.dumps([active, spec and spec.origin]).encode() + b'\\n')"
 )
 
 
