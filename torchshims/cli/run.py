@@ -6,7 +6,9 @@ For example: torchshims run -- python convert.py model.pt
 from __future__ import annotations
 
 import argparse
+import errno
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -29,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(paths))
     try:
         if sys.platform == "win32":  # its exec returns to the shell at once
-            return subprocess.call(command, env=environment)
+            return subprocess.call([_on_path(command[0]), *command[1:]], env=environment)
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec would pass that on
             signal.signal(number, signal.SIG_DFL)
         # The command takes this process's place, so exit status and signals are its own.
@@ -37,3 +39,11 @@ def run(options: argparse.Namespace) -> int:
     except OSError as error:
         print(f"torchshims run: cannot run {command[0]}: {error.strerror}", file=sys.stderr)
         return 127 if isinstance(error, FileNotFoundError) else 126
+
+
+def _on_path(name: str) -> str:
+    """Windows looks beside the running program before PATH, and in a venv that is the base Python."""
+    found = name if os.path.dirname(name) else shutil.which(name)
+    if found is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT))
+    return found
