@@ -7,18 +7,11 @@ from __future__ import annotations
 
 import argparse
 import json
-import subprocess
-import sys
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torchshims
-from torchshims.cli import output
+from torchshims.cli import children, output
 from torchshims.shims import SHIMS
-
-# The child gets our sys.path, so that it sees the same torch and the same torchshims.
-CHILD = "import sys; sys.path[:] = sys.argv[2:]; from torchshims.cli import probes; probes.main(sys.argv[1])"
 
 VERDICTS = {
     "repaired": "repaired",
@@ -38,11 +31,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     output.progress(f"Running {len(SHIMS)} probes, without and with shims")
-    with ThreadPoolExecutor(2) as pool:
-        (setup, stock), (shimmed_setup, shimmed) = pool.map(_run_probes, ["stock", "shimmed"])
+    stock, shimmed = children.stock_and_shimmed()
     rows = []
     for name, shim in SHIMS.items():
-        state, reason = shimmed_setup["states"][name]
+        state, reason = shimmed.states[name]
         rows.append(
             {
                 "name": name,
@@ -50,13 +42,13 @@ def run(options: argparse.Namespace) -> int:
                 "versions": shim.versions,
                 "state": state,
                 "reason": reason,
-                "stock": stock[name],
-                "shimmed": shimmed[name],
-                "verdict": verdict(state, stock[name]["result"], shimmed[name]["result"]),
+                "stock": stock.outcomes[name],
+                "shimmed": shimmed.outcomes[name],
+                "verdict": verdict(state, stock.outcomes[name]["result"], shimmed.outcomes[name]["result"]),
             }
         )
     ok = not any(row["verdict"] in PROBLEMS for row in rows)
-    report = {"torchshims": torchshims.__version__, "torch": setup["torch"], "ok": ok, "shims": rows}
+    report = {"torchshims": torchshims.__version__, "torch": stock.torch, "ok": ok, "shims": rows}
     if options.json:
         print(json.dumps(report, indent=2))
     else:
@@ -76,29 +68,6 @@ def verdict(state: str, stock: str, shimmed: str) -> str:
     if stock == "fault":
         return "repaired"
     return "gate-too-wide" if state == "applied" else "not-needed"
-
-
-def _run_probes(mode: str) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Returns the child's account of its torch, and a result for each shim."""
-    setup: dict[str, Any] = {}
-    results = {name: {"result": "fault", "detail": "the probing process died"} for name in SHIMS}
-    with tempfile.TemporaryFile() as errors:
-        command = [sys.executable, "-c", CHILD, mode, *sys.path]
-        with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors) as child:
-            # Start-up code of the user's may print too, so our lines are marked.
-            lines = (line.rpartition(b"\0") for line in child.stdout or ())
-            for count, message in enumerate(json.loads(text) for _, mark, text in lines if mark):
-                if count == 0:
-                    setup = message
-                    continue
-                name = message.pop("name")
-                results[name] = message
-                output.progress(f"  [{count}/{len(SHIMS)}] {mode} {name}: {message['result']}")
-        if not setup:
-            errors.seek(0)
-            last_line = errors.read().decode(errors="replace").strip().rpartition("\n")[2]
-            raise output.UsageError(f"{sys.executable} cannot import torch: {last_line}")
-    return setup, results
 
 
 def _print(report: dict[str, Any]) -> None:

@@ -1,13 +1,12 @@
-"""The child process of `doctor`: runs every probe, and prints a line of JSON for each."""
+"""The child process of `doctor`: runs the probes that it is given, and prints a line of JSON for each."""
 
 from __future__ import annotations
 
+import faulthandler
 import json
 import os
-import signal
-import sys
 import warnings
-from typing import Any, Callable
+from typing import Callable, Mapping, NoReturn, Sequence
 
 import torchshims
 from torchshims.shims import SHIMS
@@ -16,11 +15,11 @@ from torchshims.shims.probing import Unavailable
 SECONDS_PER_PROBE = 120
 
 
-def main(mode: str) -> None:
+def main(mode: str, names: Sequence[str]) -> NoReturn:
     channel = os.dup(1)
     os.dup2(2, 1)  # torch prints whole graphs on some errors
 
-    def send(**message: Any) -> None:
+    def send(message: Mapping[str, object]) -> None:
         os.write(channel, b"\0" + json.dumps(message).encode() + b"\n")
 
     warnings.simplefilter("ignore")
@@ -31,20 +30,12 @@ def main(mode: str) -> None:
     if mode == "shimmed":
         torchshims.install()
     states = {record.name: (record.state, record.reason) for record in torchshims.status()}
-    send(torch=str(torch.__version__), states=states)
-    for name, shim in SHIMS.items():
-        # A fork keeps a crash to its own probe, without importing torch again. It is safe on Linux.
-        if sys.platform != "linux":
-            send(name=name, **attempt(shim.probe))
-            continue
-        child = os.fork()
-        if not child:
-            signal.alarm(SECONDS_PER_PROBE)
-            send(name=name, **attempt(shim.probe))
-            os._exit(0)
-        wait_status = os.waitpid(child, 0)[1]
-        if wait_status:
-            send(name=name, result="fault", detail=f"the probe died with wait status {wait_status}")
+    send({"torch": str(torch.__version__), "states": states})
+    for name in names:
+        # This watchdog needs neither signals nor the GIL. Each call restarts its clock.
+        faulthandler.dump_traceback_later(SECONDS_PER_PROBE, exit=True, file=2)
+        send(attempt(SHIMS[name].probe))
+    os._exit(0)  # a thread that a probe left behind must not keep `doctor` waiting
 
 
 def attempt(probe: Callable[[], None]) -> dict[str, str]:
