@@ -10,7 +10,7 @@ import os
 import sys
 from pathlib import Path
 
-from torchshims.cli import block, environment
+from torchshims.cli import block, environment, lock
 from torchshims.cli.output import UsageError
 
 
@@ -18,6 +18,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """It takes no options."""
 
 
+@lock.held()
 def run(options: argparse.Namespace) -> int:
     start, marked = environment.fresh_start(), environment.marked_files()
     if marked and start.active:

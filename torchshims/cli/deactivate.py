@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from torchshims.cli import block, environment
+from torchshims.cli import block, environment, lock
 from torchshims.cli.output import UsageError
 
 
@@ -12,6 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     """It takes no options."""
 
 
+@lock.held()
 def run(options: argparse.Namespace) -> int:
     marked = environment.marked_files()
     for path in marked:
