@@ -8,7 +8,7 @@ import torch
 
 import torchshims
 from tests.support import run
-from torchshims.cli import doctor, main
+from torchshims.cli import main, verdicts
 from torchshims.shims import SHIMS
 
 
@@ -33,6 +33,7 @@ def test_doctor_is_green():
         Path(os.environ["DOCTOR_REPORTS"], report["torch"] + ".json").write_text(done.stdout)
     assert done.returncode == 0 and report["ok"], done.stdout
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
+    assert list(report["shims"][0]) == "name summary versions state reason stock shimmed verdict".split()
     assert "pad-length: fault" in done.stderr
 
 
@@ -53,7 +54,7 @@ def test_doctor_is_red_while_a_fault_remains():
     ],
 )
 def test_verdicts(state, stock, shimmed, verdict):
-    assert doctor.verdict(state, stock, shimmed) == verdict
+    assert verdicts.verdict(state, stock, shimmed) is verdicts.Verdict(verdict)
 
 
 def test_without_torch():

@@ -13,6 +13,7 @@ from torchshims.cli.output import UsageError
 _BEGIN = b"# >>> torchshims activate, format "
 _BODY = b'try:\n    __import__("torchshims.auto")\nexcept ImportError:\n    pass\n'
 _END = b"# <<< torchshims: `torchshims deactivate` removes this block <<<"
+_NEW_FILE, _NEWLINE_ADDED = b", new file", b", newline added"  # notes in the first line
 _NEWLINE = rb"\r\n|\n|\r"
 _BLOCK = re.compile(
     re.escape(_BEGIN) + rb"(\d+)([^\r\n]*)(.*?)" + re.escape(_END) + rb"[ \t]*(?:" + _NEWLINE + rb")?", re.DOTALL
@@ -30,9 +31,9 @@ def add(content: bytes | None) -> bytes:
     """The content with the block. None stands for no file."""
     own = re.search(_NEWLINE, content or b"")
     newline = own.group() if own else b"\n"
-    note = b", new file" if content is None else b""
+    note = _NEW_FILE if content is None else b""
     if content and not content.endswith((b"\n", b"\r")):
-        content, note = content + newline, b", newline added"
+        content, note = content + newline, _NEWLINE_ADDED
     block = _BEGIN + b"1" + note + b" >>>\n" + _BODY + _END + b"\n"
     return (content or b"") + block.replace(b"\n", newline)
 
@@ -45,9 +46,9 @@ def remove(content: bytes) -> bytes | None:
     if not found or found.group(3).replace(b"'", b'"').split() != _BODY.split():
         raise UsageError("its torchshims block has been edited: remove that by hand, so that nothing of yours is lost")
     before, after, note = content[: found.start()], content[found.end() :], found.group(2)
-    if b"newline added" in note and not after:
+    if _NEWLINE_ADDED in note and not after:
         before = re.sub(rb"(?:" + _NEWLINE + rb")\Z", b"", before, count=1)
     rest = before + after
     if is_in(rest):
         return remove(rest)
-    return None if b"new file" in note and not rest else rest
+    return None if _NEW_FILE in note and not rest else rest

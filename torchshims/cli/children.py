@@ -28,25 +28,25 @@ class Findings:
     mode: str
     torch: str = ""
     states: dict[str, tuple[str, str]] = field(default_factory=dict)  # state and reason
-    outcomes: dict[str, dict[str, str]] = field(default_factory=dict)  # as `probes.attempt` gives them
+    outcomes: dict[str, probes.Outcome] = field(default_factory=dict)
 
     def pending(self) -> list[str]:
         return [name for name in SHIMS if name not in self.outcomes]
 
-    def add_next(self, outcome: dict[str, str]) -> None:
+    def add_next(self, outcome: probes.Outcome) -> None:
         name = self.pending()[0]
         self.outcomes[name] = outcome
         output.progress(f"  [{len(self.outcomes)}/{len(SHIMS)}] {self.mode} {name}: {outcome['result']}")
 
 
 def stock_and_shimmed() -> tuple[Findings, Findings]:
-    both, stop = (Findings("stock"), Findings("shimmed")), threading.Event()
+    both, stop = (Findings(probes.STOCK), Findings(probes.SHIMMED)), threading.Event()
 
     def complete(findings: Findings) -> None:
         while findings.pending() and not stop.is_set():
             death = _run_child(findings)
             if findings.pending() and not stop.is_set():
-                findings.add_next({"result": "fault", "detail": death})
+                findings.add_next({"result": probes.FAULT, "detail": death})
 
     with ThreadPoolExecutor(2) as pool:
         try:

@@ -7,22 +7,26 @@ from __future__ import annotations
 
 import argparse
 import json
-from typing import Any
+from typing import NamedTuple, Sequence
 
 import torchshims
 from torchshims.cli import children, output
+from torchshims.cli.probes import Outcome
+from torchshims.cli.verdicts import LABELS, PROBLEMS, Verdict, verdict
 from torchshims.shims import SHIMS
 
-VERDICTS = {
-    "repaired": "repaired",
-    "not-needed": "not needed",
-    "gate-too-wide": "no fault here: the range is wider than needed",
-    "cannot-run": "the probe cannot run here",
-    "disabled": "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
-    "repair-failed": "REPAIR FAILED",
-    "outside-range": "FAULT OUTSIDE THE SHIM'S RANGE",
-}
-PROBLEMS = {"disabled", "repair-failed", "outside-range"}
+
+class Row(NamedTuple):
+    """One entry of `shims` in the JSON."""
+
+    name: str
+    summary: str
+    versions: str
+    state: str
+    reason: str
+    stock: Outcome
+    shimmed: Outcome
+    verdict: Verdict
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -35,56 +39,29 @@ def run(options: argparse.Namespace) -> int:
     rows = []
     for name, shim in SHIMS.items():
         state, reason = shimmed.states[name]
-        rows.append(
-            {
-                "name": name,
-                "summary": shim.summary,
-                "versions": shim.versions,
-                "state": state,
-                "reason": reason,
-                "stock": stock.outcomes[name],
-                "shimmed": shimmed.outcomes[name],
-                "verdict": verdict(state, stock.outcomes[name]["result"], shimmed.outcomes[name]["result"]),
-            }
-        )
-    ok = not any(row["verdict"] in PROBLEMS for row in rows)
-    report = {"torchshims": torchshims.__version__, "torch": stock.torch, "ok": ok, "shims": rows}
+        before, after = stock.outcomes[name], shimmed.outcomes[name]
+        found = verdict(state, before["result"], after["result"])
+        rows.append(Row(name, shim.summary, shim.versions, state, reason, before, after, found))
+    ok = not any(row.verdict in PROBLEMS for row in rows)
     if options.json:
-        print(json.dumps(report, indent=2))
+        report = {"torchshims": torchshims.__version__, "torch": stock.torch, "ok": ok}
+        print(json.dumps({**report, "shims": [row._asdict() for row in rows]}, indent=2))
     else:
-        _print(report)
+        print(f"\ntorchshims {torchshims.__version__}, torch {stock.torch}\n")
+        _print(rows)
     return 0 if ok else 1
 
 
-def verdict(state: str, stock: str, shimmed: str) -> str:
-    if state == "not-needed" and stock == "fault":
-        return "outside-range"
-    if state == "disabled" and shimmed == "fault":
-        return "disabled"
-    if state == "failed" or shimmed == "fault":
-        return "repair-failed"
-    if "unavailable" in (stock, shimmed):
-        return "cannot-run"
-    if stock == "fault":
-        return "repaired"
-    return "gate-too-wide" if state == "applied" else "not-needed"
-
-
-def _print(report: dict[str, Any]) -> None:
-    rows = report["shims"]
-    print(f"\ntorchshims {report['torchshims']}, torch {report['torch']}\n")
+def _print(rows: Sequence[Row]) -> None:
     output.print_table(
         ["shim", "fault", "stock", "shimmed", "verdict"],
-        [
-            [row["name"], row["summary"], row["stock"]["result"], row["shimmed"]["result"], VERDICTS[row["verdict"]]]
-            for row in rows
-        ],
+        [[row.name, row.summary, row.stock["result"], row.shimmed["result"], LABELS[row.verdict]] for row in rows],
     )
     print()
     for row in rows:
-        if row["state"] == "failed":
-            print(f"{row['name']}: {row['reason']}")
-        elif row["verdict"] in PROBLEMS or row["verdict"] == "cannot-run":
-            print(f"{row['name']}: {row['shimmed']['detail'] or row['stock']['detail']}")
-    verdicts = [row["verdict"] for row in rows]
-    print(f"{verdicts.count('repaired')} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")
+        if row.state == "failed":
+            print(f"{row.name}: {row.reason}")
+        elif row.verdict in PROBLEMS or row.verdict is Verdict.CANNOT_RUN:
+            print(f"{row.name}: {row.shimmed['detail'] or row.stock['detail']}")
+    verdicts = [row.verdict for row in rows]
+    print(f"{verdicts.count(Verdict.REPAIRED)} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")

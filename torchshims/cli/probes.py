@@ -6,13 +6,17 @@ import faulthandler
 import json
 import os
 import warnings
-from typing import Callable, Mapping, NoReturn, Sequence
+from typing import Callable, Dict, Mapping, NoReturn, Sequence
 
 import torchshims
 from torchshims.shims import SHIMS
 from torchshims.shims.probing import Unavailable
 
 SECONDS_PER_PROBE = 120
+STOCK, SHIMMED = "stock", "shimmed"  # modes
+OK, FAULT, UNAVAILABLE = "ok", "fault", "unavailable"  # results
+
+Outcome = Dict[str, str]  # `result` and `detail`, as in the JSON
 
 
 def main(mode: str, names: Sequence[str]) -> NoReturn:
@@ -27,7 +31,7 @@ def main(mode: str, names: Sequence[str]) -> NoReturn:
     import torch
 
     torch.set_num_threads(1)
-    if mode == "shimmed":
+    if mode == SHIMMED:
         torchshims.install()
     states = {record.name: (record.state, record.reason) for record in torchshims.status()}
     send({"torch": str(torch.__version__), "states": states})
@@ -38,14 +42,14 @@ def main(mode: str, names: Sequence[str]) -> NoReturn:
     os._exit(0)  # a thread that a probe left behind must not keep `doctor` waiting
 
 
-def attempt(probe: Callable[[], None]) -> dict[str, str]:
+def attempt(probe: Callable[[], None]) -> Outcome:
     import torch
 
     torch.manual_seed(0)
     try:
         probe()
     except Unavailable as reason:
-        return {"result": "unavailable", "detail": str(reason)}
+        return {"result": UNAVAILABLE, "detail": str(reason)}
     except Exception as error:
-        return {"result": "fault", "detail": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
-    return {"result": "ok", "detail": ""}
+        return {"result": FAULT, "detail": f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"}
+    return {"result": OK, "detail": ""}

@@ -6,25 +6,30 @@ import argparse
 import json
 import os
 import sys
-from typing import Any
+from typing import NamedTuple
 
 import torchshims
 from torchshims.cli import environment, output
 from torchshims.cli.run import STARTUP
 
 
+class Activation(NamedTuple):
+    active: bool
+    file: str | None
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     output.add_json_flag(parser)
 
 
-def _activation() -> dict[str, Any]:
+def _activation() -> Activation:
     """Whether this very interpreter started with shims on. No command imports `auto` itself."""
     if "torchshims.auto" not in sys.modules:
-        return {"active": False, "file": None}
+        return Activation(False, None)
     bundled = os.path.join(STARTUP, "sitecustomize.py") if STARTUP in os.environ.get("PYTHONPATH", "") else None
     own = getattr(sys.modules.get("sitecustomize"), "__file__", None)
     marked = environment.marked_files()
-    return {"active": True, "file": str(marked[-1]) if marked else bundled or own}
+    return Activation(True, str(marked[-1]) if marked else bundled or own)
 
 
 def run(options: argparse.Namespace) -> int:
@@ -39,12 +44,12 @@ def run(options: argparse.Namespace) -> int:
     torchshims.install()
     records = torchshims.status()
     if options.json:
-        report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation}
+        report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation._asdict()}
         print(json.dumps({**report, "shims": [record._asdict() for record in records]}, indent=2))
         return 0
     print(f"torchshims {torchshims.__version__}, torch {version or problem}")
-    if activation["active"]:
-        print(f"Activation is on, through {activation['file'] or 'start-up code of your own'}\n")
+    if activation.active:
+        print(f"Activation is on, through {activation.file or 'start-up code of your own'}\n")
     else:
         print("Activation is off. The table shows what install() does here.\n")
     output.print_table(

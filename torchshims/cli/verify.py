@@ -14,11 +14,13 @@ import os
 import sys
 import traceback
 from pathlib import Path
-from typing import Any, Iterator
+from types import ModuleType
+from typing import Iterator
 
 import torchshims
 from torchshims.cli import output
 from torchshims.cli.output import UsageError
+from torchshims.core.aliases import Function, Passed
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,14 +51,15 @@ def run(options: argparse.Namespace) -> int:
         print(report.to_json())
     else:
         if report.checks:
-            rows = [[check.variation, check.result, check.detail[:90]] for check in report.checks]
-            output.print_table(["variation", "result", "detail"], sorted(rows, key=lambda row: row[1] == "left-out"))
+            checks = sorted(report.checks, key=lambda check: check.result == "left-out")
+            rows = [[check.variation, check.result, check.detail[:90]] for check in checks]
+            output.print_table(["variation", "result", "detail"], rows)
             print()
         print(report)
     return 0 if report.ok else 1
 
 
-def _made_by(target: str) -> tuple[Any, Any]:
+def _made_by(target: str) -> tuple[Function, Passed]:
     source, _, name = target.rpartition(":")
     if not source or not name.isidentifier():
         raise UsageError(f"{target!r} should name a function, as in model.py:make or package.model:make")
@@ -75,7 +78,7 @@ def _made_by(target: str) -> tuple[Any, Any]:
     return made[0], made[1]
 
 
-def _load(path: Path) -> Any:
+def _load(path: Path) -> ModuleType:
     sys.path.insert(0, str(path.parent))  # as for a script, so that it finds its neighbours
     name = path.stem if path.stem.isidentifier() and path.stem not in sys.modules else "torchshims_target"
     spec = importlib.util.spec_from_file_location(name, path)

@@ -1,0 +1,44 @@
+"""What `doctor` concludes about a shim. The values are those of its JSON."""
+
+from __future__ import annotations
+
+import enum
+
+from torchshims.cli.probes import FAULT, UNAVAILABLE
+
+
+class Verdict(str, enum.Enum):
+    REPAIRED = "repaired"
+    NOT_NEEDED = "not-needed"
+    GATE_TOO_WIDE = "gate-too-wide"
+    CANNOT_RUN = "cannot-run"
+    DISABLED = "disabled"
+    REPAIR_FAILED = "repair-failed"
+    OUTSIDE_RANGE = "outside-range"
+
+
+PROBLEMS = {Verdict.DISABLED, Verdict.REPAIR_FAILED, Verdict.OUTSIDE_RANGE}
+LABELS = {
+    Verdict.REPAIRED: "repaired",
+    Verdict.NOT_NEEDED: "not needed",
+    Verdict.GATE_TOO_WIDE: "no fault here: the range is wider than needed",
+    Verdict.CANNOT_RUN: "the probe cannot run here",
+    Verdict.DISABLED: "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
+    Verdict.REPAIR_FAILED: "REPAIR FAILED",
+    Verdict.OUTSIDE_RANGE: "FAULT OUTSIDE THE SHIM'S RANGE",
+}
+
+
+def verdict(state: str, stock: str, shimmed: str) -> Verdict:
+    """From the shim's state, and its probe's results without and with shims."""
+    if state == "not-needed" and stock == FAULT:
+        return Verdict.OUTSIDE_RANGE
+    if state == "disabled" and shimmed == FAULT:
+        return Verdict.DISABLED
+    if state == "failed" or shimmed == FAULT:
+        return Verdict.REPAIR_FAILED
+    if UNAVAILABLE in (stock, shimmed):
+        return Verdict.CANNOT_RUN
+    if stock == FAULT:
+        return Verdict.REPAIRED
+    return Verdict.GATE_TOO_WIDE if state == "applied" else Verdict.NOT_NEEDED
