@@ -1,8 +1,11 @@
 # Each target does its own set-up. Environments live outside the checkout and are reused.
+# TORCH may name several releases. `make test` then runs JOBS of them at a time, and prints each when it ends.
 TORCH ?= 2.13.0
+JOBS ?= 2
 CACHE ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/torchshims
 TOX = $(CACHE)/tools/bin/tox --workdir $(CACHE)/envs
-ENV = t$(subst .,_,$(TORCH))
+COMMA = ,
+ENV = $(subst $() ,$(COMMA),$(addprefix t,$(subst .,_,$(TORCH))))
 
 # Old torch needs old Python. uv takes pyenv's where there are some, and else downloads one.
 export PATH := $(PATH)$(foreach bin,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.*/bin),:$(bin))
@@ -18,8 +21,9 @@ endif
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
 
+# ONLY goes to pytest, as in ONLY=tests/cli.
 test: $(CACHE)/tools/bin/tox
-	$(TOX) -e $(ENV)
+	$(TOX) $(if $(word 2,$(TORCH)),run-parallel -p $(JOBS) --parallel-no-spinner,run) -e $(ENV) -- -m pytest $(ONLY)
 
 lint: $(CACHE)/tools/bin/tox
 	$(TOX) -e lint
