@@ -13,6 +13,7 @@ import torchshims
 from torchshims.cli import children, output
 from torchshims.cli.probes import Outcome
 from torchshims.cli.verdicts import LABELS, PROBLEMS, Verdict, verdict
+from torchshims.core.shim import State
 from torchshims.shims import SHIMS
 
 
@@ -59,7 +60,7 @@ def _print(rows: Sequence[Row]) -> None:
     )
     print()
     for row in rows:
-        if row.state == "failed":
+        if row.state == State.FAILED.value:
             print(f"{row.name}: {row.reason}")
         elif row.verdict in PROBLEMS or row.verdict is Verdict.CANNOT_RUN:
             print(f"{row.name}: {row.shimmed['detail'] or row.stock['detail']}")

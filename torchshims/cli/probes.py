@@ -9,6 +9,7 @@ import warnings
 from typing import Callable, Dict, Mapping, NoReturn, Sequence
 
 import torchshims
+from torchshims.core import registry
 from torchshims.shims import SHIMS
 from torchshims.shims.probing import Unavailable
 
@@ -33,6 +34,7 @@ def main(mode: str, names: Sequence[str]) -> NoReturn:
     torch.set_num_threads(1)
     if mode == SHIMMED:
         torchshims.install()
+        registry.stop_waiting(SHIMS.values())
     states = {record.name: (record.state, record.reason) for record in torchshims.status()}
     send({"torch": str(torch.__version__), "states": states})
     for name in names:

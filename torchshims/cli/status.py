@@ -11,6 +11,9 @@ from typing import NamedTuple
 import torchshims
 from torchshims.cli import environment, output
 from torchshims.cli.run import STARTUP
+from torchshims.core import registry
+from torchshims.core.shim import State
+from torchshims.shims import SHIMS
 
 
 class Activation(NamedTuple):
@@ -42,6 +45,7 @@ def run(options: argparse.Namespace) -> int:
     except Exception as error:
         problem = f"cannot be imported ({error})"
     torchshims.install()
+    registry.stop_waiting(SHIMS.values())
     records = torchshims.status()
     if options.json:
         report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation._asdict()}
@@ -57,6 +61,6 @@ def run(options: argparse.Namespace) -> int:
         [[record.name, record.versions, record.state, record.summary] for record in records],
     )
     for record in records:
-        if record.state == "failed":
+        if record.state == State.FAILED.value:
             print(f"{record.name} failed: {record.reason}")
     return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import enum
 
 from torchshims.cli.probes import FAULT, UNAVAILABLE
+from torchshims.core.shim import State
 
 
 class Verdict(str, enum.Enum):
@@ -31,14 +32,14 @@ LABELS = {
 
 def verdict(state: str, stock: str, shimmed: str) -> Verdict:
     """From the shim's state, and its probe's results without and with shims."""
-    if state == "not-needed" and stock == FAULT:
+    if State(state) is State.NOT_NEEDED and stock == FAULT:
         return Verdict.OUTSIDE_RANGE
-    if state == "disabled" and shimmed == FAULT:
+    if State(state) is State.DISABLED and shimmed == FAULT:
         return Verdict.DISABLED
-    if state == "failed" or shimmed == FAULT:
+    if State(state) is State.FAILED or shimmed == FAULT:
         return Verdict.REPAIR_FAILED
     if UNAVAILABLE in (stock, shimmed):
         return Verdict.CANNOT_RUN
     if stock == FAULT:
         return Verdict.REPAIRED
-    return Verdict.GATE_TOO_WIDE if state == "applied" else Verdict.NOT_NEEDED
+    return Verdict.GATE_TOO_WIDE if State(state) is State.APPLIED else Verdict.NOT_NEEDED

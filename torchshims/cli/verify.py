@@ -41,6 +41,7 @@ def run(options: argparse.Namespace) -> int:
         model, example = _made_by(options.target)
         try:
             from torchshims.verifier import check
+            from torchshims.verifier.report import LEFT_OUT
 
             report = check(
                 model, example, options.via, (), options.rtol, options.atol, torchshims._advice, output.progress
@@ -51,7 +52,7 @@ def run(options: argparse.Namespace) -> int:
         print(report.to_json())
     else:
         if report.checks:
-            checks = sorted(report.checks, key=lambda check: check.result == "left-out")
+            checks = sorted(report.checks, key=lambda check: check.result == LEFT_OUT)
             rows = [[check.variation, check.result, check.detail[:90]] for check in checks]
             output.print_table(["variation", "result", "detail"], rows)
             print()

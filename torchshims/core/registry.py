@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib.util
 import re
 import sys
-from typing import Mapping, NamedTuple, Optional, Sequence, Set, Tuple
+from typing import Iterable, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from torchshims.core import ShimError, describe, imports, settings, warn
 from torchshims.core.patches import Patches
@@ -59,7 +59,8 @@ def insist(shims: Mapping[str, Shim], requests: Sequence[Request]) -> None:
         raise ShimError("\n".join(errors))
 
 
-def stop_waiting(shims: Sequence[Shim]) -> None:
+def stop_waiting(shims: Iterable[Shim]) -> None:
+    """Import the modules that these shims wait for."""
     for shim in shims:
         if shim.waits_for and _standings.get(shim.name, _LEFT_OUT).state is State.WAITING:
             try:
