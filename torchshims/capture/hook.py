@@ -31,6 +31,7 @@ class Capture(Scope):
         self._hooked = Patches()
         self._members: list[_Member] = []
         self._swapped: dict[_Member, Patches] = {}
+        self.optional: list[str] = []
         self._running: set[Run] = set()
         self._current: ContextVar[Run | None] = ContextVar("run", default=None)
         self.is_near = self._current.get
@@ -60,6 +61,8 @@ class Capture(Scope):
         swap(Rehearsal())
         member = _Member(shim, swap)
         with lock:
+            if member in self._members:
+                return
             shim.on_undo(lambda: self._leave(member))
             self._members.append(member)
             # The last swap to go in is the first to see a call, and that is the first in the table.
@@ -67,6 +70,10 @@ class Capture(Scope):
             if len(self._members) == 1:
                 self._hooked = Patches()
                 self._hook(self._hooked)
+
+    def may_drop(self, shim: Patches) -> None:
+        """For a shim that keeps dynamic what stock fixes: a later step may have needed the constant."""
+        shim.join(self.optional, shim.name)
 
     def names(self) -> set[str]:
         return {member.shim.name for member in self._members}

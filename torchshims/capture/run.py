@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from typing import Callable, NoReturn, TypeVar
+from typing import Callable, Collection, NoReturn, TypeVar
 
 from torchshims.core.calls import Refusal
 
@@ -14,7 +14,9 @@ Result = TypeVar("Result")
 class Run:
     """A run has one attempt, or more if a shim asks. Each attempt runs the model from its start."""
 
-    def __init__(self) -> None:
+    def __init__(self, optional: Collection[str] = ()) -> None:
+        """An attempt that fails after one of the `optional` shims has acted is made again without it."""
+        self._optional = optional
         self.thread = threading.get_ident()
         self.acted: set[str] = set()  # the shims that changed something in this attempt
         self.left_out: set[str] = set()
@@ -50,9 +52,14 @@ class Run:
                 if not self._again:  # the model may have caught it
                     return result
             except Exception:
-                if not self._again and not any(fall_back() for fall_back in self._fallbacks):
+                if not self._again and not any(fall_back() for fall_back in (*self._fallbacks, self._drop)):
                     raise
             rewind()
+
+    def _drop(self) -> bool:
+        suspects = self.acted.intersection(self._optional) - self.left_out
+        self.left_out |= suspects
+        return bool(suspects)
 
 
 def _instance(instances: dict[type, object], kind: type[Kind]) -> Kind:

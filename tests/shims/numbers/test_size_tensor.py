@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from tests.support import follows, needs, repairs
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same
+from torchshims.capture import onnx_runtime
 
 
 @pytest.mark.parametrize(
@@ -27,3 +28,16 @@ def test_the_result_is_no_view():
         return x + torch.tensor([[x.size(0)], [2]]).detach_().sum().float()
 
     repairs("size-tensor", lambda: follows(model, (torch.ones(3),), (torch.randn(4),)))
+
+
+@needs("1.11")
+def test_where_onnx_needs_a_constant_it_gets_stocks():
+    def model(x):
+        kernel = torch.tensor([x.size(2), x.size(3)])
+        return torch.nn.functional.avg_pool2d(x, (kernel[0], kernel[1]))
+
+    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    x = torch.randn(3, 2, 4, 4)
+    for _ in "stock", "shims":
+        same(onnx_runtime.export(Wrapped(model), (torch.randn(1, 2, 4, 4),))(x), model(x))
+        install()

@@ -4,7 +4,7 @@ from torchshims.capture.tracing.entries import TRACER, Entry, after, before, for
 from torchshims.capture.tracing.onnx_entry import opset
 from torchshims.capture.tracing.values import constant, is_activation, paused, read, value_of
 
-during, run = TRACER.during, TRACER.run
+during, may_drop, run = TRACER.during, TRACER.may_drop, TRACER.run
 
 __all__ = [
     "TRACER",
@@ -16,6 +16,7 @@ __all__ = [
     "for_onnx",
     "hold_outputs",
     "is_activation",
+    "may_drop",
     "opset",
     "paused",
     "read",

@@ -63,10 +63,15 @@ def rescue(shim: Patches, rescuer: Rescuer) -> None:
 
 
 def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
-    TRACER.during(shim, lambda patches: None)
+    TRACER.during(shim, _no_swap)
     with lock:
-        shim.join(members, (shim, part))
+        if (shim, part) not in members:
+            shim.join(members, (shim, part))
         members.sort(key=lambda member: member[0].rank)
+
+
+def _no_swap(patches: Patches) -> None:
+    pass
 
 
 def _present(members: list[tuple[Patches, Part]]) -> list[tuple[Patches, Part]]:
@@ -144,7 +149,7 @@ def _enter(name: str, position: int, call: Call) -> Passed:
     exporting = TRACER.current()
     if name == _ONNX and exporting and not exporting.state(_Recording).has_begun:
         return trace()  # that run began earlier, and lasts until the graph is converted
-    run, rewind = Run(), rewinder(function, inputs)
+    run, rewind = Run(TRACER.optional), rewinder(function, inputs)
     return TRACER.within(run, lambda: run.attempts(trace, rewind))
 
 

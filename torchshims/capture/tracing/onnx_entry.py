@@ -52,7 +52,7 @@ def _convert(step: Callable[..., Passed], tracer: Capture, rewinder: Rewinder, c
         return call.stock(*call.args, **call.kwargs)
 
     given = dict(zip(inspect.signature(step).parameters, call.args), **call.kwargs)
-    run, rewind = Run(), rewinder(given.get("model"), given.get("args"))
+    run, rewind = Run(tracer.optional), rewinder(given.get("model"), given.get("args"))
     converted = tracer.within(run, lambda: run.attempts(convert, rewind))
     if not run.acted or len(given.get("input_names") or ()) >= len(list(tensors_in(given.get("args")))):
         return converted

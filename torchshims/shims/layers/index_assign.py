@@ -29,6 +29,7 @@ def apply(patches: Patches) -> None:
 
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view))
     tracing.after(patches, _repair)
+    tracing.may_drop(patches)
 
 
 def _view(call: Call, *args: Passed, **kwargs: Passed) -> Tensor:
