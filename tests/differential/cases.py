@@ -1,0 +1,68 @@
+"""Turns a seed into an imported program, its inputs, and what eager torch gives for them."""
+
+import importlib.util
+import itertools
+import random
+import sys
+
+import torch
+
+from tests.differential import inputs, programs
+from tests.differential.idioms import IDIOMS
+
+SERIALS = itertools.count()
+
+
+class Case:
+    """`wanted` maps each input that eager accepts to its result. It is empty if eager refuses the example."""
+
+    def __init__(self, steps, given, folder):
+        self.steps, self.given, self.folder = steps, given, folder
+        self.source = programs.source(steps)
+        self.module = imported(self.source, folder)
+        self.wanted = {}
+        model = self.model()
+        for one in given:
+            try:
+                self.wanted[one] = model(*one.tensors())
+            except Exception:
+                if one is given[0]:
+                    break
+
+    def model(self):
+        """A new one with the same weights, so that no capture sees what another left behind."""
+        torch.manual_seed(0)
+        return self.module.Model().eval()
+
+    def smaller(self):
+        for step in reversed(self.steps):
+            steps = programs.without(self.steps, step)
+            case = steps and Case(steps, self.given, self.folder)
+            if case and case.wanted:
+                yield case
+
+
+def imported(source, folder):
+    """From a real file, as shims look at the frames and the globals of the user's modules."""
+    name = f"differential_program_{next(SERIALS)}"
+    path = folder / f"{name}.py"
+    path.write_text(source)
+    spec = importlib.util.spec_from_file_location(name, str(path))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def forget():
+    for name in [name for name in sys.modules if name.startswith("differential_program_")]:
+        del sys.modules[name]
+
+
+def generate(seed, folder):
+    """The seeds take the idioms in turn. None if eager refuses every program that was tried around this one."""
+    rng = random.Random(seed)
+    for _ in range(20):
+        case = Case(programs.compose(IDIOMS[seed % len(IDIOMS)], rng), inputs.draw(rng), folder)
+        if case.wanted:
+            return case
+    return None

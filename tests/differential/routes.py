@@ -1,0 +1,53 @@
+"""The ways to capture a model. Each takes it and its example, and returns something to call."""
+
+import inspect
+import io
+
+import torch
+
+from tests.support import reloaded, torch_in, trace
+
+
+def traced(model, example):
+    return trace(model, example)
+
+
+def saved(model, example):
+    return reloaded(trace(model, example, check_trace=False))
+
+
+def closure(model, example):
+    # Stock torch refuses a function that uses trainable weights, which would leave nothing to compare with.
+    for weight in model.parameters():
+        weight.requires_grad = False
+    return trace(lambda x, lengths: model(x, lengths), example, check_trace=False)
+
+
+def onnx(model, example):
+    axes = {"x": {0: "steps", 1: "batch"}, "lengths": {0: "batch"}}
+    return OnnxFile(model, example, input_names=["x", "lengths"], dynamic_axes=axes)
+
+
+def onnx_unnamed(model, example):
+    """torch picks the input names, and no axis is dynamic."""
+    return OnnxFile(model, example)
+
+
+class OnnxFile:
+    def __init__(self, model, example, **options):
+        import onnxruntime
+
+        if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+            options["dynamo"] = False
+        file = io.BytesIO()
+        torch.onnx.export(model, example, file, opset_version=13 if torch_in("1.8") else 11, **options)
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        self.session = onnxruntime.InferenceSession(file.getvalue(), settings, providers=["CPUExecutionProvider"])
+        self.input_names = [given.name for given in self.session.get_inputs()]
+
+    def __call__(self, x, lengths):
+        # By type, since the file has no input for an argument that its graph does not use.
+        by_type = {"tensor(float)": x.numpy(), "tensor(int64)": lengths.numpy()}
+        feed = {given.name: by_type[given.type] for given in self.session.get_inputs()}
+        return tuple(torch.from_numpy(result) for result in self.session.run(None, feed))

@@ -1,0 +1,114 @@
+"""What is right on stock torch, input by input, is right with every shim installed.
+
+DIFFERENTIAL_SEEDS=5000:9000 takes that range of seeds through every route, for a long hunt. A failure prints the
+setting that replays it. A seed's program depends on the table of idioms, so a new idiom can uncover an old fault.
+If torch itself crashes, the newest file in pytest's temporary folder is the program that did it.
+"""
+
+import os
+import random
+import warnings
+
+import pytest
+import torch
+
+import torchshims
+from tests.differential import cases, compare, inputs, programs, routes
+from tests.differential.idioms import IDIOMS
+from tests.support import extra, needs, states, torch_in
+
+CHOSEN = os.environ.get("DIFFERENTIAL_SEEDS")
+
+
+def seeds_of(lap, every=1):
+    """A lap of seeds has a program around each idiom."""
+    return range(lap * len(IDIOMS), (lap + 1) * len(IDIOMS), every)
+
+
+def plan(route, seeds, since="1.0"):
+    return pytest.param(route, seeds, id=route.__name__, marks=needs(since))
+
+
+# Each route has programs of its own. Together they have to stay well under a minute.
+ONNX_EVERY = 1 if torch_in("1.13") else 3  # the older exporter is that much slower
+PLANS = [
+    plan(routes.traced, seeds_of(0)),
+    plan(routes.saved, seeds_of(1)),
+    plan(routes.closure, seeds_of(2, every=2)),
+    plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
+    plan(routes.onnx_unnamed, seeds_of(4, every=2 * ONNX_EVERY), since="1.4"),
+]
+
+
+@pytest.fixture
+def folder(tmp_path):
+    yield tmp_path
+    cases.forget()
+
+
+@pytest.fixture(autouse=True)
+def no_fuser():
+    """The fuser is slow to compile, and has faults of its own that any change to a graph can set off."""
+    fuses = getattr(torch._C, "_jit_can_fuse_on_cpu", bool)()  # old releases cannot say, and do not
+    torch._C._jit_override_can_fuse_on_cpu(False)
+    yield
+    torch._C._jit_override_can_fuse_on_cpu(fuses)
+
+
+def report(seed, route, case, verdict):
+    small, verdict = compare.smallest(case, route, verdict)
+    lines = [
+        f"Replay: DIFFERENTIAL_SEEDS={seed}:{seed + 1} pytest tests/differential -k '[{route.__name__}]'",
+        f"Captured on {case.given[0]}. Stock torch is right on {len(verdict.right)} of {len(small.wanted)} inputs.",
+        f"With shims, {verdict.fault}",
+    ]
+    if small is not case:
+        lines.append(f"Cut down from {case.module.__file__} to:")
+    return "\n".join([*lines, small.source])
+
+
+@pytest.mark.parametrize("route, seeds", PLANS)
+def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
+    if route in (routes.onnx, routes.onnx_unnamed):
+        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    if CHOSEN:
+        seeds = range(*map(int, CHOSEN.split(":")))
+    reports, telling, repaired = [], 0, 0
+    for seed in seeds:
+        case = cases.generate(seed, folder)
+        if case:
+            verdict = compare.judge(case, route)
+            telling += any(given != case.given[0] for given in verdict.right)
+            repaired += bool(verdict.repaired)
+            if verdict.fault:
+                reports.append(report(seed, route, case, verdict))
+        cases.forget()
+        capfd.readouterr()  # a failed export prints its whole graph
+    tally = f"Of {len(seeds)} programs, {telling} are right on stock beyond their example, and shims repair {repaired}."
+    if reports:
+        pytest.fail("\n".join([f"{tally} {len(reports)} got worse.\n", *reports]), pytrace=False)
+    assert CHOSEN or (telling > len(seeds) / 4 and repaired), tally
+
+
+def test_every_idiom_is_in_a_program(folder):
+    missing = [IDIOMS[seed] for seed in seeds_of(0) if not cases.generate(seed, folder)]
+    # Old releases lack some ops. On a recent one, an idiom that eager refuses has a mistake in it.
+    assert len(missing) <= (0 if torch_in("1.11") else len(IDIOMS) / 5), missing
+
+
+@pytest.mark.parametrize(
+    "spoil, fault",
+    [
+        (lambda y: y + 1, "off by 1"),
+        (lambda y: y.double(), "torch.float64"),
+        (lambda y: y[None], "where eager has"),
+        (lambda y: y[99], "Error"),
+        (lambda y: warnings.warn("rolled back", torchshims.ShimWarning, stacklevel=1) or y, "ShimWarning"),
+    ],
+)
+def test_a_route_that_is_worse_with_shims_is_noticed(spoil, fault, folder):
+    def route(model, example):
+        return (lambda *given: spoil(model(*given))) if "applied" in states().values() else model
+
+    case = cases.Case([programs.Step("{Out} = x * 2", {"Out": "out0"})], inputs.draw(random.Random(0)), folder)
+    assert fault in compare.judge(case, route).fault
