@@ -33,7 +33,7 @@ def difference(captured, given, want, tolerance):
     if len(got) != len(want):
         return f"{len(got)} results, where eager has {len(want)}"
     for place, (g, w) in enumerate(zip(got, want)):
-        if not isinstance(g, torch.Tensor):
+        if type(g) is not torch.Tensor:  # an exported program can return a fake one
             return f"result {place} is a {type(g).__name__}"
         if (g.dtype, g.shape) != (w.dtype, w.shape):
             return f"result {place} is {g.dtype} {list(g.shape)}, where eager has {w.dtype} {list(w.shape)}"

@@ -33,6 +33,11 @@ def onnx_unnamed(model, example):
     return OnnxFile(model, example)
 
 
+def exported(model, example):
+    auto = torch.export.Dim.AUTO
+    return torch.export.export(model, example, dynamic_shapes=({0: auto, 1: auto}, {0: auto})).module()
+
+
 class OnnxFile:
     def __init__(self, model, example, **options):
         import onnxruntime

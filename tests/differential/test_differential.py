@@ -14,15 +14,20 @@ import torch
 
 import torchshims
 from tests.differential import cases, compare, inputs, programs, routes
-from tests.differential.idioms import IDIOMS
+from tests.differential.idioms import IDIOMS, numbers, python_numbers
 from tests.support import extra, needs, states, torch_in
 
 CHOSEN = os.environ.get("DIFFERENTIAL_SEEDS")
 
 
 def seeds_of(lap, every=1):
-    """A lap of seeds has a program around each idiom."""
-    return range(lap * len(IDIOMS), (lap + 1) * len(IDIOMS), every)
+    """A lap of seeds has a program around each idiom. Laps that skip some start at different ones."""
+    return range(lap * len(IDIOMS) + lap % every, (lap + 1) * len(IDIOMS), every)
+
+
+def about_numbers(seeds):
+    """For torch.export, which is slow, and on stock torch refuses most of the other idioms."""
+    return [seed for seed in seeds if IDIOMS[seed % len(IDIOMS)] in numbers.IDIOMS + python_numbers.IDIOMS]
 
 
 def plan(route, seeds, since="1.0"):
@@ -30,13 +35,14 @@ def plan(route, seeds, since="1.0"):
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
-ONNX_EVERY = 1 if torch_in("1.13") else 3  # the older exporter is that much slower
+ONNX_EVERY = 2 if torch_in("1.13") else 6  # the older exporter is that much slower
 PLANS = [
-    plan(routes.traced, seeds_of(0)),
-    plan(routes.saved, seeds_of(1)),
-    plan(routes.closure, seeds_of(2, every=2)),
+    plan(routes.saved, seeds_of(0)),
+    plan(routes.traced, seeds_of(1, every=3)),
+    plan(routes.closure, seeds_of(2, every=3)),
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
-    plan(routes.onnx_unnamed, seeds_of(4, every=2 * ONNX_EVERY), since="1.4"),
+    plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
+    plan(routes.exported, about_numbers(seeds_of(5, every=4)), since="2.8"),
 ]
 
 
@@ -85,8 +91,9 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
         cases.forget()
         capfd.readouterr()  # a failed export prints its whole graph
     tally = f"Of {len(seeds)} programs, {telling} are right on stock beyond their example, and shims repair {repaired}."
+    print(tally)
     if reports:
-        pytest.fail("\n".join([f"{tally} {len(reports)} got worse.\n", *reports]), pytrace=False)
+        pytest.fail("\n".join([f"{len(reports)} of {len(seeds)} programs got worse.\n", *reports]), pytrace=False)
     assert CHOSEN or (telling > len(seeds) / 4 and repaired), tally
 
 

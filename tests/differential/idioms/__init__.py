@@ -4,15 +4,20 @@ An idiom is a line or two of `forward(self, x, lengths)`, with "; " between stat
 that kind, `{Seq}` makes a new one, and `{seq2}` or `{Seq2}` is a second one. An idiom may use `x`, `lengths`,
 `torch`, `nn`, the IMPORTS and the LAYERS. It must not read memory that it has not filled, nor draw random numbers.
 
-An idiom that eager refuses on an old release is left out there. Pin one only if old torch crashes on it or is not
-deterministic, by writing ("1.4", text).
+An idiom that eager refuses on an old release is left out there. Give it a first release, as in ("2.0", text), only if
+torch 1.11 refuses it, or if old torch crashes on it or is not deterministic.
 """
 
-from tests.differential.idioms import basics, bools, layers, legacy, numbers, packed
+from tests.differential.idioms import basics, bools, layers, legacy, numbers, packed, python_numbers
 from tests.support import torch_in
 
 # A program has those that it names, so that only some have numpy or math among their globals.
 IMPORTS = {
+    "copy": "import copy",
+    "json": "import json",
+    "math": "import math",
+    "ceil": "from math import ceil",
+    "sqrt": "from math import sqrt",
     "np": "import numpy as np",
     "F": "import torch.nn.functional as F",
     "Variable": "from torch.autograd import Variable",
@@ -30,6 +35,7 @@ KINDS = {
     "packed": "pad({})[0]",
     "rows": "x[{}]",  # an index tensor for the first axis of a seq
     "number": "x * {}",  # a Python int. At least 1, as some runtimes crash on an integer division by zero
+    "real": "x * {}",  # a Python float above 0
     "scalar": "{}",  # a 0-dim tensor, in eager mode too
     "out": "{}",  # any tensor, which only the program's caller reads
     "tmp": None,  # anything, private to its idiom
@@ -52,5 +58,5 @@ def for_this_torch(table):
     return [text for since, text in pinned if torch_in(since)]
 
 
-SUBJECTS = [basics, bools, packed, legacy, numbers, layers]
+SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers]
 IDIOMS = [idiom for subject in SUBJECTS for idiom in for_this_torch(subject.IDIOMS)]
