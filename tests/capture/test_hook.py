@@ -55,7 +55,9 @@ def test_a_module_that_is_first_imported_in_a_trace_can_be_scripted(tmp_path, mo
     install()
     x = torch.randn(1, 1, 4, 4)
     trace(lambda x: importlib.import_module("late_ops").pool(x), (x,))
-    same(script(sys.modules.pop("late_ops").pool)(x), F.avg_pool2d(x, 2))
+    late = sys.modules.pop("late_ops")
+    assert late.avg_pool2d is F.avg_pool2d
+    same(script(late.pool)(x), F.avg_pool2d(x, 2))
 
 
 @needs("1.13")

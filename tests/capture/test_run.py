@@ -28,6 +28,7 @@ class Counting(nn.Module):
 def hooked():
     shim = Patches("test")
     tracing.during(shim, lambda swaps: None)
+    tracing.may_drop(shim)
     yield
     shim.undo()
 
@@ -47,14 +48,10 @@ def test_the_model_its_input_and_the_generator_are_rewound():
 
 
 def test_the_last_error_is_raised_alone():
-    def fall_back():
-        tracing.run().left_out.add("test")
-        return True
-
     def step():
         if tracing.run().left_out:
             raise KeyError("stock's")
-        tracing.run().on_failure(fall_back)
+        tracing.TRACER.credit("test")
         raise ValueError("ours")
 
     with pytest.raises(KeyError) as raised:

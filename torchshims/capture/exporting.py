@@ -6,7 +6,7 @@ import importlib.util
 import sys
 
 from torchshims.capture.hook import Capture
-from torchshims.capture.run import Run
+from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -25,11 +25,15 @@ def _hook(patches: Patches) -> None:
 
 
 def _export(call: Call) -> Passed:
-    def attempt() -> Passed:
-        return EXPORTER.swapped(lambda: call.stock(*call.args, **call.kwargs))
-
-    run = Run()
-    return EXPORTER.within(run, lambda: run.attempts(attempt))
+    outer = EXPORTER.current()
+    # torch puts the model's attributes back itself, and its tensors have no values to change.
+    for run in EXPORTER.attempts(Checkpoint(call.args[0] if call.args else call.kwargs.get("mod"))):
+        run.left_out |= outer.left_out if outer else set()
+        with run, EXPORTER.swapped():
+            exported = call.stock(*call.args, **call.kwargs)
+    if outer:
+        outer.acted |= run.acted
+    return exported
 
 
 EXPORTER = Capture(_hook)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from torchshims.capture.hook import Capture
-from torchshims.capture.run import Run
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 MODULE = "torch.fx"  # `import torch` loads it only from some release on, so shims have to wait for it
@@ -12,7 +13,14 @@ MODULE = "torch.fx"  # `import torch` loads it only from some release on, so shi
 def _hook(patches: Patches) -> None:
     from torch.fx import Tracer
 
-    patches.hook(Tracer, "trace", lambda call: _TRACER.within(Run(), lambda: _TRACER.swapped(call.unchanged)))
+    patches.hook(Tracer, "trace", _trace)
+
+
+def _trace(call: Call) -> Passed:
+    for run in _TRACER.attempts():
+        with run, _TRACER.swapped():
+            graph = call.unchanged()
+    return graph
 
 
 _TRACER = Capture(_hook)

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import sys
 import threading
 from contextvars import ContextVar
-from typing import Callable, NamedTuple, TypeVar
+from typing import Callable, Iterator, NamedTuple
 
-from torchshims.capture.run import Run
+from torchshims.capture.run import FallBack, Run
+from torchshims.capture.snapshot import Checkpoint
+from torchshims.core import ops
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches, Rehearsal, Scope
 
 Swap = Callable[[Patches], None]
-Result = TypeVar("Result")
 
 
-class _Member(NamedTuple):
+class Member(NamedTuple):
     shim: Patches
     swap: Swap
 
@@ -23,15 +26,18 @@ class _Member(NamedTuple):
 class Capture(Scope):
     """Swaps go in when the first thread starts to run a model, and out when the last one ends.
 
-    `hook` wraps torch's entry points, so that they go through `within` and `swapped`.
+    `hook` wraps torch's entry points, so that they go through `attempts` and `swapped`. Neither adds a
+    frame to the model's stack, which the tracer copies into every node.
     """
 
     def __init__(self, hook: Swap) -> None:
         self._hook = hook
         self._hooked = Patches()
-        self._members: list[_Member] = []
-        self._swapped: dict[_Member, Patches] = {}
-        self.optional: list[str] = []
+        self._members: list[Member] = []
+        self._swapped: dict[Member, Patches] = {}
+        self._optional: list[str] = []
+        self._fall_backs: list[tuple[Patches, FallBack]] = []
+        self._modules = 0  # how many were imported when the swaps went in
         self._running: set[Run] = set()
         self._current: ContextVar[Run | None] = ContextVar("run", default=None)
         self.is_near = self._current.get
@@ -59,7 +65,7 @@ class Capture(Scope):
     def during(self, shim: Patches, swap: Swap) -> None:
         """Until `shim` is undone, have `swap` in place while a model runs."""
         swap(Rehearsal())
-        member = _Member(shim, swap)
+        member = Member(shim, swap)
         with lock:
             if member in self._members:
                 return
@@ -73,37 +79,47 @@ class Capture(Scope):
 
     def may_drop(self, shim: Patches) -> None:
         """For a shim that keeps dynamic what stock fixes: a later step may have needed the constant."""
-        shim.join(self.optional, shim.name)
+        shim.join(self._optional, shim.name)
+
+    def on_failure(self, shim: Patches, fall_back: FallBack) -> None:
+        """Offer `fall_back` each attempt that failed, in the table's order."""
+        shim.join(self._fall_backs, (shim, fall_back))
 
     def names(self) -> set[str]:
         return {member.shim.name for member in self._members}
 
-    def within(self, run: Run, action: Callable[[], Result]) -> Result:
+    def attempts(self, start: Checkpoint | None = None) -> Iterator[Run]:
+        """A new run, once for each attempt: `for run in attempts(): with run: ...`."""
+        fall_backs = [fall_back for _, fall_back in sorted(self._fall_backs, key=lambda each: each[0].rank)]
+        run = Run(start or Checkpoint(), fall_backs, self._optional[:])
         token = self._current.set(run)
         try:
-            return action()
+            yield run
+            while not run.is_over:
+                run.start.rewind()
+                yield run
         finally:
             self._current.reset(token)
+            self._running.discard(run)  # again, in case Ctrl-C cut `swapped` short
+            self._swap_out()
 
-    def swapped(self, action: Callable[[], Result]) -> Result:
-        """Call `action`, which runs the model of the current run, with the swaps in place."""
+    @contextlib.contextmanager
+    def swapped(self) -> Iterator[None]:
+        """For the block that runs the model of the current run."""
         run = self.run()
         try:
             self._swap_in(run)
-            return action()
+            yield
         finally:
             self._running.discard(run)
-            try:
-                self._swap_out()
-            except KeyboardInterrupt:
-                self._swap_out()
-                raise
+            self._swap_out()
 
     def _swap_in(self, run: Run) -> None:
         with lock:
             self._swap_out()  # whatever an interrupt left
+            self._modules = self._modules if self._running else len(sys.modules)
             self._running.add(run)
-        for member in self._members[:]:
+        for member in [*self._members, *run.swaps]:
             try:
                 with lock:
                     if member.shim.live and member not in self._swapped:
@@ -114,11 +130,15 @@ class Capture(Scope):
 
     def _swap_out(self) -> None:
         with lock:
-            for member in [] if self._running else reversed(list(self._swapped)):
+            if self._running or not self._swapped:
+                return
+            for member in reversed(list(self._swapped)):
                 self._swapped[member].undo()
                 del self._swapped[member]
+            if len(sys.modules) > self._modules:
+                ops.take_back(list(sys.modules.values())[self._modules :])
 
-    def _leave(self, member: _Member) -> None:
+    def _leave(self, member: Member) -> None:
         self._members = [each for each in self._members if each is not member]
         if member in self._swapped:
             self._swapped[member].undo()

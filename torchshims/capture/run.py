@@ -3,26 +3,35 @@
 from __future__ import annotations
 
 import threading
-from typing import Callable, Collection, NoReturn, TypeVar
+from types import TracebackType
+from typing import TYPE_CHECKING, Callable, Collection, NoReturn, Sequence, TypeVar
 
+from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.calls import Refusal
 
+if TYPE_CHECKING:
+    from torchshims.capture.hook import Member
+
 Kind = TypeVar("Kind")
-Result = TypeVar("Result")
+FallBack = Callable[["Run", Exception], bool]  # changes a run that failed, and says whether it did
 
 
 class Run:
-    """A run has one attempt, or more if a shim asks. Each attempt runs the model from its start."""
+    """A run has one attempt, or more if a shim asks. `with run:` makes one, and keeps its error if another follows.
 
-    def __init__(self, optional: Collection[str] = ()) -> None:
-        """An attempt that fails after one of the `optional` shims has acted is made again without it."""
-        self._optional = optional
+    When no fall-back is left, one more is made without those of the `optional` shims that acted.
+    """
+
+    def __init__(self, start: Checkpoint, fall_backs: Sequence[FallBack], optional: Collection[str]) -> None:
+        self.start, self._fall_backs, self._optional = start, fall_backs, optional
         self.thread = threading.get_ident()
         self.acted: set[str] = set()  # the shims that changed something in this attempt
         self.left_out: set[str] = set()
+        self.swaps: list[Member] = []  # for this run's later attempts only
+        self.is_over = False
+        self.stocks_error: Exception | None = None  # of an attempt in which no optional shim acted
         self._lessons: dict[type, object] = {}
         self._state: dict[type, object] = {}
-        self._fallbacks: list[Callable[[], bool]] = []
         self._again = False
 
     def state(self, kind: type[Kind]) -> Kind:
@@ -38,28 +47,32 @@ class Run:
         self._again = True
         raise Refusal("torchshims starts this capture again")
 
-    def on_failure(self, fall_back: Callable[[], bool]) -> None:
-        """If this attempt fails, call `fall_back`. If it has changed the run, and says so, make another."""
-        if fall_back not in self._fallbacks:
-            self._fallbacks.append(fall_back)
+    def drop(self, names: Collection[str]) -> bool:
+        """Leave these shims out from now on, if one of them has acted and stock has not been tried."""
+        if self.stocks_error or not self.acted.intersection(names) - self.left_out:
+            return False
+        self.left_out.update(names)
+        return True
 
-    def attempts(self, capture: Callable[[], Result], rewind: Callable[[], None] = lambda: None) -> Result:
-        """`rewind` undoes what an attempt did to the model."""
-        while True:
-            self._state, self._fallbacks, self._again, self.acted = {}, [], False, set()
-            try:
-                result = capture()
-                if not self._again:  # the model may have caught it
-                    return result
-            except Exception:
-                if not self._again and not any(fall_back() for fall_back in (*self._fallbacks, self._drop)):
-                    raise
-            rewind()
+    def __enter__(self) -> None:
+        self._state, self._again, self.acted = {}, False, set()
 
-    def _drop(self) -> bool:
-        suspects = self.acted.intersection(self._optional) - self.left_out
-        self.left_out |= suspects
-        return bool(suspects)
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        if not isinstance(error, Exception):
+            self.is_over = not self._again  # the model may have caught the Refusal
+            return False
+        if self._again:
+            return True
+        if not self.stocks_error and not self.acted.intersection(self._optional):
+            self.stocks_error = error
+        if any(fall_back(self, error) for fall_back in self._fall_backs):
+            return True
+        if self.drop(self.acted.intersection(self._optional)):
+            return True
+        if self.stocks_error is None or self.stocks_error is error:
+            return False
+        self.start.rewind()
+        raise self.stocks_error from self.stocks_error.__cause__
 
 
 def _instance(instances: dict[type, object], kind: type[Kind]) -> Kind:

@@ -6,7 +6,6 @@ from typing import Callable, Iterable, Iterator
 
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Capture
-from torchshims.capture.run import Run
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches, Rehearsal
@@ -77,13 +76,13 @@ def _collect_class(call: Call) -> Compiled:
 
 
 def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Compiled:
-    def compile_and_repair() -> Compiled:
-        try:
-            return collect(call)
-        finally:  # after a failure too, as torch keeps the submodules that did compile
-            _repair(_COMPILER.run().state(_Results).compiled)
-
-    return _COMPILER.within(Run(), lambda: _COMPILER.swapped(compile_and_repair))
+    for run in _COMPILER.attempts():
+        with run, _COMPILER.swapped():
+            try:
+                compiled = collect(call)
+            finally:  # after a failure too, as torch keeps the submodules that did compile
+                _repair(run.state(_Results).compiled)
+    return compiled
 
 
 def _compile_module(call: Call) -> Compiled:

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import inspect
 import random
 import sys
-from typing import Callable, Collection, Union
+from typing import Callable, Collection, Iterable, Union
 
-from torchshims.core.aliases import Module, Tensor
+from torchshims.capture.values import paused
+from torchshims.core.aliases import Module, Passed, Tensor
 
 Container = Union["dict[object, object]", "list[object]", "set[object]"]
 
@@ -49,6 +52,10 @@ class Snapshot:
             return
         if tensor.layout == torch.strided and tensor.device.type != "meta" and id(tensor) not in self._tensors:
             self._tensors[id(tensor)] = (tensor, tensor.data, tensor.data.clone())
+
+    def earlier(self, container: object) -> Container | None:
+        """What an attribute of a module, or its `__dict__`, held."""
+        return self._containers.get(id(container), (None, None))[1]
 
     def restore(self) -> None:
         for held, saved in self._containers.values():
@@ -97,3 +104,24 @@ def random_state() -> Callable[[], None]:
             set_state(state)
 
     return restore
+
+
+class Checkpoint:
+    """Where a run starts: a module, its method or a function, and the inputs. With no inputs, nothing is kept."""
+
+    def __init__(self, model: Passed = None, inputs: Iterable[Tensor] | None = None) -> None:
+        self.model = getattr(model, "__self__", model) if inspect.ismethod(model) else model
+        self.snapshot = Snapshot(quick=True)
+        self._reset_generators: Callable[[], None] = lambda: None
+        if inputs is not None:
+            # A model that cannot be copied can still be traced, and seldom has to be twice.
+            with contextlib.suppress(Exception), paused():
+                self._reset_generators = random_state()
+                self.snapshot.add(self.model)
+                for tensor in inputs:
+                    self.snapshot.add_tensor(tensor)
+
+    def rewind(self) -> None:
+        with contextlib.suppress(Exception), paused():
+            self._reset_generators()
+            self.snapshot.restore()

@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import inspect
 from types import FunctionType, MethodType
-from typing import Callable
+from typing import Callable, Optional
 
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.changes import Changes
 from torchshims.core.frames import as_caller
 
 Route = Callable[[Function], Function]  # from the stock function to the one that is called instead
+Filter = Optional[Callable[[Passed], object]]  # whether an instance is of interest
 
 
 class Method:
@@ -20,14 +21,14 @@ class Method:
     While `is_near()` is false, instances get torch's own too, at next to no cost.
     """
 
-    def __init__(self, owner: type, name: str, route: Route, is_near: Callable[[], object]) -> None:
+    def __init__(self, owner: type, name: str, route: Route, is_near: Callable[[], object], only: Filter) -> None:
         self._stock = stock = inspect.getattr_static(owner, name)
         self._get = get = getattr(stock, "__get__", lambda instance, owner: stock)
-        self._is_near = is_near
+        self._is_near, self._only = is_near, only
         self._routed = route(lambda *args, **kwargs: as_caller(get(args[0], type(args[0])))(*args[1:], **kwargs))
 
     def __get__(self, instance: object, owner: type | None = None) -> Passed:
-        if instance is None or not self._is_near():
+        if instance is None or not self._is_near() or (self._only and not self._only(instance)):
             return self._get(instance, owner)
         return MethodType(self._routed, instance)
 

@@ -1,42 +1,65 @@
-"""The object that takes the place of one of torch's builtins, which torch keeps in tables by identity or hash."""
+"""The object that takes the place of a builtin function, which torch keeps in tables by identity or hash."""
 
 from __future__ import annotations
 
+import functools
 import operator
-
-import wrapt
+from types import ModuleType
+from typing import Callable, Iterable
 
 from torchshims.core.aliases import Function, Passed
 
-
-class Op(wrapt.ObjectProxy):
-    """A model may keep it, so it compares, hashes, copies and pickles as the original."""
-
-    _self_routed: Function
-
-    def __call__(*args: Passed, **kwargs: Passed) -> Passed:
-        return args[0]._self_routed(*args[1:], **kwargs)
-
-    def __copy__(self) -> Function:
-        return self.__wrapped__  # type: ignore[no-any-return]
-
-    def __deepcopy__(self, memo: object) -> Function:
-        return self.__copy__()
-
-    def __reduce_ex__(self, protocol: object) -> tuple[Function, tuple[object, ...]]:
-        return operator.getitem, ((self.__wrapped__,), 0)
+_proxies: dict[int, Passed] = {}  # one per builtin, for good: the script compiler knows it by its id
 
 
-_ops: dict[int, Op] = {}  # one per builtin, for good: the script compiler knows it by its id
-
-
-def proxy(stock: Function, routed: Function) -> Op:
+def proxy(stock: Function, routed: Function, is_near: Callable[[], object]) -> Function:
+    """Calls `routed` while `is_near()` holds, and else `stock`."""
     import torch
 
-    if id(stock) not in _ops:
-        _ops[id(stock)] = Op(stock)
+    if id(stock) not in _proxies:
+        _proxies[id(stock)] = _proxy_class()(stock)
         table = getattr(torch.jit, "_builtins", torch.jit)._get_builtin_table()
         if id(stock) in table:
-            table[id(_ops[id(stock)])] = table[id(stock)]
-    _ops[id(stock)]._self_routed = routed
-    return _ops[id(stock)]
+            table[id(_proxies[id(stock)])] = table[id(stock)]
+    found: Function = _proxies[id(stock)]
+    found._self_route = (is_near, routed, stock)  # type: ignore[attr-defined]
+    return found
+
+
+def take_back(modules: Iterable[object]) -> None:
+    """Give the originals to modules that were imported during a capture, and took a proxy by name."""
+    for namespace in map(namespace_of, modules if _proxies else ()):
+        for name, value in list(namespace.items()):
+            while type(value) is _proxy_class():
+                namespace[name] = value = namespace[name].__wrapped__
+
+
+def namespace_of(module: object) -> dict[str, Passed]:
+    """Without `vars`, which would load a lazy module."""
+    found: dict[str, Passed] = (
+        object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    )
+    return found
+
+
+@functools.lru_cache(maxsize=None)
+def _proxy_class() -> type:
+    import wrapt  # late: `status()` has to work without it
+
+    class Proxy(wrapt.ObjectProxy):
+        """A model may keep it, so it compares, hashes, copies and pickles as the original."""
+
+        def __call__(*args: Passed, **kwargs: Passed) -> Passed:
+            is_near, routed, stock = args[0]._self_route
+            return (routed if is_near() else stock)(*args[1:], **kwargs)
+
+        def __copy__(self) -> Passed:
+            return self.__wrapped__
+
+        def __deepcopy__(self, memo: object) -> Passed:
+            return self.__wrapped__
+
+        def __reduce_ex__(self, protocol: object) -> tuple[Function, tuple[object, ...]]:
+            return operator.getitem, ((self.__wrapped__,), 0)
+
+    return Proxy

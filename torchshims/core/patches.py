@@ -7,11 +7,13 @@ import inspect
 from types import FunctionType
 from typing import Callable
 
-from torchshims.core import describe, disguises, warn
+from torchshims.core import describe, disguises, ops, warn
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call, Handler, Wrapper
 from torchshims.core.changes import Changes
 from torchshims.core.frames import as_caller
+
+Maker = Callable[["Patches", Function], Function]  # from the stock function to its replacement
 
 # The functions to reroute, as found at install time: another library may patch over them later.
 _torchs_own: dict[tuple[Owner, str], FunctionType] = {}
@@ -62,21 +64,30 @@ class Patches(Changes):
         else:
             self.set(owner, name, self._function(getattr(owner, name), handler))
 
+    def replace(self, owner: Owner, name: str, make: Maker, in_place: bool = False) -> None:
+        """Like `hook`, or `in_place` like `reroute`, with no frame in between. `make`'s function has to heed `live`."""
+        function = disguises.plain_function(owner, name) if in_place else None
+        if function is None:
+            stock = getattr(owner, name)
+            self.set(owner, name, functools.wraps(stock)(make(self, stock)))
+        else:
+            disguises.exchange_code(self, function, functools.partial(make, self))
+
     def wrap(self, owner: Owner, name: str, wrapper: Wrapper) -> None:
         """Replace a function that callers look up on `owner` each time."""
         self.hook(owner, name, self._shielding(wrapper))
 
     def wrap_op(self, module: Owner, name: str, wrapper: Wrapper) -> None:
-        """Like `wrap`, for one of torch's builtins."""
-        from torchshims.core import ops  # late, as it needs wrapt
-
+        """Like `wrap`, for a builtin function."""
         stock = getattr(module, name)
-        self.set(module, name, ops.proxy(stock, self._function(stock, self._shielding(wrapper))))
+        self.set(
+            module, name, ops.proxy(stock, self._route(self._shielding(wrapper), _forward(stock)), self.scope.is_near)
+        )
 
-    def wrap_method(self, owner: type, name: str, wrapper: Wrapper) -> None:
-        """Like `wrap`, for a method of tensors."""
+    def wrap_method(self, owner: type, name: str, wrapper: Wrapper, only: disguises.Filter = None) -> None:
+        """Like `wrap`, for a method of tensors. `only` spares most of them the wrapper's cost."""
         route = functools.partial(self._route, self._shielding(wrapper))
-        self.set(owner, name, disguises.Method(owner, name, route, self.scope.is_near))
+        self.set(owner, name, disguises.Method(owner, name, route, self.scope.is_near, only))
 
     def wrap_property(self, owner: type, name: str, getter: Wrapper, setter: Wrapper) -> None:
         read, write = (functools.partial(self._route, self._shielding(wrapper)) for wrapper in (getter, setter))
@@ -126,8 +137,7 @@ class Patches(Changes):
         return lambda call: self.shield(call, lambda: wrapper(call, *call.args, **call.kwargs), self.scope)
 
     def _function(self, stock: Function, handler: Handler) -> Function:
-        routed = self._route(handler, lambda *args, **kwargs: as_caller(stock)(*args, **kwargs))
-        return functools.wraps(stock)(routed)
+        return functools.wraps(stock)(self._route(handler, _forward(stock)))
 
     def _route(self, handler: Handler, stock: Function) -> Function:
         def routed(*args: Passed, **kwargs: Passed) -> Passed:
@@ -138,13 +148,17 @@ class Patches(Changes):
         return routed
 
 
+def _forward(stock: Function) -> Function:
+    return lambda *args, **kwargs: as_caller(stock)(*args, **kwargs)
+
+
 class Rehearsal(Patches):
     """Only looks the targets up, so that one which torch has moved shows at install time."""
 
     def set(self, owner: Owner, name: str, value: object) -> None:
         pass
 
-    def hook(self, owner: Owner, name: str, *handlers: Handler) -> None:
+    def hook(self, owner: Owner, name: str, *handlers: Handler, **options: object) -> None:
         getattr(owner, name)
 
     wrap_op = wrap_method = wrap_property = hook  # type: ignore[assignment]

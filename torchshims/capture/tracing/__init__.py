@@ -1,8 +1,18 @@
 """The hook on the tracer, which serves `jit.trace` and the TorchScript-based ONNX exporter."""
 
-from torchshims.capture.tracing.entries import TRACER, Entry, after, before, for_onnx, hold_outputs, rescue
-from torchshims.capture.tracing.onnx_entry import opset
-from torchshims.capture.tracing.values import constant, is_activation, paused, read, value_of
+from torchshims.capture.tracing.onnx_entry import has_dynamic_axes, opset
+from torchshims.capture.tracing.tracer import (
+    TRACER,
+    Entry,
+    after,
+    before,
+    depends_on_input,
+    for_onnx,
+    hold_outputs,
+    recording,
+    rescue,
+)
+from torchshims.capture.values import constant, is_activation, paused, read, tensors_in, value_of
 
 during, may_drop, run = TRACER.during, TRACER.may_drop, TRACER.run
 
@@ -12,15 +22,19 @@ __all__ = [
     "after",
     "before",
     "constant",
+    "depends_on_input",
     "during",
     "for_onnx",
+    "has_dynamic_axes",
     "hold_outputs",
     "is_activation",
     "may_drop",
     "opset",
     "paused",
     "read",
+    "recording",
     "rescue",
     "run",
+    "tensors_in",
     "value_of",
 ]

@@ -1,97 +1,29 @@
-"""The tracer's entry points, and what shims may do before a trace, after it, and when it fails."""
+"""The tracer's entry points. Every frame between them and the model slows each op, so there are few."""
 
 from __future__ import annotations
 
 import functools
-from typing import Callable, NamedTuple, Optional, Tuple, TypeVar
 
-from torchshims.capture.graphs import Repair
-from torchshims.capture.hook import Capture
+from torchshims.capture import graphs
 from torchshims.capture.run import Run
-from torchshims.capture.snapshot import Snapshot, random_state
-from torchshims.capture.tracing import names, onnx_entry
-from torchshims.capture.tracing.values import paused, tensors_in, value_of
-from torchshims.core.aliases import Function, Node, Passed, Tensor
-from torchshims.core.calls import Call
-from torchshims.core.changes import lock
+from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.tracing import names, onnx_entry, tracer
+from torchshims.capture.tracing.tracer import TRACER, Entry, Recording
+from torchshims.capture.values import tensors_in
+from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
-
-Part = TypeVar("Part")
 
 _ONNX = "_create_graph_by_tracing"
 
 
-class Entry(NamedTuple):
-    """One call of the tracer."""
+class _Check:
+    """Marks the run around a whole `jit.trace`, in which the trace and its check are runs of their own."""
 
-    function: Function
-    inputs: Passed  # a tuple or a dict
-    options: tuple[Passed, ...]
-    is_method: bool
-
-
-Adapter = Callable[[Function, Passed], Tuple[Function, Passed]]
-Rescuer = Callable[[Entry, Exception], Optional[Callable[[], Passed]]]
-
-_adapters: list[tuple[Patches, Adapter]] = []
-_repairs: list[tuple[Patches, Repair]] = []
-_rescuers: list[tuple[Patches, Rescuer]] = []
-
-
-class _Recording:
     def __init__(self) -> None:
-        self.has_begun = False
-        self.for_onnx = False
-        self.tracer: Passed = None  # torch's TracingState
-        self.result: Passed = None
-        self.held: tuple[list[Tensor], Node] | None = None
+        self.is_pending = False
 
 
-def before(shim: Patches, adapt: Adapter) -> None:
-    """Let `adapt` exchange the callable and the example inputs of each `jit.trace`."""
-    _join(shim, _adapters, adapt)
-
-
-def after(shim: Patches, repair: Repair) -> None:
-    """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
-    _join(shim, _repairs, repair)
-
-
-def rescue(shim: Patches, rescuer: Rescuer) -> None:
-    """Show `rescuer` each `jit.trace` that failed. It may return a function that makes the trace another way."""
-    _join(shim, _rescuers, rescuer)
-
-
-def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
-    TRACER.during(shim, _no_swap)
-    with lock:
-        if (shim, part) not in members:
-            shim.join(members, (shim, part))
-        members.sort(key=lambda member: member[0].rank)
-
-
-def _no_swap(patches: Patches) -> None:
-    pass
-
-
-def _present(members: list[tuple[Patches, Part]]) -> list[tuple[Patches, Part]]:
-    return [(shim, part) for shim, part in members[:] if shim.name not in TRACER.run().left_out]
-
-
-def for_onnx() -> bool:
-    """Whether this thread's trace came in by the ONNX exporter's entry point."""
-    return TRACER.run().state(_Recording).for_onnx
-
-
-def hold_outputs() -> None:
-    """Lets a repair replace a value that the user's code returned: the graph has no outputs yet."""
-    recording = TRACER.run().state(_Recording)
-    if recording.held is None:
-        graph, tensors = recording.tracer.graph(), [each for each in tensors_in(recording.result) if value_of(each)]
-        recording.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
-
-
-def _hook(patches: Patches) -> None:
+def hook(patches: Patches) -> None:
     import torch
 
     for owner, name, position in [  # the position is that of the callable; its inputs come next
@@ -103,118 +35,79 @@ def _hook(patches: Patches) -> None:
     ]:
         # Every release has the first. Without it the tracer has moved, and the hook must fail.
         if hasattr(owner, name) or name == "_create_method_from_trace":
-            patches.hook(owner, name, functools.partial(_enter, name, position))
-    onnx_entry.hook(patches, TRACER, rewinder)
+            patches.replace(owner, name, functools.partial(_entry, name, position))
+    if hasattr(getattr(torch.jit, "_trace", None), "_trace_impl"):
+        patches.replace(torch.jit._trace, "_trace_impl", _checked)
+    else:
+        patches.replace(torch.jit, "trace", _checked, in_place=True)
+    if hasattr(torch.jit, "trace_module"):
+        patches.replace(torch.jit, "trace_module", _checked)
+    onnx_entry.hook(patches)
 
 
-def rewinder(model: Passed, inputs: Passed) -> Callable[[], None]:
-    """A function that takes back what running this module, or its method, on these inputs will change."""
-    snapshot = Snapshot(quick=True)
-    try:
-        with paused():  # this may be a trace inside another
-            reset_generators = random_state()
-            snapshot.add(getattr(model, "__self__", model))
-            for tensor in tensors_in(inputs):
-                snapshot.add_tensor(tensor)
-    except Exception:  # a model that cannot be copied can still be traced, and seldom has to be twice
-        return lambda: None
+def _checked(patches: Patches, stock: Function) -> Function:
+    """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
 
-    def rewind() -> None:
-        with paused():
-            snapshot.restore()
-            reset_generators()
+    def trace(*args: Passed, **kwargs: Passed) -> Passed:
+        if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
+            return stock(*args, **kwargs)
+        for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs.get("example_inputs")]))):
+            with run:
+                run.state(_Check).is_pending = True
+                traced = stock(*args, **kwargs)
+        return traced
 
-    return rewind
+    return trace
 
 
-def _enter(name: str, position: int, call: Call) -> Passed:
-    if len(call.args) < position + 2:
-        return call.unchanged()
-    function, inputs, *options = call.args[position:]
-    entry = Entry(function, inputs, tuple(options), is_method=position == 2)
+def _entry(name: str, position: int, patches: Patches, stock: Function) -> Function:
+    def enter(*args: Passed, **kwargs: Passed) -> Passed:
+        if not patches.live or len(args) < position + 2:
+            return stock(*args, **kwargs)
+        entry = Entry(args[position], args[position + 1], args[position + 2 :], is_method=position == 2)
+        outer = TRACER.current()
+        if name == _ONNX and outer and outer.state(onnx_entry.Export).is_pending:
+            outer.state(onnx_entry.Export).is_pending = False  # that run lasts until the graph is converted
+            return stock(*_begin(outer, entry, for_onnx=True), **kwargs)
+        checking = outer if outer and outer.state(_Check).is_pending else None
+        for run in TRACER.attempts(Checkpoint(entry.function, tensors_in(entry.inputs))):
+            with run:
+                if checking:
+                    run.left_out |= checking.left_out
+                    run.state(Recording).is_checked = True
+                try:
+                    traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
+                except Exception as error:
+                    other_way = None if name == _ONNX else tracer.rescued(entry, error)
+                    if other_way is None:
+                        raise
+                    traced = other_way()
+        if checking:
+            checking.acted |= run.acted
+        return traced
 
-    def trace() -> Passed:
-        recording = TRACER.run().state(_Recording)
-        recording.has_begun, recording.for_onnx = True, name == _ONNX
-        adapted, example = (function, inputs) if recording.for_onnx else _adapted(function, inputs)
-        arguments = (*call.args[:position], _recorded(adapted), example, *map(names.past_our_frames, options))
-        try:
-            return call.stock(*arguments, **call.kwargs)
-        except Exception as error:
-            other_way = None if recording.for_onnx else _rescued(entry, error)
-            if other_way is None:
-                raise
-            return other_way()
-
-    exporting = TRACER.current()
-    if name == _ONNX and exporting and not exporting.state(_Recording).has_begun:
-        return trace()  # that run began earlier, and lasts until the graph is converted
-    run, rewind = Run(TRACER.optional), rewinder(function, inputs)
-    return TRACER.within(run, lambda: run.attempts(trace, rewind))
-
-
-def _adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
-    for shim, adapt in _present(_adapters):
-        try:
-            function, inputs = adapt(function, inputs)
-        except Exception as error:
-            shim.report(error)
-    return function, inputs
+    return enter
 
 
-def _rescued(entry: Entry, error: Exception) -> Callable[[], Passed] | None:
-    return next(filter(None, (rescuer(entry, error) for _, rescuer in _present(_rescuers))), None)
-
-
-def _recorded(function: Function) -> Function:
+def _begin(run: Run, entry: Entry, for_onnx: bool) -> tuple[Passed, ...]:
+    """The arguments for one attempt, from the callable on."""
     import torch
+
+    now = run.state(Recording)
+    now.for_onnx = for_onnx
+    function, inputs = entry[:2] if for_onnx else tracer.adapted(entry.function, entry.inputs)
 
     def record(*args: Passed, **kwargs: Passed) -> Passed:
-        recording = TRACER.run().state(_Recording)
-        recording.tracer = torch._C._get_tracing_state()
-        recording.result = TRACER.swapped(lambda: function(*args, **kwargs))
-        if torch._C._get_tracing_state():
-            _repair(recording)
-        return recording.result
-
-    # Keeps the signature visible to other shims.
-    record.__wrapped__ = function  # type: ignore[attr-defined]
-    return record
-
-
-def _repair(recording: _Recording) -> None:
-    import torch
-
-    for shim, repair in _present(_repairs):
+        now.tracer, now.inputs = torch._C._get_tracing_state(), args
         try:
-            if repair(recording.tracer.graph()):
-                TRACER.credit(shim.name)
-        except Exception as error:
-            TRACER.recover()
-            shim.report(error)
-    if recording.held:
-        tensors, holder = recording.held
-        for tensor, value in zip(tensors, holder.inputs()):
-            torch._C._set_value_trace(tensor, value)
-        holder.destroy()
+            with TRACER.swapped():
+                now.result = function(*args, **kwargs)
+        except Exception:
+            now.failed_with_sizes = bool(now.tracer and graphs.find(now.tracer.graph(), "prim::NumToTensor"))
+            raise
+        if torch._C._get_tracing_state():
+            tracer.repair_graph()
+        return now.result
 
-
-class _Tracer(Capture):
-    def includes(self, name: str) -> bool:
-        import torch
-
-        return super().includes(name) and torch._C._get_tracing_state() is not None
-
-    def recover(self) -> None:
-        """An op that raises leaves the tracer paused, and its node without outputs."""
-        import torch
-
-        tracer = self.run().state(_Recording).tracer
-        if torch._C._get_tracing_state() is None:
-            torch._C._set_tracing_state(tracer)
-            for node in list(tracer.graph().nodes())[-1:]:
-                if not list(node.outputs()):
-                    node.destroy()
-
-
-TRACER = _Tracer(_hook)
+    record.__wrapped__ = function  # type: ignore[attr-defined]  # keeps the signature visible to other shims
+    return (record, inputs, *map(names.past_our_frames, entry.options))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -9,63 +10,78 @@ import warnings
 from types import FrameType
 from typing import Callable
 
-from torchshims.capture.hook import Capture
-from torchshims.capture.run import Run
+from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names
-from torchshims.capture.tracing.values import tensors_in
+from torchshims.capture.tracing.tracer import TRACER
+from torchshims.capture.values import tensors_in
 from torchshims.core import imports
-from torchshims.core.aliases import Passed
-from torchshims.core.calls import Call
+from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.patches import Patches
-
-Rewinder = Callable[[Passed, Passed], Callable[[], None]]
 
 _STEP = "_model_to_graph"
 _OLDEST_DEFAULT = 9
 _HOMES = ("torch.onnx.utils", "torch.onnx._internal.torchscript_exporter.utils")  # it moved in torch 2.9
 
 
-def hook(patches: Patches, tracer: Capture, rewinder: Rewinder) -> None:
+class Export:
+    def __init__(self) -> None:
+        self.is_pending = False  # whether its trace is still to come
+        self.has_dynamic_axes = False
+        self.opset = 0
+
+
+def has_dynamic_axes() -> bool:
+    return TRACER.run().state(Export).has_dynamic_axes
+
+
+def opset() -> int:
+    """The opset of the export that this thread is in."""
+    export = TRACER.run().state(Export)
+    frame: FrameType | None = sys._getframe()
+    while frame and not export.opset:
+        if frame.f_globals.get("__name__") in _HOMES:
+            export.opset = frame.f_locals.get("opset_version") or 0
+        frame = frame.f_back
+    return export.opset or _OLDEST_DEFAULT
+
+
+def hook(patches: Patches) -> None:
     """Where the step is not found, the trace inside it is still a run of its own."""
 
     def wrap(home: str) -> None:
-        step = getattr(sys.modules[home], _STEP, None)
-        if patches.live and step and getattr(step, "__module__", None) == home:
-            patches.hook(sys.modules[home], _STEP, functools.partial(_convert, step, tracer, rewinder))
+        if patches.live and getattr(getattr(sys.modules[home], _STEP, None), "__module__", None) == home:
+            patches.replace(sys.modules[home], _STEP, _step)
 
     for home in _HOMES:
         imports.after(home, functools.partial(wrap, home))
 
 
-def opset() -> int:
-    """The opset of the export that this thread is in."""
-    frame: FrameType | None = sys._getframe()
-    while frame:
-        if frame.f_globals.get("__name__") in _HOMES and frame.f_locals.get("opset_version"):
-            return int(frame.f_locals["opset_version"])
-        frame = frame.f_back
-    return _OLDEST_DEFAULT
-
-
-def _convert(step: Callable[..., Passed], tracer: Capture, rewinder: Rewinder, call: Call) -> Passed:
-    def convert() -> Passed:
-        return call.stock(*call.args, **call.kwargs)
-
-    given = dict(zip(inspect.signature(step).parameters, call.args), **call.kwargs)
-    run, rewind = Run(tracer.optional), rewinder(given.get("model"), given.get("args"))
-    converted = tracer.within(run, lambda: run.attempts(convert, rewind))
-    if not run.acted or len(given.get("input_names") or ()) >= len(list(tensors_in(given.get("args")))):
+def _step(patches: Patches, stock: Function) -> Function:
+    def convert(*args: Passed, **kwargs: Passed) -> Passed:
+        if not patches.live:
+            return stock(*args, **kwargs)
+        given = dict(zip(inspect.signature(stock).parameters, args), **kwargs)
+        inputs = list(tensors_in(given.get("args")))
+        for run in TRACER.attempts(Checkpoint(given.get("model"), inputs)):
+            with run:
+                export = run.state(Export)
+                export.is_pending, export.has_dynamic_axes = True, any((given.get("dynamic_axes") or {}).values())
+                converted = stock(*args, **kwargs)
+        if run.acted and len(given.get("input_names") or ()) < len(inputs):
+            end = Checkpoint(given.get("model"), inputs)
+            run.start.rewind()
+            _name_as_stock(converted[0], lambda: stock(*args, **kwargs)[0])
+            end.rewind()
         return converted
-    # torch names such an input after the first op that takes it, which a repair may have changed.
-    stock = Run()
-    stock.left_out = tracer.names()
-    keep = rewinder(given.get("model"), given.get("args"))
-    rewind()
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # all were given a moment ago
-            names.copy_inputs(tracer.within(stock, convert)[0], converted[0])
-    except Exception:  # stock makes no file, so no feed relies on its names
-        pass
-    keep()
-    return converted
+
+    return convert
+
+
+def _name_as_stock(graph: Graph, convert: Callable[[], Graph]) -> None:
+    """torch names an input after the first op that takes it, which a repair may have changed."""
+    for run in TRACER.attempts():
+        # If stock makes no file, no feed relies on its names. Its warnings were all given a moment ago.
+        with run, contextlib.suppress(Exception), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            run.left_out, run.state(Export).is_pending = TRACER.names(), True
+            names.copy_inputs(convert(), graph)

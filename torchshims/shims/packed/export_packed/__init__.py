@@ -25,6 +25,7 @@ def apply(patches: Patches) -> None:
     exits.EXPORTED.take(patches, exits.Way.DATA, lengths.data)
     exits.EXPORTED.take(patches, exits.Way.TOLIST, lengths.tolist)
     exits.EXPORTED.take(patches, exits.Way.NUMPY, lengths.numpy)
+    exporting.EXPORTER.on_failure(patches, lengths.give_stocks_error)
     exporting.during(patches, _swap)
     patches.hook(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
 

@@ -8,6 +8,7 @@ from typing import Callable, Sequence
 import torch
 
 from torchshims.capture import exits, exporting
+from torchshims.capture.run import Run
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
@@ -67,15 +68,15 @@ def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> StandIn | None:
         return None
     array = StandIn(tensor, call.unchanged)
     run.state(_Calls).unpacked_arrays.add(id(array))
-    run.on_failure(_give_stocks_error)
     return array
 
 
-def _give_stocks_error() -> bool:
+def give_stocks_error(run: Run, error: Exception) -> bool:
     """An array that never reached pack was no lengths, and the error should not speak of our stand-in."""
-    run = exporting.run()
-    run.lessons(_Lessons).arrays_are_stocks = bool(run.state(_Calls).unpacked_arrays)
-    return run.lessons(_Lessons).arrays_are_stocks
+    if not run.state(_Calls).unpacked_arrays:
+        return False
+    run.lessons(_Lessons).arrays_are_stocks, run.stocks_error = True, None
+    return True
 
 
 def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:

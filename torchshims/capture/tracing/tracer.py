@@ -1,0 +1,175 @@
+"""One trace as the shims see it, and what they may do before it, after it, and when it fails."""
+
+from __future__ import annotations
+
+import itertools
+from typing import Callable, NamedTuple, Optional, Tuple, TypeVar
+
+from torchshims.capture.graphs import Repair
+from torchshims.capture.hook import Capture
+from torchshims.capture.values import tensors_in, value_of
+from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
+from torchshims.core.calls import Refusal
+from torchshims.core.changes import lock
+from torchshims.core.patches import Patches
+
+Part = TypeVar("Part")
+
+
+class Entry(NamedTuple):
+    """One call of the tracer."""
+
+    function: Function
+    inputs: Passed  # a tuple or a dict
+    options: tuple[Passed, ...]
+    is_method: bool
+
+
+Adapter = Callable[[Function, Passed], Tuple[Function, Passed]]
+Rescuer = Callable[[Entry, Exception], Optional[Callable[[], Passed]]]
+
+_adapters: list[tuple[Patches, Adapter]] = []
+_repairs: list[tuple[Patches, Repair]] = []
+_rescuers: list[tuple[Patches, Rescuer]] = []
+
+
+class Recording:
+    def __init__(self) -> None:
+        self.for_onnx = False
+        self.is_checked = False  # whether `check_trace` will trace again, and compare the graphs
+        self.failed_with_sizes = False  # whether the model raised, after it had read a size
+        self.tracer: Passed = None  # torch's TracingState
+        self.inputs: tuple[Passed, ...] = ()
+        self.result: Passed = None
+        self.held: tuple[list[Tensor], Node] | None = None
+        self.varies: dict[int, bool] = {}  # by the number of a graph value
+
+
+def before(shim: Patches, adapt: Adapter) -> None:
+    """Let `adapt` exchange the callable and the example inputs of each `jit.trace`."""
+    _join(shim, _adapters, adapt)
+
+
+def after(shim: Patches, repair: Repair) -> None:
+    """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
+    _join(shim, _repairs, repair)
+
+
+def rescue(shim: Patches, rescuer: Rescuer) -> None:
+    """Show `rescuer` each `jit.trace` that failed. It may return a function that makes the trace another way."""
+    _join(shim, _rescuers, rescuer)
+
+
+def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
+    TRACER.during(shim, _no_swap)
+    with lock:
+        if (shim, part) not in members:
+            shim.join(members, (shim, part))
+        members.sort(key=lambda member: member[0].rank)
+
+
+def _no_swap(patches: Patches) -> None:
+    pass
+
+
+def _present(members: list[tuple[Patches, Part]]) -> list[tuple[Patches, Part]]:
+    return [(shim, part) for shim, part in members[:] if shim.name not in TRACER.run().left_out]
+
+
+def recording() -> Recording:
+    return TRACER.run().state(Recording)
+
+
+def for_onnx() -> bool:
+    """Whether this thread's trace came in by the ONNX exporter's entry point."""
+    return recording().for_onnx
+
+
+def depends_on_input(value: Value) -> bool:
+    """Whether a value is computed from an input, and not from weights and constants alone."""
+    import torch
+
+    now = recording()
+    varies = now.varies
+    if not varies:  # the weights come in as `self`, or for ONNX as more inputs
+        given = now.inputs if now.for_onnx else itertools.repeat(None)
+        for each, tensor in zip(now.tracer.graph().inputs(), given):
+            varies[each.unique()] = each.type().kind() != "ClassType" and not isinstance(tensor, torch.nn.Parameter)
+    path = [(value, value.node().inputs())]
+    while path and value.unique() not in varies:
+        source = next(path[-1][1], None)
+        if source is None:
+            varies.setdefault(path.pop()[0].unique(), False)
+        elif source.unique() not in varies:
+            path.append((source, source.node().inputs()))
+        elif varies[source.unique()]:
+            varies.update((step.unique(), True) for step, _ in path)
+    return varies[value.unique()]
+
+
+def hold_outputs() -> None:
+    """Lets a repair replace a value that the user's code returned: the graph has no outputs yet."""
+    now = recording()
+    if now.held is None:
+        graph, tensors = now.tracer.graph(), [each for each in tensors_in(now.result) if value_of(each)]
+        now.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
+
+
+def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
+    for shim, adapt in _present(_adapters):
+        try:
+            function, inputs = adapt(function, inputs)
+        except Exception as error:
+            shim.report(error)
+    return function, inputs
+
+
+def rescued(entry: Entry, error: Exception) -> Callable[[], Passed] | None:
+    return next(filter(None, (rescuer(entry, error) for _, rescuer in _present(_rescuers))), None)
+
+
+def repair_graph() -> None:
+    import torch
+
+    now = recording()
+    for shim, repair in _present(_repairs):
+        try:
+            if repair(now.tracer.graph()):
+                TRACER.credit(shim.name)
+        except Refusal:
+            raise
+        except Exception as error:
+            TRACER.recover()
+            shim.report(error)
+    if now.held:
+        tensors, holder = now.held
+        for tensor, value in zip(tensors, holder.inputs()):
+            torch._C._set_value_trace(tensor, value)
+        holder.destroy()
+
+
+class _Tracer(Capture):
+    def includes(self, name: str) -> bool:
+        import torch
+
+        return super().includes(name) and torch._C._get_tracing_state() is not None
+
+    def recover(self) -> None:
+        """An op that raises leaves the tracer paused, and its node without outputs."""
+        import torch
+
+        tracer = recording().tracer
+        if torch._C._get_tracing_state() is None:
+            torch._C._set_tracing_state(tracer)
+            for node in list(tracer.graph().nodes())[-1:]:
+                if not list(node.outputs()):
+                    node.destroy()
+
+
+def _hook(patches: Patches) -> None:
+    from torchshims.capture.tracing import entries  # which imports this module
+
+    entries.hook(patches)
+
+
+TRACER = _Tracer(_hook)
