@@ -6,6 +6,7 @@ import functools
 import re
 from typing import Callable, Iterator, Sequence
 
+from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
 
 Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
@@ -52,6 +53,11 @@ def source_stack(node: Node) -> list[str]:
     """The Python frames that made a traced node, innermost first, each as `file(line): function`."""
     stack = node.sourceRange() if hasattr(node, "sourceRange") else node.getSourceLocation()
     return (stack or "").split("\n")
+
+
+def users_line(node: Node) -> str:
+    """The innermost of those frames that is neither torch's nor ours."""
+    return next(filter(frames.is_users, source_stack(node)), "")
 
 
 def returns_alias(node: Node) -> bool:

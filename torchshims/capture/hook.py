@@ -100,6 +100,7 @@ class Capture(Scope):
                 yield run
         finally:
             self._current.reset(token)
+            run.stocks_error = None  # its traceback holds the run
             self._running.discard(run)  # again, in case Ctrl-C cut `swapped` short
             self._swap_out()
 
@@ -120,13 +121,17 @@ class Capture(Scope):
             self._modules = self._modules if self._running else len(sys.modules)
             self._running.add(run)
         for member in [*self._members, *run.swaps]:
-            try:
-                with lock:
-                    if member.shim.live and member not in self._swapped:
-                        self._swapped[member] = member.shim.within(self)
-                        member.swap(self._swapped[member])
-            except Exception as error:
-                member.shim.fail(error)
+            self.swap_now(member)
+
+    def swap_now(self, member: Member) -> None:
+        """For the rest of the model's run. Most captures then never pay for a swap that few need."""
+        try:
+            with lock:
+                if self._running and member.shim.live and member not in self._swapped:
+                    self._swapped[member] = member.shim.within(self)
+                    member.swap(self._swapped[member])
+        except Exception as error:
+            member.shim.fail(error)
 
     def _swap_out(self) -> None:
         with lock:

@@ -33,6 +33,7 @@ class Run:
         self._lessons: dict[type, object] = {}
         self._state: dict[type, object] = {}
         self._again = False
+        self.at_end: list[Callable[[], None]] = []  # of this attempt
 
     def state(self, kind: type[Kind]) -> Kind:
         """This attempt's one instance of a class."""
@@ -58,6 +59,8 @@ class Run:
         self._state, self._again, self.acted = {}, False, set()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        while self.at_end:
+            self.at_end.pop()()
         if not isinstance(error, Exception):
             self.is_over = not self._again  # the model may have caught the Refusal
             return False

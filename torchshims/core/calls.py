@@ -41,6 +41,14 @@ class Call:
             self._error = error
             raise
 
+    def __enter__(self) -> Call:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        # The error's traceback holds this call. Before torch 1.12, the collector can free a tensor
+        # in such a cycle while a graph still uses it.
+        self._error = None
+
     def gave(self, result: Passed) -> bool:
         """Whether this is stock's result."""
         return result is self._result

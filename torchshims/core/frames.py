@@ -39,6 +39,11 @@ def is_users(place: str) -> bool:
     return PACKAGE not in place and os.path.dirname(torch.__file__) + os.sep not in place
 
 
+def is_users_call() -> bool:
+    """Whether the call that we are handling was made by the user's code, and not by torch's."""
+    return is_users(caller().f_code.co_filename)
+
+
 def as_caller(function: Function) -> Function:
     """`function`, called from a frame that has the caller's file, line and module.
 

@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import operator
 from types import ModuleType
-from typing import Callable, Iterable
+from typing import Callable, Dict, Iterable, Optional, Tuple
 
 from torchshims.core.aliases import Function, Passed
+from torchshims.core.frames import as_caller
+
+Filter = Optional[Callable[[Tuple[Passed, ...], Dict[str, Passed]], object]]  # whether a call is of interest
 
 _proxies: dict[int, Passed] = {}  # one per builtin, for good: the script compiler knows it by its id
 
 
-def proxy(stock: Function, routed: Function, is_near: Callable[[], object]) -> Function:
+def proxy(stock: Function, routed: Function, is_near: Callable[[], object], only: Filter) -> Function:
     """Calls `routed` while `is_near()` holds, and else `stock`."""
     import torch
 
@@ -22,7 +25,7 @@ def proxy(stock: Function, routed: Function, is_near: Callable[[], object]) -> F
         if id(stock) in table:
             table[id(_proxies[id(stock)])] = table[id(stock)]
     found: Function = _proxies[id(stock)]
-    found._self_route = (is_near, routed, stock)  # type: ignore[attr-defined]
+    found._self_route = (is_near, only, routed, stock)  # type: ignore[attr-defined]
     return found
 
 
@@ -50,8 +53,10 @@ def _proxy_class() -> type:
         """A model may keep it, so it compares, hashes, copies and pickles as the original."""
 
         def __call__(*args: Passed, **kwargs: Passed) -> Passed:
-            is_near, routed, stock = args[0]._self_route
-            return (routed if is_near() else stock)(*args[1:], **kwargs)
+            is_near, only, routed, stock = args[0]._self_route
+            if not is_near():
+                return stock(*args[1:], **kwargs)
+            return (routed if only is None or only(args[1:], kwargs) else as_caller(stock))(*args[1:], **kwargs)
 
         def __copy__(self) -> Passed:
             return self.__wrapped__

@@ -77,12 +77,11 @@ class Patches(Changes):
         """Replace a function that callers look up on `owner` each time."""
         self.hook(owner, name, self._shielding(wrapper))
 
-    def wrap_op(self, module: Owner, name: str, wrapper: Wrapper) -> None:
-        """Like `wrap`, for a builtin function."""
+    def wrap_op(self, module: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
+        """Like `wrap`, for a builtin function. `only` spares most calls the wrapper's cost."""
         stock = getattr(module, name)
-        self.set(
-            module, name, ops.proxy(stock, self._route(self._shielding(wrapper), _forward(stock)), self.scope.is_near)
-        )
+        routed = self._route(self._shielding(wrapper), _forward(stock))
+        self.set(module, name, ops.proxy(stock, routed, self.scope.is_near, only))
 
     def wrap_method(self, owner: type, name: str, wrapper: Wrapper, only: disguises.Filter = None) -> None:
         """Like `wrap`, for a method of tensors. `only` spares most of them the wrapper's cost."""
@@ -108,7 +107,7 @@ class Patches(Changes):
         except Exception as error:
             if call.is_users(error):
                 raise
-            fault = error
+            fault = error.with_traceback(None)
         else:
             if self.name and result is not None and not call.gave(result):
                 scope.credit(self.name)
@@ -142,7 +141,8 @@ class Patches(Changes):
     def _route(self, handler: Handler, stock: Function) -> Function:
         def routed(*args: Passed, **kwargs: Passed) -> Passed:
             if self.live and self.scope.includes(self.name):
-                return handler(Call(stock, args, kwargs))
+                with Call(stock, args, kwargs) as call:
+                    return handler(call)
             return stock(*args, **kwargs)
 
         return routed

@@ -59,6 +59,13 @@ class Shim(NamedTuple):
         return _release(self.since) <= release and (self.before is None or release < _release(self.before))
 
 
+def torch_is_before(release: str) -> bool:
+    """For the part of a shim that only some releases need."""
+    import torch
+
+    return _release(str(torch.__version__)) < _release(release)
+
+
 @functools.lru_cache(maxsize=None)
 def _release(version: str) -> Version:
     from packaging.version import Version

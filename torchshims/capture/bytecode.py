@@ -1,0 +1,76 @@
+"""What a function is about to do with a value, read from its instructions."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from types import CodeType
+
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+_PADDING = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
+
+
+@functools.lru_cache(maxsize=4096)
+def called_globals(code: CodeType) -> dict[int, str]:
+    """The globals that this code loads in order to call them, by the offset of the instruction."""
+    steps, found = _Steps(code), {}
+    for place, step in enumerate(steps.all):
+        if step.opname == "LOAD_GLOBAL":
+            taker, height = steps.taker(place)
+            lowest = 1 - _effect(step)  # from Python 3.11, a callee comes with a second slot
+            if "CALL" in steps.name(taker) and "INTRINSIC" not in steps.name(taker) and height >= lowest:
+                found.update(dict.fromkeys(steps.offsets(place), step.argval))
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def index_items(code: CodeType) -> dict[int, int]:
+    """The instructions whose result goes straight into a list that is an index, each with its place in the list."""
+    steps, found = _Steps(code), {}
+    for place in range(len(steps.all)) if any(step.opname == "BUILD_LIST" for step in steps.all) else ():
+        built, height = steps.taker(place)
+        if steps.name(built) == "BUILD_LIST":
+            taker = steps.taker(built)[0]
+            taker = steps.taker(taker)[0] if steps.name(taker) == "BUILD_TUPLE" else taker
+            if steps.name(taker).endswith("_SUBSCR"):
+                found.update(dict.fromkeys(steps.offsets(place), -height))
+    return found
+
+
+class _Steps:
+    def __init__(self, code: CodeType) -> None:
+        self.all = list(dis.get_instructions(code))
+        self._places = {step.offset: place for place, step in enumerate(self.all)}
+
+    def name(self, place: int) -> str:
+        return self.all[place].opname if place >= 0 else ""
+
+    def offsets(self, place: int) -> range:
+        """Where a frame may say that it is, while it runs this instruction."""
+        first = place - 1 if place and self.name(place - 1) == "EXTENDED_ARG" else place
+        return range(self.all[first].offset, self.all[min(place + 1, len(self.all) - 1)].offset)
+
+    def taker(self, place: int) -> tuple[int, int]:
+        """The first instruction that reaches down to this one's result, or -1, and the stack's height after it."""
+        height = 0
+        while True:
+            step = self.all[place]
+            is_jump = step.opcode in _JUMPS
+            if (is_jump and step.argval <= step.offset) or place + 1 == len(self.all):
+                return -1, 0
+            place = self._places[step.argval] if is_jump else place + 1
+            step = self.all[place]
+            if height == 0 and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+                return place, 0
+            height += _effect(step)
+            if height <= 0 and step.opcode not in _JUMPS and step.opname not in _PADDING:
+                return place, height
+
+
+def _effect(step: dis.Instruction) -> int:
+    """On the stack's height, with every jump taken. Python 3.7 assumes that."""
+    if step.opname in _PADDING:
+        return 0
+    taken = {"jump": True} if sys.version_info >= (3, 8) else {}
+    return dis.stack_effect(step.opcode, step.arg, **taken)

@@ -1,0 +1,107 @@
+"""Lets a shim answer the model's calls of builtins such as `int`, and of functions such as `math.ceil`.
+
+`builtins` itself stays as it is: torch's own code needs the real ones.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+import sys
+from typing import Callable, NamedTuple, Sequence
+
+from torchshims.capture.shadows import keys, namespaces
+from torchshims.core import frames
+from torchshims.core.aliases import Function, Owner, Passed
+from torchshims.core.calls import Call, Wrapper
+from torchshims.core.changes import Changes, lock
+from torchshims.core.patches import Patches
+
+Test = Callable[[Sequence[Passed]], object]  # of a call's arguments: whether the wrapper should see them
+
+
+class _Subscriber(NamedTuple):
+    patches: Patches
+    is_wanted: Test
+    wrapper: Wrapper
+
+
+_subscribers: dict[str, list[_Subscriber]] = {name: [] for name in "len int float min max isinstance type".split()}
+_groups: list[Patches] = []
+_covered: dict[int, namespaces.Namespace] = {}
+
+
+def builtin(patches: Patches, name: str, is_wanted: Test, wrapper: Wrapper) -> None:
+    """For a swap: wrap the calls of a builtin that are made in the modules which use torch."""
+    with lock:
+        if patches not in _groups:
+            found = namespaces.of_run(patches)
+            if not found:
+                return
+            patches.on_undo(_uncover)
+            patches.join(_groups, patches)
+            for namespace in found:
+                if id(namespace) not in _covered:
+                    _covered[id(namespace)] = namespace
+                    keys.add(namespace, _KEYED)
+        patches.join(_subscribers[name], _Subscriber(patches, is_wanted, wrapper))
+
+
+def _uncover() -> None:
+    for key, namespace in [] if _groups else list(_covered.items()):
+        keys.remove(namespace, _KEYED)
+        del _covered[key]
+
+
+def _shadow(name: str) -> Function:
+    subscribers = _subscribers[name]
+
+    def shadow(*args: Passed, **kwargs: Passed) -> Passed:
+        real = getattr(builtins, name)  # torch.export has its own `min` and `max` there
+        if name in ("min", "max") and len(args) == 1 and hasattr(type(args[0]), "__next__") and not kwargs:
+            args = (list(args[0]),)
+        for patches, is_wanted, wrapper in subscribers:
+            if args and is_wanted(args) and patches.scope.includes(patches.name):
+                with Call(frames.as_caller(real), args, kwargs) as call:
+                    return patches.shield(call, functools.partial(wrapper, call, *args, **kwargs), patches.scope)
+        # These pin a warning, or a new class's module, on the frame that calls them.
+        needs_frame = (name == "type" and len(args) > 1) or (args and hasattr(type(args[0]), "__array__"))
+        return (frames.as_caller(real) if needs_frame and name != "isinstance" else real)(*args, **kwargs)
+
+    return shadow
+
+
+def _map(*args: Passed, **kwargs: Passed) -> Passed:
+    """In `map(int, x.shape)`, the model does not call `int` itself."""
+    ours: list[Passed] = [shadow for name, shadow in _SHADOWS.items() if args and args[0] is getattr(builtins, name)]
+    return map(*ours, *args[len(ours) :], **kwargs)
+
+
+_SHADOWS = {name: _shadow(name) for name in _subscribers}
+_KEYED = {keys.CalledName(name, _subscribers[name]): shadow for name, shadow in _SHADOWS.items()}
+_KEYED[keys.CalledName("map", _subscribers["int"])] = _map
+
+
+def functions(patches: Patches, wrappers: dict[tuple[Owner, str], Wrapper]) -> None:
+    """For a swap: wrap functions by module and name, also where the modules that use torch have imported them."""
+    proxies = {}
+    for (module, name), wrapper in wrappers.items():
+        stock = getattr(module, name)
+        patches.wrap_op(module, name, wrapper)
+        proxies[id(stock)] = getattr(module, name)
+    for namespace in namespaces.of_run(patches):
+        if not proxies.keys().isdisjoint(map(id, namespace.values())):
+            for name, value in list(namespace.items()):
+                if id(value) in proxies:
+                    _put(patches, namespace, name, proxies[id(value)])
+
+
+def _put(changes: Changes, namespace: namespaces.Namespace, name: str, value: Passed) -> None:
+    before = namespace[name]
+    changes.on_undo(lambda: namespace.update({name: before} if namespace.get(name) is value else {}))
+    namespace[name] = value
+
+
+def numpy() -> Owner:
+    """None if the program has not imported it."""
+    return sys.modules.get("numpy")
