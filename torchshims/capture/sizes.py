@@ -2,32 +2,36 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 
 from torchshims.capture import tracing
 from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
 
-_ARITHMETIC: dict[str, Function] = {
-    "aten::add": lambda a, b, alpha: a + b * alpha,
-    "aten::sub": lambda a, b, alpha: a - b * alpha,
-    "aten::rsub": lambda a, b, alpha: b - a * alpha,
-    "aten::div": lambda a, b, mode=None: a / b if mode is None else a // b if mode == "floor" else int(a / b),
-    "aten::true_divide": operator.truediv,
-    "aten::floor_divide": operator.floordiv,
-    "aten::remainder": operator.mod,
-    "aten::reciprocal": lambda a: 1 / a,
-    **{f"aten::{name}": getattr(operator, name) for name in ("mul", "neg", "pow", "abs")},
-    **{f"aten::__{name}__": getattr(operator, f"__{name}__") for name in ("lshift", "rshift", "and", "or", "xor")},
+_AS_IN_PYTHON = "add sub mul truediv floordiv mod neg pow abs lshift rshift and or xor".split()
+OPERATORS: dict[str, Function] = {name: getattr(operator, f"__{name}__") for name in _AS_IN_PYTHON}
+
+# What Python's operators on sizes are recorded as.
+KINDS = {
+    **{f"aten::{name}": name for name in ("add", "sub", "mul", "neg", "pow", "abs")},
+    **{f"aten::__{name}__": name for name in ("lshift", "rshift", "and", "or", "xor")},
+    **{f"aten::{name}": "truediv" for name in ("div", "true_divide", "reciprocal")},
+    "aten::rsub": "sub",
+    "aten::floor_divide": "floordiv",
+    "aten::remainder": "mod",
 }
 
 
-class _Sizes:
-    """By the number of a graph value, so that each is looked at once."""
-
+class _Verdicts:
     def __init__(self) -> None:
-        self.verdicts: dict[int, bool] = {}
-        self.in_eager: dict[int, float] = {}
+        self.is_size: dict[int, bool] = {}  # by the number of a graph value, so that each is looked at once
+        self.not_negative: set[int] = set()
+
+
+def may_be_size(tensor: Tensor) -> bool:
+    """A quick first test."""
+    import torch
+
+    return type(tensor) is torch.Tensor and not tensor.dim()
 
 
 def is_size(candidate: Passed) -> bool:
@@ -36,17 +40,21 @@ def is_size(candidate: Passed) -> bool:
 
     if type(candidate) is not torch.Tensor or candidate.dim() != 0 or candidate.requires_grad:
         return False
-    verdicts, value = tracing.run().state(_Sizes).verdicts, tracing.value_of(candidate)
-    pending = [value]
+    return is_size_value(tracing.value_of(candidate))
+
+
+def is_size_value(value: Value) -> bool:
+    verdicts, pending = tracing.run().state(_Verdicts).is_size, [value]
     while pending:
         part = pending.pop()
         node = part.node()
         if part.unique() in verdicts:
             continue
-        if node.kind() not in _ARITHMETIC:
-            verdicts[part.unique()] = node.kind() == "prim::NumToTensor"
+        if node.kind() not in KINDS:
+            is_int = node.kind() == "prim::NumToTensor"
+            verdicts[part.unique()] = is_int and node.input().node().kind() in ("aten::size", "aten::numel")
             continue
-        operands = [given for given in node.inputs() if not _is_number(given.node())]
+        operands = [given for given in node.inputs() if not is_number(given.node())]
         unknown = [given for given in operands if given.unique() not in verdicts]
         if unknown:
             pending += [part, *unknown]
@@ -55,7 +63,7 @@ def is_size(candidate: Passed) -> bool:
     return verdicts[value.unique()]
 
 
-def _is_number(node: Node) -> bool:
+def is_number(node: Node) -> bool:
     """Whether this is a constant that was no tensor in the model. torch records a number as one that promotes less."""
     import torch
 
@@ -71,39 +79,42 @@ def _is_number(node: Node) -> bool:
         return bool(torch.result_type(held, torch.zeros((), dtype=narrow)) == narrow)
 
 
-def mark(size: Tensor, number: int) -> None:
-    """Count a tensor as a size from now on."""
-    sizes, unique = tracing.run().state(_Sizes), tracing.value_of(size).unique()
-    sizes.verdicts[unique], sizes.in_eager[unique] = True, number
+def operation(size: Value) -> tuple[str | None, list[Passed]]:
+    """The operator that gave a size, with its operands as graph values and numbers. None for one that was read."""
+    node = size.node()
+    name, inputs = KINDS.get(node.kind()), list(node.inputs())
+    if name is None:
+        return None, []
+    if name == "mul" and inputs[0].node().kind() == "aten::reciprocal":  # how `2 / size` is recorded
+        return "truediv", [_operand(inputs[1]), inputs[0].node().input()]
+    operands = [_operand(value) for value in inputs]
+    if node.kind() == "aten::reciprocal":
+        return name, [1, *operands]
+    if name == "truediv" and operands[2:] not in ([], [None]):
+        name = "floordiv"
+    return name, operands[1::-1] if node.kind() == "aten::rsub" else operands[:2]
 
 
-def as_fraction(node: Node) -> tuple[Value, Value] | None:
-    """The numerator and denominator, if this is `2 / size`, which is recorded as `size.reciprocal() * 2`."""
-    if node.kind() != "aten::mul":
-        return None
-    left, right = node.inputs()
-    return (right, left.node().input()) if left.node().kind() == "aten::reciprocal" else None
-
-
-def in_eager(value: Value) -> Passed:
-    """The Python number that a size's graph value stands for on the example. Call it paused."""
-    known = tracing.run().state(_Sizes).in_eager
-    if value.unique() not in known:
-        known[value.unique()] = _computed(value)
-    return known[value.unique()]
-
-
-def _computed(value: Value) -> Passed:
-    node = value.node()
-    if node.kind() == "prim::Constant":
+def _operand(value: Value) -> Passed:
+    if value.node().kind() != "prim::Constant":
+        return value
+    with tracing.paused():
         constant = value.toIValue()
         return constant.item() if hasattr(constant, "item") else constant
-    if node.kind() in ("aten::size", "aten::numel"):
-        tensor, *axis = node.inputs()
-        shape = tensor.type().sizes()
-        return shape[in_eager(axis[0])] if axis else functools.reduce(operator.mul, shape, 1)
-    fraction = as_fraction(node)
-    if fraction:
-        return in_eager(fraction[0]) / in_eager(fraction[1])
-    operands = [in_eager(operand) for operand in node.inputs()]
-    return _ARITHMETIC[node.kind()](*operands) if node.kind() in _ARITHMETIC else operands[0]
+
+
+def may_be_negative(size: Value) -> bool:
+    """False where it was made of sizes and positive numbers, with no subtraction."""
+    known, pending = tracing.run().state(_Verdicts).not_negative, [size]
+    seen = set()
+    while pending:
+        value = pending.pop()
+        if value.unique() not in known and value.unique() not in seen:
+            seen.add(value.unique())
+            name, operands = operation(value)
+            numbers = [each for each in operands if isinstance(each, (int, float))]
+            if name in ("sub", "neg") or any(number < 0 for number in numbers):
+                return True
+            pending += [each for each in operands if not isinstance(each, (int, float))]
+    known |= seen
+    return False

@@ -5,7 +5,6 @@ from __future__ import annotations
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit, Taker, Way, Ways
-from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -29,7 +28,7 @@ class _Traced(Ways):
             return None
         exit = Exit(way, tracing.value_of(subject))
         if way is Way.INDEX:
-            tracing.run().state(_Indices).places.append((exit, _place()))
+            tracing.run().state(_Indices).places.append((exit, place()))
         return exit
 
     def passed(self, exit: Exit, subject: Passed) -> None:
@@ -62,11 +61,11 @@ def _for_plain_tensors(taker: Taker) -> Taker:
     return take
 
 
-def _place() -> str:
+def place() -> str:
     """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
     import torch
 
-    return next(filter(frames.is_users, graphs.source_stack(tracing.value_of(torch.empty(0)).node())), "")
+    return graphs.users_line(tracing.value_of(torch.empty(0)).node())
 
 
 def _mark_indices(graph: Graph) -> bool:

@@ -26,6 +26,8 @@ class _Writes:
         self.loans: dict[int, _Loan] = {}  # by the storage's address
         self.room = _MOST_BYTES
         self.written: list[Value] = []
+        self.assigned: list[Value] = []  # these may have another shape too
+        self.stale: set[int] | None = None
         self.relied_on: list[tuple[Value, Tensor, Exit | None]] = []
 
 
@@ -49,7 +51,7 @@ def lend(tensor: Tensor) -> None:
 
 def note(tensor: Tensor) -> None:
     if tracing.is_activation(tensor):
-        tracing.run().state(_Writes).written.append(tracing.value_of(tensor))
+        tracing.run().state(_Writes).assigned.append(tracing.value_of(tensor))
 
 
 def rely_on(follower: Tensor, constant: Tensor, exit: Exit | None = None) -> None:
@@ -66,21 +68,29 @@ def copy_of(tensor: Tensor) -> Tensor:
     return copy
 
 
+def stale() -> set[int]:
+    """The numbers of the graph's values that an unseen write has made wrong. Ask once the model has returned."""
+    writes = tracing.run().state(_Writes)
+    if writes.stale is None:
+        with tracing.paused():
+            changed = [loan for loan in writes.loans.values() if snapshot.differ(loan.memory, loan.before)]
+        values = [*writes.written, *(value for loan in changed for value in loan.values)]
+        writes.stale = _reached(values, ("aten::size", "aten::numel")) | _reached(writes.assigned, ())
+    return writes.stale
+
+
 def pin_stale(graph: Graph) -> bool:
     writes = tracing.run().state(_Writes)
     relied_on, writes.relied_on = writes.relied_on, []
-    with tracing.paused():
-        changed = [loan for loan in writes.loans.values() if relied_on and snapshot.differ(loan.memory, loan.before)]
-    stale = _reached([*writes.written, *(value for loan in changed for value in loan.values)] if relied_on else [])
     for value, constant, exit in relied_on:
-        if value.unique() in stale:
+        if value.unique() in stale():
             value.node().replaceInput(0, tracing.constant(constant, value.node()))
             if exit:
                 exit.followed = False
     return False
 
 
-def _reached(written: Iterable[Value]) -> set[int]:
+def _reached(written: Iterable[Value], unaffected: tuple[str, ...]) -> set[int]:
     """The values that share memory with these, or are computed from one that does."""
     pending, seen = list(written), set()
     while pending:
@@ -89,6 +99,6 @@ def _reached(written: Iterable[Value]) -> set[int]:
             seen.add(value.unique())
             if graphs.returns_alias(value.node()):
                 pending.append(next(value.node().inputs()))
-            users = (use.user for use in value.uses() if use.user.kind() not in ("aten::size", "aten::numel"))
+            users = (use.user for use in value.uses() if use.user.kind() not in unaffected)
             pending.extend(output for user in users for output in user.outputs())
     return seen

@@ -37,7 +37,7 @@ def has_dynamic_axes() -> bool:
 def opset() -> int:
     """The opset of the export that this thread is in."""
     export = TRACER.run().state(Export)
-    frame: FrameType | None = sys._getframe()
+    frame: FrameType | None = sys._getframe(1)
     while frame and not export.opset:
         if frame.f_globals.get("__name__") in _HOMES:
             export.opset = frame.f_locals.get("opset_version") or 0

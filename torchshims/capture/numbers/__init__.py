@@ -1,0 +1,57 @@
+"""Python numbers that stay in a trace.
+
+Where stock torch gives the model a constant, as for `len(x)`, a shim `convert`s instead. The model
+then holds a `Number`: it acts as the int or float, and records what is computed from it. If Python
+itself consumes one, as `range` does, it goes back to stock's constant everywhere.
+
+`ledger` knows each number and settles the graph, `arithmetic` computes, `lifting` reads traced
+sizes, and `arguments` passes numbers to torch. They import torch, so shims import them late.
+"""
+
+from __future__ import annotations
+
+import sys
+from typing import Iterable
+
+from torchshims.capture import exits, tracing
+from torchshims.capture.run import Run
+from torchshims.core.aliases import Graph, Passed
+from torchshims.core.patches import Patches
+
+dropped_first: list[str] = []
+
+
+class Made:
+    def __init__(self) -> None:
+        self.any = False
+
+
+def enable(shim: Patches, drop_first: bool = False) -> None:
+    """For a shim that makes numbers. When a trace fails, all that ask for `drop_first` go together."""
+    exits.TRACED.follow(shim, {})
+    tracing.after(shim, _settle)
+    if drop_first:
+        shim.join(dropped_first, shim.name)
+        tracing.TRACER.on_failure(shim, _drop)
+
+
+def exist(run: Run | None) -> bool:
+    return run is not None and run.state(Made).any
+
+
+def among(values: Iterable[Passed]) -> bool:
+    """Whether one of these is a Number, of any trace."""
+    number = sys.modules.get(f"{__name__}.number")
+    return number is not None and number.Number in map(type, values)
+
+
+def _drop(run: Run, error: Exception) -> bool:
+    return run.drop(dropped_first)
+
+
+def _settle(graph: Graph) -> bool:
+    if exist(tracing.run()):
+        from torchshims.capture.numbers import settling
+
+        settling.settle(graph)
+    return False

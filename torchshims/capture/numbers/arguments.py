@@ -1,0 +1,155 @@
+"""Passes numbers to torch's functions: with the dtype that a Python number would give, and followed where possible."""
+
+from __future__ import annotations
+
+from typing import Callable
+
+import torch
+
+from torchshims.capture import exits, sizes, tracing
+from torchshims.capture.numbers import arithmetic, ledger, lifting, listing, rebinding
+from torchshims.capture.numbers.ledger import Entry
+from torchshims.core.aliases import Function, Passed, Tensor
+from torchshims.core.frames import as_caller
+
+# In these a number is a value that takes part in type promotion. Elsewhere an int is a size, an axis or an index.
+_POINTWISE = set(
+    """add sub subtract rsub mul multiply div divide truediv true_divide floordiv floor_divide mod remainder fmod pow
+    eq ne lt le gt ge greater less greater_equal less_equal not_equal and or xor bitwise_and bitwise_or bitwise_xor
+    where clamp clip clamp_min clamp_max lerp masked_fill fill xlogy copysign float_power""".split()
+)
+# Given a tensor, these mean something else than given a number.
+AMBIGUOUS = {"max", "min", "normal", "histogram", "bernoulli", "tensor_split", "searchsorted", "bucketize"}
+_HALVES = (torch.float16, getattr(torch, "bfloat16", None))
+
+
+def entry_of(value: Passed) -> Entry | None:
+    entry = vars(value).get("entry") if isinstance(value, torch.Tensor) else None
+    return entry if isinstance(entry, Entry) else None
+
+
+def mapped(value: Passed, change: Callable[[Entry], Passed], sizes_too: bool = False) -> Passed:
+    """`value`, with each number in it changed. What holds none stays the same object."""
+    entry = lifting.of_size(value) if sizes_too and sizes.is_size(value) else entry_of(value)
+    if entry:
+        return change(entry)
+    if type(value) is slice:
+        return slice(*mapped((value.start, value.stop, value.step), change, sizes_too))
+    if type(value) is dict:
+        return {key: mapped(item, change, sizes_too) for key, item in value.items()}
+    if isinstance(value, (tuple, list)):
+        items = [mapped(item, change, sizes_too) for item in value]
+        if any(new is not old for new, old in zip(items, value)):
+            return items if isinstance(value, list) else tuple(items)
+    return value
+
+
+def entries_in(value: Passed, sizes_too: bool = False) -> list[Entry]:
+    found: list[Entry] = []
+    mapped(value, found.append, sizes_too)
+    return found
+
+
+def consumed(value: Passed) -> Passed:
+    return mapped(value, fix)
+
+
+def fix(entry: Entry) -> Passed:
+    if entry.ledger.is_recording():
+        entry.note(exits.Way.ITEM)
+    return entry.consume()
+
+
+def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> Passed:
+    name, first = _name_of(function), entry_of(args[0]) if args else None
+    function = as_caller(function)
+    if first and (name == "get" or getattr(torch.Tensor, function.args[0].__name__, None) is function.args[0]):  # type: ignore[attr-defined]
+        args = (as_tensor(first), *args[1:])  # a method, called by code that takes the number for a traced size
+    entries = entries_in((args, kwargs))
+    if not entries or not arithmetic.IS_SOUND or not all(entry.ledger.is_recording() for entry in entries):
+        return function(*consumed(args), **consumed(kwargs))
+    if name in ("getitem", "setitem") and entries_in(args[1]):
+        listing.check(args[1])
+    if name not in AMBIGUOUS:
+        try:
+            return _with_tensors(name, function, args, kwargs, entries)
+        except Exception:  # torch takes no tensor there
+            tracing.TRACER.recover()
+    return with_plain_numbers(name, function, args, kwargs)
+
+
+def with_plain_numbers(name: str, function: Function, args: Passed, kwargs: Passed, sizes_too: bool = False) -> Passed:
+    """Call as in eager code, and then put the numbers into the recorded node."""
+    given = {key: mapped(value, lambda entry: entry, sizes_too) for key, value in (*enumerate(args), *kwargs.items())}
+    plain = {key: _plain(value) for key, value in given.items()}
+    result = function(*(plain[key] for key in range(len(args))), **{key: plain[key] for key in kwargs})
+    for key, value in given.items():
+        if not rebinding.rebind(result, name, key, value):
+            for entry in rebinding.entries_of(value):
+                fix(entry)
+    return result
+
+
+def _plain(value: Passed) -> Passed:
+    if isinstance(value, (tuple, list)) and rebinding.entries_of(value):
+        return type(value)(map(_plain, value))
+    return value.plain if isinstance(value, Entry) else value
+
+
+def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, entries: list[Entry]) -> Passed:
+    if name in ("getitem", "setitem"):
+        value = [mapped(each, lambda entry: entry.scalar().to(args[0].dtype)) for each in args[2:]]
+        return function(args[0], _index(args[1]), *value)
+    operands = [*args, *kwargs.values()][name == "where" :]
+    partner = next((each for each in operands if isinstance(each, torch.Tensor) and not entry_of(each)), None)
+    passed: dict[Entry, Tensor] = {}
+
+    def tensor_for(entry: Entry) -> Tensor:
+        is_value = name in _POINTWISE or not ledger.is_int(entry.plain)
+        if entry not in passed:
+            passed[entry] = _beside(partner, entry) if is_value else as_tensor(entry).detach()
+        return passed[entry]
+
+    result = function(*mapped(args, tensor_for), **mapped(kwargs, tensor_for))
+    ignored = {entry for entry, tensor in passed.items() if not rebinding.is_used(tracing.value_of(tensor))}
+    for key, value in (*enumerate(args), *kwargs.items()) if ignored else ():
+        given = mapped(value, lambda entry: entry)
+        missed = ignored.intersection(rebinding.entries_of(given))
+        for entry in () if missed and rebinding.rebind(result, name, key, given) else missed:
+            fix(entry)
+    is_widened = partner is not None and partner.dtype in _HALVES and not partner.dim() and name in _POINTWISE
+    return result.to(partner.dtype) if is_widened and result.dtype == torch.float32 and not result.dim() else result  # type: ignore[union-attr]
+
+
+def as_tensor(entry: Entry) -> Tensor:
+    if not entry.ledger.is_recording():
+        return ledger.constant(entry.consume(), False) if ledger.is_int(entry.plain) else torch.tensor(entry.consume())
+    scalar = entry.scalar()
+    return scalar.long() if ledger.is_int(entry.plain) and scalar.is_floating_point() else scalar
+
+
+def _beside(partner: Tensor, entry: Entry) -> Tensor:
+    plain = int(entry.plain) if ledger.is_int(entry.plain) else float(entry.plain)
+    with tracing.paused():
+        dtype = torch.tensor(plain).dtype if partner is None else torch.result_type(partner, plain)
+    if dtype in _HALVES and not tracing.for_onnx():
+        dtype = torch.float32  # as eager's kernels take it, and 70000 is no float16
+    scalar = entry.scalar()
+    return scalar.detach() if scalar.dtype == dtype else scalar.to(dtype)
+
+
+def _index(index: Passed) -> Passed:
+    """torch would read a list that holds tensors as one index per axis."""
+    if type(index) is tuple:
+        return tuple(map(_index, index))
+    if type(index) is list and entries_in(index) and all(isinstance(item, int) for item in index):
+        parts = mapped(index, as_tensor)
+        return torch.stack([ledger.constant(part, False) if type(part) is int else part for part in parts])
+    return consumed(index) if type(index) is list else mapped(index, as_tensor)
+
+
+def _name_of(function: Function) -> str:
+    """`add` for `add_`, `__iadd__` and `__radd__` alike."""
+    full = getattr(function, "__name__", "")
+    name = full.strip("_")
+    return name[1:] if full.startswith(("__i", "__r")) and name[1:] in _POINTWISE else name

@@ -1,0 +1,89 @@
+"""Where stock torch gives the model a constant, gives it a Number if there is something to follow."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import torch
+
+from torchshims.capture import exits, sizes, tracing
+from torchshims.capture.numbers import arithmetic, ledger, lifting
+from torchshims.capture.numbers.ledger import Entry, Operand, Plain
+from torchshims.capture.numbers.number import Number, hand_out, operand_of
+from torchshims.core.aliases import Function, Passed, Tensor
+
+
+class FixedLines:
+    """Where a conversion has to stay stock's, as an earlier attempt has shown."""
+
+    def __init__(self) -> None:
+        self.lines: set[tuple[str, int]] = set()
+
+
+def sizes_vary() -> bool:
+    return not tracing.for_onnx() or tracing.has_dynamic_axes()
+
+
+def varies(tensor: Tensor) -> bool:
+    """Whether this can be another on another input."""
+    if type(tensor) is Number:
+        return tensor.entry.ledger.is_recording()
+    if type(tensor) is not torch.Tensor or not tracing.is_activation(tensor):
+        return False
+    return (sizes_vary() or not sizes.is_size(tensor)) and tracing.depends_on_input(tracing.value_of(tensor))
+
+
+def has_one_number(tensor: Tensor) -> bool:
+    if type(tensor) is not torch.Tensor:
+        return type(tensor) is Number
+    with tracing.paused():
+        is_plain = tensor.layout == torch.strided and tensor.device.type != "meta"
+        return bool(is_plain and tensor.numel() == 1 and type(tensor.item()) in (int, float, bool))
+
+
+def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.Exit) -> Number | Plain | None:
+    """`function(*args)` as the op `name`, on numbers and tensors of one element. None where stock's result is right."""
+    tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+    is_fixed = (exit.file, exit.line) in tracing.run().lessons(FixedLines).lines
+    if is_fixed or not all(map(has_one_number, tensors)) or not any(map(varies, tensors)):
+        return None
+    operands = [_operand(arg) for arg in args]
+    if any(operand is None for operand in operands):
+        return None
+    try:
+        plain = function(*map(ledger.plain_of, operands))
+    except (ArithmeticError, TypeError, ValueError):  # stock's call will raise it too
+        return None
+    entries = [operand for operand in operands if isinstance(operand, Entry)]
+    exit.value = tracing.value_of(entries[0].tensor)
+    if name in ("min", "max"):  # these give one of their operands, which on stock may be a size that follows
+        entry = ledger.converted(arithmetic.compute(name, plain, operands), exit)
+        winner = next(operand for operand in operands if ledger.plain_of(operand) is plain)
+        entry.on_stock = winner if isinstance(winner, Entry) else None
+        entry.is_tensor_on_stock = bool(entry.on_stock and entry.on_stock.is_tensor_on_stock)
+        return hand_out(entry)
+    cut = [ledger.converted(operand, exit) if isinstance(operand, Entry) else operand for operand in operands]
+    is_idle = name in ("pos", "trunc") and type(plain) is type(entries[0].plain) and len(cut) == 1
+    is_idle = is_idle and ledger.is_int(plain) != entries[0].tensor.is_floating_point()
+    return hand_out(cut[0] if is_idle else arithmetic.compute(name, plain, cut))  # type: ignore[arg-type]
+
+
+def _operand(value: Passed) -> Operand:
+    operand = operand_of(value)
+    return lifting.of_element(value) if operand is None and isinstance(value, torch.Tensor) else operand  # type: ignore[return-value]
+
+
+def here(way: exits.Way, name: str, function: Function, args: Sequence[Passed]) -> Number | Plain | None:
+    """`convert`, for a way out that does not pass through a method of the tensor."""
+    exit = exits.Exit(way, None)
+    number = convert(name, function, args, exit)
+    if number is not None:
+        exits.TRACED.record(exit)
+    return number
+
+
+def item(tensor: Tensor, exit: exits.Exit) -> Number | Plain | None:
+    """For `.item()` and `.tolist()`. A bool stays stock's, as it is there for a branch."""
+    if tensor.dtype == getattr(torch, "bool", None) or (exit.way is exits.Way.TOLIST and tensor.dim()):
+        return None
+    return convert("pos", lambda plain: plain, [tensor], exit)

@@ -1,0 +1,120 @@
+"""What is known of each number in a trace: its value on the example, its tensor, and where it came from."""
+
+from __future__ import annotations
+
+import numbers
+import threading
+from typing import TYPE_CHECKING, Sequence, Union
+
+import torch
+
+from torchshims.capture import exits, tracing
+from torchshims.capture.numbers import Made, answers
+from torchshims.core.aliases import Tensor, Value
+
+if TYPE_CHECKING:
+    import weakref
+
+    from torchshims.capture.numbers.listing import Listed
+
+Plain = Union[int, float]  # or one of numpy's
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.run, self.is_open = tracing.run(), True
+        self.thread = self.run.thread
+        self.entries: list[Entry] = []  # parents come first
+        self.indices: dict[tuple[Entry, str], exits.Exit] = {}  # calls of `__index__`, by their line
+        self.handed_out: list[weakref.ref[Tensor]] = []
+        self.lifted: dict[int, Entry] = {}  # by the number of a size's graph value
+        self.listed: list[Listed] = []
+        self.notes: list[exits.Exit] = []  # where Python took a number
+        self.run.state(Made).any = True
+        self.run.at_end.append(self._close)
+        answers.give()
+
+    def _close(self) -> None:
+        """Leave no cycle. Before torch 1.12, the collector can free a tensor in one while a graph still uses it."""
+        self.is_open = False
+        del self.run, self.entries, self.indices, self.lifted, self.listed
+
+    def is_recording(self) -> bool:
+        """False on other threads, after the trace, and while the tracer is paused."""
+        return self.is_current() and torch._C._get_tracing_state() is not None
+
+    def is_current(self) -> bool:
+        return self.is_open and tracing.TRACER.current() is self.run and self.run.state(Ledger) is self
+
+
+def current() -> Ledger:
+    return tracing.run().state(Ledger)
+
+
+class Entry:
+    """`tensor` is an int64 with no axes, or a float64. For ONNX a float has one axis, or it would become a float32."""
+
+    def __init__(self, plain: Plain, tensor: Tensor, parents: Sequence[Entry] = ()) -> None:
+        self.plain, self.tensor, self.parents = plain, tensor, parents
+        self.ledger = current()
+        self.ledger.entries.append(self)
+        self.exit: exits.Exit | None = None  # set where stock torch leaves the graph here
+        self.on_stock: Entry | None = None  # for `min` and `max`: the operand that stock goes on with
+        self.is_tensor_on_stock: bool = any(each.is_tensor_on_stock for each in parents)  # as `x.size(0) * len(y)` is
+        self.is_provisional: bool = any(each.is_provisional for each in parents)  # fixed, unless a shim calls `keep`
+        self.is_consumed = False
+        self.exposed: list[Value] = []  # the values of the Numbers that stand for it
+
+    def consume(self) -> Plain:
+        """Python now relies on this value, so every conversion behind it has to be fixed."""
+        is_our_own_look = threading.get_ident() == self.ledger.thread and torch._C._get_tracing_state() is None
+        pending = [] if is_our_own_look or not self.ledger.is_open else [self]
+        while pending:
+            entry = pending.pop()
+            if not entry.is_consumed:
+                entry.is_consumed = True
+                pending.extend(entry.parents)
+        return self.plain
+
+    def keep(self) -> None:
+        pending = [self]
+        while pending:
+            entry = pending.pop()
+            if entry.is_provisional:
+                entry.is_provisional = False
+                pending.extend(entry.parents)
+
+    def scalar(self) -> Tensor:
+        """With no axes."""
+        return self.tensor[0] if self.tensor.dim() else self.tensor
+
+    def note(self, way: exits.Way) -> exits.Exit:
+        exit = exits.Exit(way, tracing.value_of(self.tensor))
+        exits.TRACED.record(exit)
+        self.ledger.notes.append(exit)
+        return exit
+
+
+Operand = Union[Entry, Plain]
+
+
+def is_int(plain: object) -> bool:
+    return isinstance(plain, numbers.Integral)
+
+
+def plain_of(operand: Operand) -> Plain:
+    return operand.plain if isinstance(operand, Entry) else operand
+
+
+def converted(source: Entry, exit: exits.Exit) -> Entry:
+    """`source`, past the place where stock torch makes it a constant. Its `detach` is where to cut, if need be."""
+    entry = Entry(source.plain, source.tensor.detach(), [source])
+    entry.exit, entry.is_tensor_on_stock, exit.followed = exit, False, True
+    return entry
+
+
+def constant(plain: Plain, as_float: bool) -> Tensor:
+    with tracing.paused():
+        if as_float:
+            return torch.tensor([plain] if tracing.for_onnx() else plain, dtype=torch.float64, device="cpu")
+        return torch.tensor(int(plain), dtype=torch.int64, device="cpu")

@@ -1,0 +1,96 @@
+"""Numbers in a list that is an index, on the releases that cannot tell `x[[a, b]]` from `x[a, b]` once `a` is a tensor.
+
+A number that is computed inside the brackets goes there as a plain int. torch records
+the list as a constant, which is replaced afterwards.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+from typing import NamedTuple, Sequence
+
+import torch
+
+from torchshims.capture import bytecode, exits, graphs, tracing
+from torchshims.capture.numbers import ledger
+from torchshims.capture.numbers.ledger import Entry
+from torchshims.core import frames
+from torchshims.core.aliases import Graph, Node, Passed, Value
+
+_COPIES = ("aten::to", "aten::detach", "aten::detach_", "aten::lift_fresh")
+
+
+class Listed(NamedTuple):
+    entry: Entry
+    place: int  # in the list
+    value: Value
+    exit: exits.Exit
+
+
+@functools.lru_cache(maxsize=None)
+def _sees_lists() -> bool:
+    class Spy(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, function: object, types: object, args: Passed, kwargs: object = None) -> bool:
+            return type(args[-1]) is tuple
+
+    try:
+        with tracing.paused():
+            return torch.ones(1, 1)[:, [torch.Tensor._make_subclass(Spy, torch.tensor(0))]] is True
+    except (TypeError, IndexError):
+        return False
+
+
+def takes(entry: Entry, value: Value) -> bool:
+    """Whether the model will put the number that it is about to get into such a list."""
+    frame = frames.caller()
+    place = None if _sees_lists() else bytecode.index_items(frame.f_code).get(frame.f_lasti)
+    if place is None or not ledger.is_int(entry.plain):
+        return False
+    entry.ledger.listed.append(Listed(entry, place, value, entry.note(exits.Way.INDEX)))
+    return True
+
+
+def check(index: Passed) -> None:
+    """Raises where a tuple of ints may have been a list in the model, so that the trace is made another way."""
+    if not _sees_lists() and type(index) is tuple and all(isinstance(item, int) for item in index):
+        number = next(item for item in index if isinstance(item, torch.Tensor))
+        if any(type(held) is list and list(map(id, held)) == list(map(id, index)) for held in gc.get_referrers(number)):
+            raise IndexError("this torch cannot trace a list of sizes as an index")
+
+
+def rebind(graph: Graph, items: Sequence[Listed]) -> None:
+    takers = [node for kind in ("aten::index", "aten::index_put_") if items for node in graphs.find(graph, kind)]
+    lists: dict[Value, list[Passed]] = {}
+    for item in items:
+        line = graphs.users_line(item.value.node())
+        later = (node for node in takers if node.output().unique() > item.value.unique())
+        taker = next((node for node in later if graphs.users_line(node) == line), None)
+        found = [index for index in _constant_indices(taker) if _numbers(index)[item.place :][:1] == [item.entry.plain]]
+        item.exit.followed = len(found) == 1
+        if item.exit.followed:
+            lists.setdefault(found[0], _numbers(found[0]))[item.place] = item.value
+        else:
+            item.entry.consume()
+    for index, parts in lists.items():
+        before = index.uses()[0].user
+        parts = [
+            tracing.constant(ledger.constant(part, False), before) if type(part) is int else part for part in parts
+        ]
+        listed = graphs.insert(graph, before, "prim::ListConstruct", parts, torch._C.ListType.ofTensors())
+        index.replaceAllUsesWith(graphs.insert(graph, before, "aten::stack", [listed, 0], index.type()))
+
+
+def _constant_indices(taker: Node) -> list[Value]:
+    return [index for index in list(taker.inputs())[1].node().inputs() if _numbers(index)] if taker else []
+
+
+def _numbers(index: Value) -> list[Passed]:
+    node = index.node()
+    while node.kind() in _COPIES:
+        node = next(node.inputs()).node()
+    if node.kind() != "prim::Constant" or node.output().type().kind() != "TensorType":
+        return []
+    with tracing.paused():
+        return list(node.t("value").tolist()) if node.t("value").dim() == 1 else []

@@ -1,0 +1,142 @@
+"""Once the model has returned: fixes the numbers that cannot follow, and takes our marks out of the graph."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Hashable
+
+import torch
+
+from torchshims.capture import exits, graphs, leftovers, tracing
+from torchshims.capture.numbers import ledger, listing, rebinding
+from torchshims.capture.numbers.conversions import FixedLines
+from torchshims.capture.numbers.ledger import Entry, Ledger
+from torchshims.capture.numbers.number import Number
+from torchshims.core import frames
+from torchshims.core.aliases import Graph, Passed, Value
+
+
+def settle(graph: Graph) -> None:
+    book = ledger.current()
+    if not book.is_open:  # another shim has asked already
+        return
+    _start_again_for_misuse(book)
+    listing.rebind(graph, book.listed)
+    _consume_indices(book)
+    _replace_leftovers(book)
+    stale = exits.writes.stale()
+    for entry in book.entries:
+        if entry.exit and (entry.is_provisional or tracing.value_of(entry.tensor).unique() in stale):
+            entry.consume()
+    book.is_open = False
+    fixed: set[Entry] = set()
+    for entry in book.entries:
+        if entry.exit and entry.is_consumed:
+            entry.exit.followed = False
+            if entry.on_stock and entry.on_stock not in fixed:
+                _go_on_with(entry, entry.on_stock)
+            else:
+                fixed.add(entry)
+        elif entry.parents and fixed.issuperset(entry.parents):
+            fixed.add(entry)
+    for entry in reversed(book.entries):
+        _finish(graph, entry, entry in fixed)
+    _warn(book)
+
+
+def _warn(book: Ledger) -> None:
+    """In place of the warning that stock torch gives for each conversion."""
+    message = "Python took this number, so the trace holds only for inputs that give the same result here."
+    for file, line in sorted({(exit.file, exit.line) for exit in book.notes if not exit.followed}):
+        if frames.is_users(file):
+            warnings.warn_explicit(message, torch.jit.TracerWarning, file, line)
+
+
+def _start_again_for_misuse(book: Ledger) -> None:
+    """A number that got into an op as a tensor, unseen, changes its meaning: `torch.LongTensor(n)` is then data."""
+    known = {*rebinding.UNPACKING, "aten::to"}
+    misused = [e for e in book.entries if any(use.user.kind() not in known for v in e.exposed for use in v.uses())]
+    lines, run = set(), book.run
+    for entry in misused:
+        entry.consume()
+    if misused:
+        lines = {(each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_consumed}
+    if not lines <= run.lessons(FixedLines).lines:
+        run.lessons(FixedLines).lines |= lines
+        run.again()
+
+
+def _consume_indices(book: Ledger) -> None:
+    """A loop's count is fixed in every conversion of the same thing, as in `range(len(x))` and `zeros(len(x))`."""
+    counts = []
+    for (entry, place), exit in book.indices.items():
+        exit.followed = any(rebinding.is_used(value, place) for value in entry.exposed)
+        if not exit.followed:
+            counts.append(entry)
+    earlier = {entry for entry in book.entries if entry.is_consumed}
+    for entry in counts:
+        entry.consume()
+    conversions = [entry for entry in book.entries if entry.exit and counts]
+    keys: dict[Hashable, int] = {}
+    sources = {entry: _source(tracing.value_of(entry.tensor), keys) for entry in conversions}
+    counted = {sources[entry] for entry in conversions if entry.is_consumed and entry not in earlier}
+    for entry in conversions:
+        if sources[entry] in counted:
+            entry.consume()
+
+
+def _source(value: Value, keys: dict[Hashable, int], depth: int = 8) -> int:
+    """Equal for values that the same few ops have computed from the same tensors."""
+    if value.unique() not in keys:
+        node, held = value.node(), value.type()
+        is_small = held.kind() != "TensorType" or held.sizes() in ([], [1])
+        if node.kind() == "prim::Constant" and held.kind() == "IntType":
+            key: Hashable = ("int", node.i("value"))
+        elif node.kind() == "prim::Constant" and is_small:
+            key = str(node).partition("=")[2].partition("#")[0]
+        elif depth and is_small and node.kind() != "prim::Param" and len(list(node.outputs())) == 1:
+            key = (node.kind(), *(_source(each, keys, depth - 1) for each in node.inputs()))
+        else:
+            key = ("value", value.unique())
+        keys[value.unique()] = keys.setdefault(key, len(keys))
+    return keys[value.unique()]
+
+
+def _replace_leftovers(book: Ledger) -> None:
+    now = tracing.recording()
+    returned = set(map(id, tracing.tensors_in(now.result)))
+
+    def plain(value: Passed, is_cached: bool) -> Passed:
+        if type(value) is not Number or value.entry.ledger is not book:
+            return value
+        # Later calls may use the cached value. If they do not, `check_trace` finds the same graph twice.
+        return value.entry.consume() if is_cached and not now.is_checked else value.entry.plain
+
+    if any(number is not None and id(number) not in returned for number in (each() for each in book.handed_out)):
+        leftovers.replace(book.run.start, plain)
+
+
+def _go_on_with(entry: Entry, other: Entry) -> None:
+    node, value = tracing.value_of(entry.tensor).node(), tracing.value_of(other.tensor)
+    if entry.tensor.dtype == other.tensor.dtype:
+        node.replaceInput(0, value)
+
+
+def _finish(graph: Graph, entry: Entry, is_fixed: bool) -> None:
+    value = tracing.value_of(entry.tensor)
+    for exposed in entry.exposed:
+        node = exposed.node()
+        if is_fixed:
+            with tracing.paused():
+                dtype = torch.int64 if ledger.is_int(entry.plain) else torch.float64
+                example = torch.tensor(entry.plain, dtype=dtype, device="cpu")
+            node.replaceInput(0, tracing.constant(example, node))
+            for user in [use.user for use in exposed.uses() if use.user.kind() == "aten::Int"]:
+                user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
+        exposed.replaceAllUsesWith(node.input())
+    if is_fixed:
+        value.replaceAllUsesWith(
+            tracing.constant(ledger.constant(entry.plain, entry.tensor.is_floating_point()), value.node())
+        )
+    elif entry.exit:
+        value.replaceAllUsesWith(value.node().input())
