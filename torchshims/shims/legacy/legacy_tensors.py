@@ -25,14 +25,15 @@ def apply(patches: Patches) -> None:
 def _new(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Tensor:
     import torch
 
-    shape = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args
-    traced = [size for size in shape if not isinstance(size, int)]
+    shape = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args or kwargs.get("size", ())
+    options = {name: value for name, value in kwargs.items() if args or name != "size"}
+    traced = [size for size in shape if type(size) is not int]
     # Anything else is data, as in `x.new([1, 2])` and `x.new(other_tensor)`.
-    if not args or set(kwargs) - {"device"} or not all(map(sizes.is_size, traced)):
+    if not shape or set(options) - {"device"} or not all(isinstance(n, int) or sizes.is_size(n) for n in traced):
         return call.unchanged()
     follows = tracing.is_activation(tensor)
     if follows and not tracing.for_onnx():  # old exporters lack new_empty
-        return tensor.new_empty(tuple(shape), **kwargs)
+        return tensor.new_empty(tuple(shape), **options)
     if follows or traced:
         return torch.empty(tuple(shape), dtype=tensor.dtype, device=kwargs.get("device") or tensor.device)
     return call.unchanged()

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import exits, tracing
+from torchshims.capture import exits, numbers, sizes, tracing
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -17,14 +17,14 @@ from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    exits.TRACED.follow(patches, {})
+    numbers.enable(patches)
     tracing.during(patches, _swap)
 
 
 def _swap(patches: Patches) -> None:
     import torch
 
-    for name in ("tensor", "as_tensor"):
+    for name in filter(vars(torch).__contains__, ("tensor", "as_tensor", "asarray")):
         patches.wrap_op(torch, name, functools.partial(_construct, 0))
     for name in ("new_tensor", "new"):
         patches.wrap_method(torch.Tensor, name, functools.partial(_construct, 1, is_new=name == "new"))
@@ -34,27 +34,43 @@ def _flat(data: Passed) -> list[Passed]:
     return [leaf for item in data for leaf in _flat(item)] if isinstance(data, (list, tuple)) else [data]
 
 
+def _is_traced(leaf: Tensor) -> bool:
+    return numbers.among([leaf]) or (leaf.dim() == 0 and tracing.is_activation(leaf))
+
+
 def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, **kwargs: Passed) -> Tensor:
     import torch
 
-    data = args[position] if len(args) > position else kwargs.get("data")
-    is_shape = is_new and isinstance(data, torch.Size)
-    leaves = _flat(data) if isinstance(data, (list, tuple)) and not is_shape else []
-    traced = [isinstance(leaf, torch.Tensor) and leaf.dim() == 0 and tracing.is_activation(leaf) for leaf in leaves]
+    data = args[position] if len(args) > position else kwargs.get("data", kwargs.get("obj"))
+    is_listed = isinstance(data, (list, tuple)) and not (is_new and isinstance(data, torch.Size))
+    # A bare size would become the very same tensor, and a write to that would change the size.
+    is_bare = not is_new and (numbers.among([data]) or sizes.is_size(data))
+    leaves = _flat(data) if is_listed or is_bare else []
+    traced = [isinstance(leaf, torch.Tensor) and _is_traced(leaf) for leaf in leaves]
     if not any(traced) or kwargs.get("requires_grad"):
         return call.unchanged()
+    from torchshims.capture.numbers import arguments
+
+    args, kwargs = arguments.mapped((args, kwargs), lambda entry: entry.plain, sizes_too=True)
     with tracing.paused():  # stock torch still decides dtype, device and shape, and raises what it would
         example = call.stock(*args, **kwargs)
         shape, constants = tuple(example.shape), [number.clone() for number in example.reshape(-1)]
     if len(constants) != len(leaves):
         return call.unchanged()
     parts = [
-        exits.writes.copy_of(leaf).detach().to(example.device, example.dtype) if is_traced else constant
+        _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
     for width in reversed(shape):  # not by `view`, as a view cannot be detached in place
         parts = [torch.stack(parts[start : start + width]) for start in range(0, len(parts), width)]
     return parts[0]
+
+
+def _copy(leaf: Tensor) -> Tensor:
+    from torchshims.capture.numbers import arguments
+
+    number = arguments.mapped(leaf, arguments.as_tensor, sizes_too=True)
+    return exits.writes.copy_of(leaf) if number is leaf else number.clone()
 
 
 def probe() -> None:

@@ -1,0 +1,34 @@
+"""`//` and `%` on traced sizes. torch's `//` truncates in ONNX and before torch 1.13, and its floats are float32."""
+
+from __future__ import annotations
+
+from torchshims.capture import sizes, tracing
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.shim import torch_is_before
+
+
+def reflected(name: str, call: Call, right: Tensor, left: Passed) -> Passed:
+    return divide(name, call, left, right)
+
+
+def divide(name: str, call: Call, left: Passed, right: Passed) -> Passed:
+    operands = left, right
+    has_floats = any(isinstance(each, float) or getattr(each, "is_floating_point", bool)() for each in operands)
+    may_differ = has_floats or (name == "floordiv" and (tracing.for_onnx() or torch_is_before("1.13")))
+    if not may_differ or not all(type(each) in (int, float) or sizes.is_size(each) for each in operands):
+        return call.unchanged()
+    if tracing.for_onnx() and tracing.opset() < 10:  # it has no Mod
+        return call.unchanged()
+    from torchshims.capture.numbers import arithmetic, conversions, number
+
+    if has_floats:
+        return number.apply(name, sizes.OPERATORS[name], operands)
+    if conversions.sizes_vary():
+        is_needed = any(n < 0 if type(n) is int else sizes.may_be_negative(tracing.value_of(n)) for n in operands)
+    else:
+        with tracing.paused():
+            is_needed = bool(left * right < 0)
+    if not is_needed:
+        return call.unchanged()
+    return arithmetic.whole_quotient(left, right)
