@@ -5,13 +5,19 @@ from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_c
 from torchshims.shims.jit import jit_names, script_function, trace_closure
 from torchshims.shims.layers import index_assign
 from torchshims.shims.legacy import legacy_tensors, script_constructors
-from torchshims.shims.numbers import size_pooling, size_tensor, traced_sizes
+from torchshims.shims.numbers import (
+    size_builtins,
+    size_pooling,
+    size_tensor,
+    traced_sizes,
+)
 from torchshims.shims.packed import export_packed, onnx_packed, pack_lengths, packed_input, pad_length, rnn_batch
 
 SHIMS = {
     shim.name: shim
     for shim in (
         bool_trace.SHIM,
+        size_builtins.SHIM,
         pad_length.SHIM,
         pack_lengths.SHIM,
         rnn_batch.SHIM,

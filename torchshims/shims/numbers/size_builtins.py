@@ -1,0 +1,85 @@
+"""`len(x)`, `int(n)`, `float(n)`, `min`, `max` and `numel` keep the example's value in a trace.
+
+Symptom: silently wrong on other sizes, beside a TracerWarning.
+Cause: they have to return a Python number, which the tracer records as a constant.
+"""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Sequence
+
+from torchshims.capture import exits, numbers, shadows, tracing
+from torchshims.capture.exits import Way
+from torchshims.core import frames
+from torchshims.core.aliases import Function, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import TRACED, Shim
+from torchshims.shims import probing
+from torchshims.shims.numbers import _extremes
+
+
+def apply(patches: Patches) -> None:
+    numbers.enable(patches, drop_first=True)
+    tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    def is_tensor(args: Sequence[Passed]) -> bool:
+        return len(args) == 1 and issubclass(type(args[0]), torch.Tensor)
+
+    shadows.builtin(patches, "len", lambda args: is_tensor(args) or _extremes.origin(args[0]) is not None, _len)
+    shadows.builtin(patches, "int", is_tensor, functools.partial(_convert, Way.INT, "trunc", int))
+    shadows.builtin(patches, "float", is_tensor, functools.partial(_convert, Way.FLOAT, "pos", float))
+    for name in ("min", "max"):
+        shadows.builtin(patches, name, _extremes.has_tensors, functools.partial(_extremes.of, name))
+    patches.wrap_op(torch, "numel", _numel)
+    for name in ("numel", "nelement"):
+        patches.wrap_method(torch.Tensor, name, _numel)
+
+
+def _convert(way: exits.Way, name: str, function: Function, call: Call, tensor: Tensor, **kwargs: Passed) -> Passed:
+    from torchshims.capture.numbers import conversions
+
+    number = None if kwargs else conversions.here(way, name, function, [tensor])
+    return call.unchanged() if number is None else number
+
+
+def _len(call: Call, sized: Passed) -> Passed:
+    origin = _extremes.origin(sized)
+    tensor = sized if origin is None else origin
+    return _convert(Way.LEN, "pos", int, call, tensor.size(0)) if _may_change_shape(tensor) else call.unchanged()
+
+
+def _numel(call: Call, input: Tensor) -> Passed:
+    """Newer releases follow the method themselves."""
+    if type(call.unchanged()) is not int or not frames.is_users_call() or not _may_change_shape(input):
+        return call.unchanged()
+    return _convert(Way.LEN, "pos", int, call, functools.reduce(operator.mul, input.shape))
+
+
+def _may_change_shape(tensor: Tensor) -> bool:
+    import torch
+
+    from torchshims.capture.numbers import conversions
+
+    is_plain = type(tensor) is torch.Tensor and not getattr(tensor, "is_nested", False)
+    return is_plain and tensor.dim() > 0 and conversions.sizes_vary() and conversions.varies(tensor)
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return x[:, : min(3, int(x.size(1) / 2))].sum(0) / len(x)
+
+    probing.expect_trace_follows(model, (torch.randn(2, 4),), (torch.randn(3, 9),))
+
+
+SHIM = Shim(
+    "size-builtins", "len, int, float, min and max are fixed in a trace", apply, probe, since="1.8", serves=TRACED
+)
