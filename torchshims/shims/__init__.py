@@ -7,6 +7,7 @@ from torchshims.shims.layers import index_assign
 from torchshims.shims.legacy import legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
     size_builtins,
+    size_math,
     size_pooling,
     size_tensor,
     traced_sizes,
@@ -18,6 +19,7 @@ SHIMS = {
     for shim in (
         bool_trace.SHIM,
         size_builtins.SHIM,
+        size_math.SHIM,
         pad_length.SHIM,
         pack_lengths.SHIM,
         rnn_batch.SHIM,
