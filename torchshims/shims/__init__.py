@@ -10,6 +10,7 @@ from torchshims.shims.numbers import (
     size_math,
     size_pooling,
     size_tensor,
+    tensor_item,
     traced_sizes,
 )
 from torchshims.shims.packed import export_packed, onnx_packed, pack_lengths, packed_input, pad_length, rnn_batch
@@ -20,6 +21,7 @@ SHIMS = {
         bool_trace.SHIM,
         size_builtins.SHIM,
         size_math.SHIM,
+        tensor_item.SHIM,
         pad_length.SHIM,
         pack_lengths.SHIM,
         rnn_batch.SHIM,
