@@ -1,0 +1,81 @@
+"""Some ops do not follow a size that they are given: a convolution's stride, `roll`, a `scale_factor`.
+
+Symptom: silently wrong on other sizes, or "received an invalid combination of arguments".
+Cause: torch reads the traced size as a plain number, or takes it for a tensor. We make the call as
+eager code would, and then put the size into the node that was recorded.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import numbers, sizes, tracing
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import TRACED, Shim
+from torchshims.shims import probing
+from torchshims.shims.numbers import _resize
+
+CONVOLUTIONS = [f"{kind}{axes}d" for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)]
+
+
+def apply(patches: Patches) -> None:
+    numbers.enable(patches, drop_first=True)
+    tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    for name in CONVOLUTIONS:
+        for module in (torch, torch.nn.functional):
+            patches.wrap_op(
+                module, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[3:], kwargs)
+            )
+    for name in ("roll", "max", "min"):
+        patches.wrap_op(torch, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[1:], kwargs))
+        patches.wrap_method(torch.Tensor, name, functools.partial(_pass, name))
+    patches.reroute(torch.nn.functional, "interpolate", _resize.interpolate)
+
+
+def _has_size(args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> bool:
+    """A quick first test."""
+    flat = [item for arg in (*args, *kwargs.values()) for item in (arg if isinstance(arg, (tuple, list)) else [arg])]
+    return any(type(item) is not int and (sizes.may_be_size(item) or numbers.among([item])) for item in flat)
+
+
+def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    if not _has_size(args[1:], kwargs) or (name in ("max", "min") and not _is_an_axis(*args)):
+        return call.unchanged()
+    from torchshims.capture.numbers import arguments
+
+    if not arguments.entries_in((args, kwargs), sizes_too=True):
+        return call.unchanged()
+    return arguments.with_plain_numbers(name, call.stock, args, kwargs, sizes_too=True)
+
+
+def _is_an_axis(tensor: Passed = None, other: Passed = None, *rest: Passed) -> bool:
+    """Code that is written for the tracer may mean the larger of two tensors."""
+    with tracing.paused():
+        return other is None or bool(-tensor.dim() <= other < tensor.dim())
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.interpolate(x, scale_factor=8 / x.size(2)).roll(x.size(2) // 2, 2)
+
+    probing.expect_trace_follows(model, (torch.randn(1, 1, 4),), (torch.randn(1, 1, 2),))
+
+
+SHIM = Shim(
+    "size-arguments",
+    "strides, shifts and scale factors do not follow a size",
+    apply,
+    probe,
+    since="1.8",
+    error=r"(upsample_\w+|conv\w+|roll)\(\)",
+    serves=TRACED,
+)
