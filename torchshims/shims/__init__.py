@@ -6,6 +6,7 @@ from torchshims.shims.jit import jit_names, script_function, trace_closure
 from torchshims.shims.layers import index_assign
 from torchshims.shims.legacy import legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
+    eager_sizes,
     size_arguments,
     size_builtins,
     size_math,
@@ -33,6 +34,7 @@ SHIMS = {
         size_pooling.SHIM,
         size_tensor.SHIM,
         size_arguments.SHIM,
+        eager_sizes.SHIM,
         index_assign.SHIM,
         onnx_packed.SHIM,
         export_packed.SHIM,

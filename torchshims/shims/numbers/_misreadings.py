@@ -1,0 +1,55 @@
+"""Finds where a trace took a size for a tensor, and silently did something else than with an int."""
+
+from __future__ import annotations
+
+import linecache
+import re
+from typing import Iterator
+
+from torchshims.capture import graphs, sizes
+from torchshims.core.aliases import Graph, Node, Value
+
+_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
+_PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
+
+
+def found_in(graph: Graph) -> bool:
+    read = [node.output() for node in graphs.find(graph, "prim::NumToTensor")]
+    return bool(read) and (any(_promotions(read)) or any(map(_has_list_as_index, _indexing(graph))))
+
+
+def _promotions(pending: list[Value]) -> Iterator[bool]:
+    seen = set()
+    while pending:
+        size = pending.pop()
+        for node in (use.user for use in size.uses()):
+            if node.kind() in _PROMOTING and node.output().unique() not in seen:
+                seen.add(node.output().unique())
+                if sizes.is_size_value(node.output()):
+                    pending.append(node.output())
+                else:
+                    yield any(_is_misread_beside(size, other) for other in node.inputs())
+
+
+def _is_misread_beside(size: Value, other: Value) -> bool:
+    """A tensor with no axes is widened to a size's int64 or float32, and a float32 has too few digits for a float64."""
+    held = other.type()
+    if held.kind() != "TensorType" or sizes.is_number(other.node()) or sizes.is_size_value(other):
+        return False
+    if size.type().scalarType() == "Long":
+        return held.dim() == 0 and held.scalarType() in ("Int", "Short", "Char", "Byte")
+    return held.scalarType() == "Double" or (held.dim() == 0 and held.scalarType() in ("Half", "BFloat16"))
+
+
+def _indexing(graph: Graph) -> Iterator[Node]:
+    for kind in ("aten::index", "aten::index_put_"):
+        yield from graphs.find(graph, kind)
+    for node in graphs.find(graph, "aten::select"):
+        if list(node.inputs())[2].node().kind() != "prim::Constant":
+            yield node
+
+
+def _has_list_as_index(node: Node) -> bool:
+    """The graph cannot tell `x[[a, b]]` from `x[a, b]`. The source can."""
+    place = re.match(r"(.*)\((\d+)\): ", graphs.users_line(node))
+    return bool(place and _LIST_AS_INDEX.search(linecache.getline(place.group(1), int(place.group(2)))))
