@@ -3,7 +3,7 @@
 from torchshims.shims.bools import bool_script, bool_trace
 from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
 from torchshims.shims.jit import jit_names, script_function, trace_closure
-from torchshims.shims.layers import index_assign
+from torchshims.shims.layers import index_assign, unflatten
 from torchshims.shims.legacy import legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
     eager_sizes,
@@ -36,6 +36,7 @@ SHIMS = {
         size_arguments.SHIM,
         eager_sizes.SHIM,
         index_assign.SHIM,
+        unflatten.SHIM,
         onnx_packed.SHIM,
         export_packed.SHIM,
         jit_names.SHIM,

@@ -1,0 +1,52 @@
+"""The tracer refuses `x.unflatten(...)` and `nn.Unflatten`.
+
+Symptom: "NYI: Named tensors are not supported with the tracer", though no axis has a name.
+Cause: the op has a parameter for names, which the tracer cannot record even as None. We record a view.
+"""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+from torchshims.capture import tracing
+from torchshims.core.aliases import Size, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import TRACED, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    import torch
+
+    tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "unflatten", _unflatten))
+
+
+def _unflatten(call: Call, tensor: Tensor, dim: int, sizes: Sequence[Size]) -> Tensor:
+    if isinstance(dim, str) or any(isinstance(size, (tuple, list)) for size in sizes):  # these do have names
+        return call.unchanged()
+    with tracing.paused(), call.checking():
+        call.stock(tensor, dim, [int(size) for size in sizes])
+    axis, shape = dim % tensor.dim(), tuple(tensor.shape)
+    return tensor.view((*shape[:axis], *sizes, *shape[axis + 1 :]))
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return x.unflatten(1, (2, 3))
+
+    probing.expect_trace_follows(model, (torch.randn(2, 6),), (torch.randn(4, 6),))
+
+
+SHIM = Shim(
+    "unflatten",
+    "the tracer refuses unflatten",
+    apply,
+    probe,
+    since="1.8",
+    before="1.13",
+    error="Named tensors are not supported with the tracer",
+    serves=TRACED,
+)
