@@ -100,6 +100,8 @@ def _start(shim: Shim, rank: int, torch_version: object, is_strict: bool) -> Non
     elif _exists(shim.waits_for):
         _standings[shim.name] = _Standing(State.WAITING, f"it applies when {shim.waits_for} is first imported")
         imports.after(shim.waits_for, patch)
+        if shim.needed_by:
+            imports.after(shim.needed_by, lambda: stop_waiting([shim]))
     else:
         patches.fail(ModuleNotFoundError(f"No module named {shim.waits_for!r}"))
     is_starting = False

@@ -48,6 +48,7 @@ class Shim(NamedTuple):
     serves: tuple[Route, ...] = ()
     upstream: str | None = None  # the report in torch's tracker
     waits_for: str | None = None  # a module that `import torch` may not load, and that `apply` needs
+    needed_by: str | None = None  # a module that loads that one too late for us, so that we load it
 
     @property
     def versions(self) -> str:

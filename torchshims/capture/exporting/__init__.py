@@ -1,0 +1,21 @@
+"""The hook on `torch.export`, which also serves the ONNX exporter that is built on it."""
+
+from torchshims.capture.exporting.exporter import EXPORTER, MODULE, Attempt, after, for_onnx, is_hookable
+from torchshims.capture.exporting.onnx_entry import MODULE as ONNX_MODULE
+from torchshims.capture.exporting.onnx_entry import translate
+
+during, may_drop, run = EXPORTER.during, EXPORTER.may_drop, EXPORTER.run
+
+__all__ = [
+    "EXPORTER",
+    "MODULE",
+    "ONNX_MODULE",
+    "Attempt",
+    "after",
+    "during",
+    "for_onnx",
+    "is_hookable",
+    "may_drop",
+    "run",
+    "translate",
+]

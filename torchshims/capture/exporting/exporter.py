@@ -1,0 +1,84 @@
+"""One export as a run, and what shims may do with its graph."""
+
+from __future__ import annotations
+
+import importlib.util
+from typing import Callable
+
+from torchshims.capture.hook import Capture
+from torchshims.capture.snapshot import Checkpoint
+from torchshims.core.aliases import Module, Passed
+from torchshims.core.calls import Call, Refusal
+from torchshims.core.patches import Patches
+
+MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
+
+Repair = Callable[[Module], None]  # edits a GraphModule in place
+
+_repairs: list[tuple[Patches, Repair]] = []
+
+
+class Attempt:
+    def __init__(self) -> None:
+        self.for_onnx = False
+        self.is_conversion = False  # true of the run around a whole ONNX export, in which the export is a run too
+        self.has_dynamic_shapes = False
+
+
+def is_hookable() -> bool:
+    """Loads the exporter. The first releases that had one have no non-strict mode."""
+    return bool(importlib.util.find_spec(MODULE)) and hasattr(importlib.import_module(MODULE), "_non_strict_export")
+
+
+def for_onnx() -> bool:
+    return EXPORTER.run().state(Attempt).for_onnx
+
+
+def after(shim: Patches, repair: Repair) -> None:
+    """Call `repair` on each graph that torch has exported."""
+    EXPORTER.during(shim, no_swap)
+    shim.join(_repairs, (shim, repair))
+
+
+def no_swap(patches: Patches) -> None:
+    pass
+
+
+def _hook(patches: Patches) -> None:
+    from torchshims.capture.exporting import onnx_entry  # which imports this module
+
+    # A strict export reads bytecode, and never runs the model.
+    patches.hook(importlib.import_module(MODULE), "_non_strict_export", _export)
+    onnx_entry.hook(patches)
+
+
+def _export(call: Call) -> Passed:
+    outer = EXPORTER.current()
+    given = dict(zip(("mod", "args", "kwargs", "dynamic_shapes"), call.args), **call.kwargs)
+    # torch puts the model's attributes back itself, and its tensors have no values to change.
+    for run in EXPORTER.attempts(Checkpoint(given.get("mod"))):
+        run.left_out |= outer.left_out if outer else set()
+        with run:
+            now = run.state(Attempt)
+            now.for_onnx = outer is not None and outer.state(Attempt).is_conversion
+            now.has_dynamic_shapes = bool(given.get("dynamic_shapes"))
+            with EXPORTER.swapped():
+                exported = call.stock(*call.args, **call.kwargs)
+            _repair(exported)
+    if outer:
+        outer.acted |= run.acted
+    return exported
+
+
+def _repair(exported: Passed) -> None:
+    for shim, repair in sorted(_repairs, key=lambda each: each[0].rank):
+        try:
+            if shim.name not in EXPORTER.run().left_out:
+                repair(exported.aten.gm)
+        except Refusal:
+            raise
+        except Exception as error:
+            shim.report(error)
+
+
+EXPORTER = Capture(_hook)
