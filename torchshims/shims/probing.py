@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import inspect
 from types import ModuleType
 
 from torchshims.capture import jit
@@ -41,3 +42,32 @@ def expect_same(got: Tensor, eager: Tensor) -> None:
 def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
     """Trace on `example`, and compare with eager on `other`."""
     expect_same(jit.function("trace")(model, example)(*other), model(*other))
+
+
+def expect_export_follows(
+    function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...], to_onnx: bool = False
+) -> None:
+    """Like `expect_trace_follows`. The axes on which the two differ are dynamic."""
+    import torch
+
+    class Model(torch.nn.Module):
+        def forward(self, *inputs: Tensor) -> Tensor:
+            return function(*inputs)
+
+    export = non_strict_export()
+    pairs = [enumerate(zip(a.shape, b.shape)) for a, b in zip(example, other)]
+    shapes = (tuple({axis: torch.export.Dim.AUTO for axis, (m, n) in sizes if m != n} for sizes in pairs),)
+    if to_onnx:
+        require("onnxscript")
+        require("onnxruntime")
+        (got,) = torch.onnx.export(Model().eval(), example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
+    else:
+        got = export(Model(), example, dynamic_shapes=shapes).module()(*other)
+    expect_same(got, function(*other))
+
+
+def non_strict_export() -> Function:
+    export: Function = require("torch.export").export
+    if getattr(inspect.signature(export).parameters.get("strict"), "default", True):
+        raise Unavailable("export is strict by default here, which no shim can reach")
+    return export

@@ -8,7 +8,6 @@ torch's dense ops: `packing` has pack and pad, `recurrent` the RNNs, `lengths` l
 
 from __future__ import annotations
 
-import inspect
 import sys
 
 from torchshims.capture import exits, exporting
@@ -59,9 +58,7 @@ def probe() -> None:
         def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
             return pad_packed_sequence(pack_padded_sequence(x, lengths))[0]
 
-    export = probing.require("torch.export").export
-    if getattr(inspect.signature(export).parameters.get("strict"), "default", True):
-        raise probing.Unavailable("export is strict by default here, which no shim can reach")
+    export = probing.non_strict_export()
     x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
     probing.expect_same(export(Model(), (x, torch.tensor([5, 3]))).module()(x, lengths), Model()(x, lengths))
 

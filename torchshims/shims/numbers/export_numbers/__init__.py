@@ -1,0 +1,50 @@
+"""`len(x)`, `int(n)`, `float(n)` and `math.sqrt(n)` fix a dynamic size in `torch.export`.
+
+Symptom: "You marked ... as dynamic but your code specialized it to be a constant", or with
+`Dim.AUTO` a program that takes the example's size alone.
+Cause: they have to return a Python number. We return torch's symbolic one: `conversions` makes it,
+`answers` has it pass for an int, and `saving` leaves only ops that `torch.export.save` knows.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import exporting
+from torchshims.core.aliases import Tensor
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    from torchshims.shims.numbers.export_numbers import answers, conversions, saving, symbols
+
+    exporting.during(patches, functools.partial(conversions.swap, patches))
+    exporting.may_drop(patches)
+    exporting.after(patches, functools.partial(saving.lower, patches.name))
+    exporting.EXPORTER.on_failure(patches, symbols.retreat)
+    exporting.EXPORTER.on_failure(patches, lambda run, error: run.drop([patches.name]))
+    exporting.EXPORTER.on_failure(patches, functools.partial(answers.for_all_sizes, patches))
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: Tensor) -> Tensor:
+        return x[:, : int(x.size(1) / 2)].sum(0) / len(x)
+
+    probing.expect_export_follows(model, (torch.randn(2, 6),), (torch.randn(3, 9),))
+
+
+SHIM = Shim(
+    "export-numbers",
+    "len, int, float and math fix a size in torch.export",
+    apply,
+    probe,
+    since="2.8",
+    error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)

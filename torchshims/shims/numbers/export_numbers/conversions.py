@@ -1,0 +1,143 @@
+"""Python's and numpy's functions of a symbolic number, as symbolic numbers."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from typing import Sequence
+
+import torch
+
+from torchshims.capture import exporting, shadows
+from torchshims.core import frames
+from torchshims.core.aliases import Function, Owner, Passed, Size, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.shims.numbers.export_numbers import answers, symbols
+
+_SYMBOLIC = {torch.SymInt, torch.SymFloat}
+
+
+def _through_a_tensor(name: str, x: Size, base: Size = None) -> Size:
+    """torch has no symbolic logarithm that it can export. Such a number can scale a tensor, but seldom size one."""
+    if exporting.run().lessons(symbols.Lessons).no_tensors:
+        return None
+    exporting.run().state(symbols.Converted).through_tensors = True
+    x, base = (n if n is None else torch.scalar_tensor(n, dtype=torch.float64, device="cpu") for n in (x, base))
+    return (getattr(x, name)() if base is None else x.log() / base.log()).item()
+
+
+def _extreme(choose: Function, *operands: Size) -> Size:
+    return functools.reduce(choose, operands)
+
+
+# `torch.sym_sqrt` in a shape makes a file that cannot be loaded.
+_IN_MATH: dict[str, Function] = {
+    "sqrt": lambda x: x**0.5,
+    "isqrt": lambda x: x**0.5,
+    "hypot": lambda *sides: functools.reduce(operator.add, (side * side for side in sides)) ** 0.5,
+    "fabs": abs,
+    **{name: functools.partial(_through_a_tensor, name) for name in ("exp", "log", "log2", "log10", "log1p")},
+}
+# `math` asks a symbolic number itself to round.
+_IN_NUMPY: dict[str, Function] = {
+    **{name: _IN_MATH[name] for name in ("sqrt", "exp", "log", "log2", "log10")},
+    **{"ceil": math.ceil, "floor": math.floor, "trunc": math.trunc, "round": round, "rint": round},
+    "minimum": functools.partial(_extreme, torch.sym_min),
+    "maximum": functools.partial(_extreme, torch.sym_max),
+}
+
+
+def swap(shim: Patches, patches: Patches) -> None:
+    def is_one(args: Sequence[Passed]) -> bool:
+        return len(args) == 1 and (type(args[0]) in _SYMBOLIC or _is_fake(args[0]))
+
+    run = exporting.EXPORTER.current()
+    if run is None or shim.name not in run.left_out:
+        shadows.builtin(patches, "len", lambda args: _is_fake(args[0]), functools.partial(_len, shim))
+        for kind in (int, float):
+            shadows.builtin(patches, kind.__name__, is_one, functools.partial(_cast, shim, kind))
+        for name in ("min", "max"):
+            shadows.builtin(patches, name, _has_symbols, functools.partial(_choose, shim, name))
+        if run is None or run.state(exporting.Attempt).has_dynamic_shapes:
+            shadows.functions(patches, _functions(shim, shadows.numpy()))
+
+
+def _functions(shim: Patches, numpy: Owner) -> dict[tuple[Owner, str], Function]:
+    return {
+        (module, name): functools.partial(_function, shim, 2 if module is math or name[:1] == "m" else 1, function)
+        for module, table in [(math, _IN_MATH), (numpy, _IN_NUMPY)]
+        for name, function in table.items()
+        if hasattr(module, name)
+    }
+
+
+def _is_fake(value: Passed) -> bool:
+    return issubclass(type(value), torch._subclasses.FakeTensor)
+
+
+def _convert(shim: Patches, call: Call, operands: Sequence[Passed], make: Function) -> Passed:
+    run, names = exporting.run(), symbols.names_in(operands)
+    number = make() if names and not names & run.lessons(symbols.Lessons).fixed else None
+    if number is None:
+        return call.unchanged()
+    run.state(symbols.Converted).names |= names | symbols.names_in([number])
+    answers.give(shim)
+    return number
+
+
+def _as(kind: type, number: Size) -> Size:
+    return None if number is None else torch.sym_float(number) if issubclass(kind, float) else torch.sym_int(number)
+
+
+def _len(shim: Patches, call: Call, tensor: Tensor) -> Size:
+    return _convert(shim, call, tensor.shape[:1], lambda: tensor.shape[0])
+
+
+def _cast(shim: Patches, kind: type, call: Call, value: Passed, **options: Passed) -> Size:
+    if options or (_is_fake(value) and not _has_unknown_number(value)):
+        return call.unchanged()
+    if _is_fake(value):
+        value = (value.long() if value.dtype == torch.bool else value).item()
+    return _convert(shim, call, [value], lambda: _as(kind, value))
+
+
+def _has_unknown_number(tensor: Tensor) -> bool:
+    is_single = all(type(size) is int and size == 1 for size in tensor.shape)
+    return is_single and tensor.constant is None and not tensor.is_complex()
+
+
+def _operands(args: Sequence[Passed]) -> Sequence[Passed]:
+    return args[0] if len(args) == 1 and issubclass(type(args[0]), (tuple, list)) else args
+
+
+def _has_symbols(args: Sequence[Passed]) -> bool:
+    kinds = set(map(type, _operands(args)))
+    return bool(kinds & _SYMBOLIC) and kinds <= {*_SYMBOLIC, int, float}
+
+
+def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Passed) -> Size:
+    operands = _operands(args)
+    are_floats = {type(each) in (float, torch.SymFloat) for each in operands}
+    if set(options) - {"default"} or (are_floats == {False} and len(args) < 3 and not options):
+        return call.unchanged()  # torch follows two ints itself
+    # With a key, torch's own `min` is Python's. Its symbolic one always gives a float, and Python's the winner.
+    if len(are_floats) == 2 and type(call.stock(operands, key=symbols.example)) in (int, torch.SymInt):
+        return (
+            call.stock(operands, key=lambda each: each)
+            if any(map(symbols.is_converted, operands))
+            else call.unchanged()
+        )
+    return _convert(shim, call, operands, lambda: _extreme(getattr(torch, f"sym_{name}"), *operands))
+
+
+def _function(shim: Patches, most: int, function: Function, call: Call, *args: Passed, **options: Passed) -> Passed:
+    is_numeric = all(type(arg) in _SYMBOLIC or isinstance(arg, (int, float)) for arg in args)
+    if _SYMBOLIC.isdisjoint(map(type, args)) or not is_numeric or options or len(args) > most:
+        return call.unchanged()
+    if not frames.is_users_call():
+        return call.unchanged()
+    with call.checking():
+        kind = type(call.stock(*map(symbols.example, args)))
+    return _convert(shim, call, args, lambda: _as(kind, function(*args)))
