@@ -7,6 +7,7 @@ from torchshims.shims.layers import index_assign, unflatten
 from torchshims.shims.legacy import legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
     eager_sizes,
+    export_arithmetic,
     export_numbers,
     size_arguments,
     size_builtins,
@@ -41,6 +42,7 @@ SHIMS = {
         onnx_packed.SHIM,
         export_packed.SHIM,
         export_numbers.SHIM,
+        export_arithmetic.SHIM,
         jit_names.SHIM,
         script_function.SHIM,
         bool_script.SHIM,

@@ -1,0 +1,50 @@
+"""The default ONNX exporter does not compute with sizes as Python does.
+
+Symptom: silently, `-(-n // 4)` rounds down and `math.floor(n * 0.7)` is one off. And "No ONNX
+function found for <built-in function round>".
+Cause: its `//` truncates, its floats are float32, and some rules are missing. `rules` has ours.
+"""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from torchshims.capture import exporting
+from torchshims.core.aliases import Function, Tensor
+from torchshims.core.calls import Wrapper
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    exporting.translate(patches, _rules)
+    exporting.may_drop(patches)
+
+
+def _rules() -> Mapping[Function, Wrapper]:
+    from torchshims.shims.numbers.export_arithmetic import rules
+
+    return rules.RULES
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: Tensor) -> Tensor:
+        return x[: -(-x.size(0) // 4)] * 2
+
+    probing.expect_export_follows(model, (torch.randn(8),), (torch.randn(9),), to_onnx=True)
+
+
+SHIM = Shim(
+    "export-arithmetic",
+    "the default ONNX exporter miscalculates sizes",
+    apply,
+    probe,
+    since="2.8",
+    error=r"No ONNX function found for <(built-in function round|function _sym_sqrt)",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)
