@@ -55,8 +55,15 @@ def as_caller(function: Function) -> Function:
     return functools.partial(FunctionType(code, frame.f_globals), function)
 
 
+def as_users(function: Function) -> Function:
+    """A copy of one of our functions that counts as the user's code. Probes need that."""
+    code = _moved(function.__code__, "<probe>", function.__name__, 1)
+    return FunctionType(code, {**function.__globals__, "__name__": "probe"}, None, None, function.__closure__)
+
+
 def _moved(code: CodeType, filename: str, name: str, line: int) -> CodeType:
     if sys.version_info >= (3, 8):
         return code.replace(co_filename=filename, co_name=name, co_firstlineno=line)
     fields = "argcount kwonlyargcount nlocals stacksize flags code consts names varnames"
-    return CodeType(*(getattr(code, "co_" + field) for field in fields.split()), filename, name, line, b"")
+    values = [getattr(code, "co_" + field) for field in fields.split()]
+    return CodeType(*values, filename, name, line, b"", code.co_freevars, code.co_cellvars)

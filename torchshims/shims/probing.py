@@ -7,6 +7,7 @@ import inspect
 from types import ModuleType
 
 from torchshims.capture import jit
+from torchshims.core import frames
 from torchshims.core.aliases import Function, Tensor
 
 
@@ -41,6 +42,7 @@ def expect_same(got: Tensor, eager: Tensor) -> None:
 
 def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
     """Trace on `example`, and compare with eager on `other`."""
+    model = frames.as_users(model) if inspect.isfunction(model) else model
     expect_same(jit.function("trace")(model, example)(*other), model(*other))
 
 
@@ -52,17 +54,18 @@ def expect_export_follows(
 
     class Model(torch.nn.Module):
         def forward(self, *inputs: Tensor) -> Tensor:
-            return function(*inputs)
+            return self.function(*inputs)
 
-    export = non_strict_export()
+    export, model = non_strict_export(), Model().eval()
+    model.function = frames.as_users(function)
     pairs = [enumerate(zip(a.shape, b.shape)) for a, b in zip(example, other)]
     shapes = (tuple({axis: torch.export.Dim.AUTO for axis, (m, n) in sizes if m != n} for sizes in pairs),)
     if to_onnx:
         require("onnxscript")
         require("onnxruntime")
-        (got,) = torch.onnx.export(Model().eval(), example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
+        (got,) = torch.onnx.export(model, example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
     else:
-        got = export(Model(), example, dynamic_shapes=shapes).module()(*other)
+        got = export(model, example, dynamic_shapes=shapes).module()(*other)
     expect_same(got, function(*other))
 
 
