@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from torchshims.capture import tracing
+from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.traced import TRACED
 from torchshims.capture.exits.ways import Exit, Way
@@ -26,6 +26,8 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
 
         if not is_wanted(tensor):
             return None
+        if tracing.for_onnx() and graphs.returns_alias(tracing.value_of(tensor).node()):
+            writes.lend(tensor)  # the exporter would lose a write through this view
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():

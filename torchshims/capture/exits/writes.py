@@ -50,6 +50,7 @@ def lend(tensor: Tensor) -> None:
 
 
 def note(tensor: Tensor) -> None:
+    """The graph's value of this tensor is not to be relied on, nor is its shape."""
     if tracing.is_activation(tensor):
         tracing.run().state(_Writes).assigned.append(tracing.value_of(tensor))
 

@@ -14,6 +14,7 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
+from torchshims.shims.packed import _lost_lengths
 
 
 def apply(patches: Patches) -> None:
@@ -29,7 +30,7 @@ def _pad(
     import torch
 
     # Before opset 9 there is no Where, and no Range to be built from other ops.
-    if not tracing.for_onnx() or tracing.opset() < 9:
+    if not tracing.for_onnx() or tracing.opset() < 9 or _lost_lengths.is_lost(sequence):
         return call.unchanged()  # type: ignore[no-any-return]
     padded, lengths = call.unchanged()
     lengths = lengths.int().long()  # they are int32 in ONNX, and a cast that looks idle is dropped

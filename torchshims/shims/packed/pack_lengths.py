@@ -10,11 +10,13 @@ from __future__ import annotations
 from typing import Sequence
 
 from torchshims.capture import exits, tracing
+from torchshims.core import frames
 from torchshims.core.aliases import Function, Packed, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
+from torchshims.shims.packed import _lost_lengths
 
 
 class Lengths(list):  # type: ignore[type-arg]
@@ -22,6 +24,14 @@ class Lengths(list):  # type: ignore[type-arg]
 
     def __reduce__(self) -> tuple[object, ...]:
         return list, (list(self),)
+
+    def __getitem__(self, index: Passed) -> Passed:
+        """`lengths[0]` is as good as `.item()`, where a shim follows that."""
+        item, run = super().__getitem__(index), tracing.TRACER.current()
+        origin = exits.origins.tensor_of(run, self) if run and type(index) is int else None
+        if origin is None or not tracing.TRACER.includes("pack-lengths") or not frames.is_users_call():
+            return item
+        return origin[index].item()
 
 
 def _forgetting(name: str) -> Function:
@@ -80,6 +90,8 @@ def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: P
     with tracing.paused():
         is_current = origin is not None and origin.tolist() == list(lengths)
     if not is_current:
+        if _lost_lengths.is_lost(call.unchanged()):
+            exits.writes.note(call.unchanged().data)
         return call.unchanged()
     return call.stock(input, exits.writes.copy_of(origin).cpu().long(), *args, **kwargs)
 
