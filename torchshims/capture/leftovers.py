@@ -26,7 +26,7 @@ def replace(start: Checkpoint, replacement: Replacement) -> None:
     for module in reversed(modules):  # children first, so that each is looked into equally deep
         search.visit(module, 6)
     for namespace in namespaces.using_torch(start.model):
-        search.visit(namespace, 2)
+        search.visit(namespace, 3)
 
 
 class _Search:

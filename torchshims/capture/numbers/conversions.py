@@ -55,7 +55,7 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     except (ArithmeticError, TypeError, ValueError):  # stock's call will raise it too
         return None
     entries = [operand for operand in operands if isinstance(operand, Entry)]
-    exit.value = tracing.value_of(entries[0].tensor)
+    exit.value = entries[0].value
     if name in ("min", "max"):  # these give one of their operands, which on stock may be a size that follows
         entry = ledger.converted(arithmetic.compute(name, plain, operands), exit)
         winner = next(operand for operand in operands if ledger.plain_of(operand) is plain)

@@ -56,6 +56,7 @@ class Entry:
 
     def __init__(self, plain: Plain, tensor: Tensor, parents: Sequence[Entry] = ()) -> None:
         self.plain, self.tensor, self.parents = plain, tensor, parents
+        self.value: Value = tracing.value_of(tensor)  # an idle cast gives the tensor another
         self.ledger = current()
         self.ledger.entries.append(self)
         self.exit: exits.Exit | None = None  # set where stock torch leaves the graph here
@@ -89,7 +90,7 @@ class Entry:
         return self.tensor[0] if self.tensor.dim() else self.tensor
 
     def note(self, way: exits.Way) -> exits.Exit:
-        exit = exits.Exit(way, tracing.value_of(self.tensor))
+        exit = exits.Exit(way, self.value)
         exits.TRACED.record(exit)
         self.ledger.notes.append(exit)
         return exit

@@ -43,7 +43,7 @@ def rebind(result: Passed, name: str, key: int | str, given: Passed) -> bool:
     entries, tensor = entries_of(given), next(tracing.tensors_in(result), None)
     if tensor is None or tracing.for_onnx():
         return False
-    if not any(tracing.depends_on_input(tracing.value_of(entry.tensor)) for entry in entries):
+    if not any(tracing.depends_on_input(entry.value) for entry in entries):
         return False
     node = tracing.value_of(tensor).node()
     while node.kind() in ("prim::ListUnpack", "aten::squeeze"):  # for several results, and for unbatched input
@@ -85,4 +85,4 @@ def _with_entries(node: Node, recorded: Value, items: list[Passed]) -> Value:
 
 def _scalar(node: Node, entry: Entry, kind: type) -> Value:
     name, result = ("aten::Int", torch._C.IntType) if kind is int else ("aten::Float", torch._C.FloatType)
-    return graphs.insert(tracing.recording().tracer.graph(), node, name, [tracing.value_of(entry.tensor)], result.get())
+    return graphs.insert(tracing.recording().tracer.graph(), node, name, [entry.value], result.get())

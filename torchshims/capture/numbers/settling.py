@@ -26,7 +26,7 @@ def settle(graph: Graph) -> None:
     _replace_leftovers(book)
     stale = exits.writes.stale()
     for entry in book.entries:
-        if entry.exit and (entry.is_provisional or tracing.value_of(entry.tensor).unique() in stale):
+        if entry.exit and (entry.is_provisional or entry.value.unique() in stale):
             entry.consume()
     book.is_open = False
     fixed: set[Entry] = set()
@@ -78,7 +78,7 @@ def _consume_indices(book: Ledger) -> None:
         entry.consume()
     conversions = [entry for entry in book.entries if entry.exit and counts]
     keys: dict[Hashable, int] = {}
-    sources = {entry: _source(tracing.value_of(entry.tensor), keys) for entry in conversions}
+    sources = {entry: _source(entry.value, keys) for entry in conversions}
     counted = {sources[entry] for entry in conversions if entry.is_consumed and entry not in earlier}
     for entry in conversions:
         if sources[entry] in counted:
@@ -117,13 +117,13 @@ def _replace_leftovers(book: Ledger) -> None:
 
 
 def _go_on_with(entry: Entry, other: Entry) -> None:
-    node, value = tracing.value_of(entry.tensor).node(), tracing.value_of(other.tensor)
+    node, value = entry.value.node(), other.value
     if entry.tensor.dtype == other.tensor.dtype:
         node.replaceInput(0, value)
 
 
 def _finish(graph: Graph, entry: Entry, is_fixed: bool) -> None:
-    value = tracing.value_of(entry.tensor)
+    value = entry.value
     for exposed in entry.exposed:
         node = exposed.node()
         if is_fixed:

@@ -78,7 +78,11 @@ def _map(*args: Passed, **kwargs: Passed) -> Passed:
 
 
 _SHADOWS = {name: _shadow(name) for name in _subscribers}
-_KEYED = {keys.CalledName(name, _subscribers[name]): shadow for name, shadow in _SHADOWS.items()}
+# In `type(len(x))`, Python looks `type` up before the number exists for whose sake a shim will subscribe.
+_KEYED = {
+    keys.CalledName(name, _groups if name in ("isinstance", "type") else _subscribers[name]): shadow
+    for name, shadow in _SHADOWS.items()
+}
 _KEYED[keys.CalledName("map", _subscribers["int"])] = _map
 
 

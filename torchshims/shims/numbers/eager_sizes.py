@@ -144,6 +144,6 @@ SHIM = Shim(
     apply,
     probe,
     since="1.8",
-    error=r"must be (bool|(a )?tuple of ints|int)\b.*Tensor|must be a bool, but got a Tensor",
+    error=r"must be (a )?(bool|tuple of ints|int)\b.*Tensor|invalid combination of arguments - got \(.*Tensor",
     serves=TRACED,
 )

@@ -18,7 +18,7 @@ def lower(shim: str, module: Module) -> None:
         return
     for each in filter(lambda child: isinstance(child, torch.fx.GraphModule), module.modules()):
         for node in [node for node in each.graph.nodes if node.op == "call_function" and node.target in _SPELLINGS]:
-            if len(node.args) > 1:  # `round(x, 2)` has no exact spelling
+            if node.args[1:] not in ((), (None,)):  # `round(x, 2)` has no exact spelling
                 if run.drop([shim]):
                     run.again()
                 continue
