@@ -1,7 +1,12 @@
 """Eager ops, capturing a model that needs no repair, and running one that did."""
 
+import importlib.util
+import math
 import operator
+import statistics
+import sys
 import threading
+import timeit
 
 import torch
 import wrapt
@@ -61,8 +66,42 @@ class Simplified(ByHand):
         return ~padded.gt(0)
 
 
-def repaired_against(rewritten):
-    inputs, model = (torch.randn(30, 8, 32), torch.arange(30, 14, -2)), NeedsRepair().eval()
+class WithNumbers(nn.Module):
+    """The same padding of EfficientNet, and the scale of attention."""
+
+    def __init__(self):
+        super().__init__()
+        self.conv = nn.Conv1d(8, 64, 3, 2)
+
+    def forward(self, x, lengths):
+        missing, scale, longest = self.numbers(x, lengths)
+        return self.conv(nn.functional.pad(x, [missing // 2, missing - missing // 2]))[:longest] / scale
+
+    def numbers(self, x, lengths):
+        missing = max((math.ceil(x.size(2) / 2) - 1) * 2 + 3 - x.size(2), 0)
+        return missing, math.sqrt(len(x)), int(lengths.max().item())
+
+
+class NumbersByHand(WithNumbers):
+    def numbers(self, x, lengths):
+        missing = (((x.size(2) / 2).ceil().long() - 1) * 2 + 3 - x.size(2)).clamp(min=0)
+        return missing, x.size(0).float().sqrt(), lengths.max()
+
+
+def fixed_cost():
+    """Of a trace with next to nothing in it. Most of that is the search of the imported modules."""
+
+    def milliseconds(switch):
+        switch()
+        call = repeated(1, lambda: trace(nn.Sequential(), x, check_trace=False))
+        return statistics.median(timeit.repeat(call, number=1, repeat=100)) * 1000
+
+    x = torch.ones(1)
+    return f"{milliseconds(torchshims.install) - milliseconds(torchshims.uninstall):+.1f} ms"
+
+
+def repaired_against(rewritten, kind=NeedsRepair, width=32):
+    inputs, model = (torch.randn(30, 8, width), torch.arange(30, 14, -2)), kind().eval()
     rewritten.eval().load_state_dict(model.state_dict())
     torchshims.install()
     repaired = trace(model, inputs)
@@ -122,3 +161,9 @@ def measure():
 
     yield "running a repaired model, against the same ops by hand", repaired_against(ByHand())
     yield "running a repaired model, against a simplified one", repaired_against(Simplified())
+    yield "running a model with numbers, against tensors by hand", repaired_against(NumbersByHand(), WithNumbers, 512)
+
+    yield "fixed cost of a trace", fixed_cost()
+    if importlib.util.find_spec("transformers"):
+        importlib.import_module("transformers").BertModel  # noqa: B018, as that loads it
+        yield f"the same with transformers ({len(sys.modules)} modules)", fixed_cost()

@@ -1,5 +1,7 @@
 """How a trace's cost grows with the number of repairs. Ten times the steps should take ten times as long."""
 
+import math
+
 import torch
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
@@ -7,7 +9,7 @@ import torchshims
 from benchmarks.timing import ratio
 from torchshims.capture import jit
 
-STEPS = 10
+STEPS = 50
 
 
 def augmented_assignments(count, x, lengths):
@@ -35,6 +37,12 @@ def arithmetic_under_round(count, x, lengths):
     return x[: round(size)]
 
 
+def conversions(count, x, lengths):
+    for _ in range(count):
+        x = x[: int(len(x) * 1.0)] / math.sqrt(lengths.max().item())
+    return x
+
+
 def measure():
     torchshims.install()
     inputs = torch.randn(5, 2, 3), torch.tensor([5, 3])
@@ -42,6 +50,6 @@ def measure():
     def tracing(model, count):
         return lambda: lambda: jit.function("trace")(lambda *args: model(count, *args), inputs, check_trace=False)
 
-    for model in augmented_assignments, total_lengths, bool_outputs, arithmetic_under_round:
+    for model in augmented_assignments, total_lengths, bool_outputs, arithmetic_under_round, conversions:
         label = f"{10 * STEPS} against {STEPS}: {model.__name__.replace('_', ' ')}"
         yield label, ratio(tracing(model, 10 * STEPS), tracing(model, STEPS), 6)
