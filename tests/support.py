@@ -13,7 +13,7 @@ import pytest
 import torch
 
 import torchshims
-from torchshims.capture import jit
+from torchshims.capture import jit, onnx_runtime
 from torchshims.core.shim import Shim
 from torchshims.shims import SHIMS
 
@@ -97,6 +97,59 @@ def follows(model, example, *others):
     agrees(traced, model, *others)
     if torch_in("1.4"):
         agrees(reloaded(traced), model, *others)
+
+
+def moving_axes(example, others):
+    """For each argument, the axes on which another input differs from the example."""
+    return [
+        [
+            axis
+            for axis in range(tensor.dim())
+            if any(other[place].shape[axis] != tensor.shape[axis] for other in others)
+        ]
+        for place, tensor in enumerate(example)
+    ]
+
+
+def via_onnx(model, example, *others):
+    """Like `follows`, through the TorchScript-based exporter."""
+    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
+    agrees(onnx_runtime.export(Wrapped(model), copied(example), dynamic), model, example, *others)
+
+
+def dynamic_shapes(example, others):
+    return (tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in moving_axes(example, others)),)
+
+
+def exported(model, example, *others):
+    return torch.export.export(Wrapped(model), tuple(copied(example)), dynamic_shapes=dynamic_shapes(example, others))
+
+
+def via_export(model, example, *others):
+    """Like `follows`, through `torch.export`."""
+    program, file = exported(model, example, *others), io.BytesIO()
+    agrees(program.module(), model, example, *others)
+    torch.export.save(program, file)
+    agrees(torch.export.load(io.BytesIO(file.getvalue())).module(), model, example, *others)
+
+
+def to_default_onnx(model, example, *others, **options):
+    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    shapes, names = dynamic_shapes(example, others), [f"input{place}" for place in range(len(example))]
+    options.update(dynamo=True, dynamic_shapes=shapes, input_names=names, verbose=False)
+    return torch.onnx.export(Wrapped(model).eval(), tuple(copied(example)), **options).model_proto
+
+
+def via_default_onnx(model, example, *others, **options):
+    """Like `follows`, through the ONNX exporter that is built on `torch.export`."""
+    content = to_default_onnx(model, example, *others, **options).SerializeToString()
+    agrees(onnx_runtime.Session(content, [f"input{place}" for place in range(len(example))]), model, example, *others)
+
+
+def randn(*shapes):
+    """One input for each shape, which may be a bare length."""
+    return [(torch.randn(shape),) for shape in shapes]
 
 
 def repairs(name, case, error=(AssertionError, RuntimeError), match=None):

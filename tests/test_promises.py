@@ -106,7 +106,7 @@ def test_another_librarys_patch_and_our_repair_both_hold(monkeypatch, ours_first
 
 def test_tracer_warnings_still_name_the_users_line():
     def model(x):
-        return x * x.long().sum().item() * len(x.tolist()) * torch.tensor([2.0])
+        return x * x.eq(1).any().item() * sum(x.tolist()) * x.numpy().size * torch.tensor([2.0])
 
     def places():
         with warnings.catch_warnings(record=True) as seen:

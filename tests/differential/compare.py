@@ -70,8 +70,8 @@ def with_shims(case, route):
 
 def renamed(stock, ours, exactly):
     if exactly:
-        return stock != ours
-    # A repair may bring back a dropped input, or change the op in `onnx::Mul_0`. Names from variables have to stay.
+        return stock != [name for name in ours if name in stock]  # one that stock has dropped may be back
+    # A repair may change the op in `onnx::Mul_0`. Names from variables have to stay.
     return any(name[0].isalpha() and "::" not in name and name not in ours for name in stock)
 
 

@@ -25,30 +25,50 @@ def closure(model, example):
 
 def onnx(model, example):
     axes = {"x": {0: "steps", 1: "batch"}, "lengths": {0: "batch"}}
-    return OnnxFile(model, example, input_names=["x", "lengths"], dynamic_axes=axes)
+    return through_torchscript(model, example, input_names=["x", "lengths"], dynamic_axes=axes)
 
 
 def onnx_unnamed(model, example):
     """torch picks the input names, and no axis is dynamic."""
-    return OnnxFile(model, example)
+    return through_torchscript(model, example)
 
 
 def exported(model, example):
+    return torch.export.export(model, example, dynamic_shapes=shapes()).module()
+
+
+def exported_and_saved(model, example):
+    file = io.BytesIO()
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes()), file)
+    return torch.export.load(io.BytesIO(file.getvalue())).module()
+
+
+def onnx_dynamo(model, example):
+    return OnnxFile(
+        torch.onnx.export(model, example, dynamo=True, dynamic_shapes=shapes()).model_proto.SerializeToString()
+    )
+
+
+def shapes():
     auto = torch.export.Dim.AUTO
-    return torch.export.export(model, example, dynamic_shapes=({0: auto, 1: auto}, {0: auto})).module()
+    return {0: auto, 1: auto}, {0: auto}
+
+
+def through_torchscript(model, example, **options):
+    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        options["dynamo"] = False
+    file = io.BytesIO()
+    torch.onnx.export(model, example, file, opset_version=13 if torch_in("1.8") else 11, **options)
+    return OnnxFile(file.getvalue())
 
 
 class OnnxFile:
-    def __init__(self, model, example, **options):
+    def __init__(self, content):
         import onnxruntime
 
-        if "dynamo" in inspect.signature(torch.onnx.export).parameters:
-            options["dynamo"] = False
-        file = io.BytesIO()
-        torch.onnx.export(model, example, file, opset_version=13 if torch_in("1.8") else 11, **options)
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
-        self.session = onnxruntime.InferenceSession(file.getvalue(), settings, providers=["CPUExecutionProvider"])
+        self.session = onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
         self.input_names = [given.name for given in self.session.get_inputs()]
 
     def __call__(self, x, lengths):

@@ -42,7 +42,9 @@ PLANS = [
     plan(routes.closure, seeds_of(2, every=3)),
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
-    plan(routes.exported, about_numbers(seeds_of(5, every=4)), since="2.8"),
+    plan(routes.exported, about_numbers(seeds_of(5, every=8)), since="2.8"),
+    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=8)), since="2.8"),
+    plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=16)), since="2.8"),
 ]
 
 
@@ -77,6 +79,8 @@ def report(seed, route, case, verdict):
 def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     if route in (routes.onnx, routes.onnx_unnamed):
         extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    if route is routes.onnx_dynamo:
+        extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
     if CHOSEN:
         seeds = range(*map(int, CHOSEN.split(":")))
     reports, telling, repaired = [], 0, 0

@@ -10,7 +10,7 @@ from torch.nn.utils import rnn
 
 import torchshims
 from tests.shims.packed.packing import Encoder, batch
-from tests.support import ROOT, Wrapped, extra, follows, install, needs, same, torch_in, trace
+from tests.support import ROOT, Wrapped, extra, follows, install, needs, randn, same, to_default_onnx, torch_in, trace
 from torchshims.capture import onnx_runtime, tracing
 from torchshims.cli import probes
 from torchshims.core.shim import Shim
@@ -47,6 +47,8 @@ LOUD = {
     "traced-sizes": lambda: trace(lambda x: x[: round(x.size(0) * 0.5)], (torch.ones(4),)),
     "fx-source": keyword_child,
     "size-pooling": pooling,
+    "eager-sizes": lambda: trace(lambda x: x.sum(0, keepdim=x.size(0) > 1), (torch.ones(4),)),
+    "export-arithmetic": lambda: to_default_onnx(lambda x: x[: round(x.size(0) * 0.5)] * 2, *randn(8, 9)),
 }
 
 

@@ -50,13 +50,15 @@ def sequences():
 
 
 WRONG = {
-    "len(x)": lambda: (with_len, sequences()[:1]),
-    "int(n.max())": lambda: (with_int, sequences()),
     "a detour through numpy": lambda: (with_numpy, sequences()[:1]),
     "a Python loop over steps": lambda: (with_loop, sequences()[:1]),
     "a branch on data": lambda: (with_branch, sequences()[:1]),
-    "math.ceil of a size": lambda: (with_ceil, sequences()[:1]),
     "lengths rebuilt in Python": lambda: (with_rebuilt_lengths, sequences()),
+}
+REPAIRED = {
+    "len(x)": lambda: (with_len, sequences()[:1]),
+    "int(n.max())": lambda: (with_int, sequences()),
+    "math.ceil of a size": lambda: (with_ceil, sequences()[:1]),
 }
 
 

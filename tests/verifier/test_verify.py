@@ -10,7 +10,7 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.support import extra, install, needs, python, same, script, torch_in, trace
-from tests.verifier.models import RIGHT, WRONG, sequences, with_len
+from tests.verifier.models import REPAIRED, RIGHT, WRONG, sequences, with_len
 from torchshims import verify
 
 pytestmark = needs("1.4")
@@ -25,6 +25,15 @@ def test_it_blames_the_right_line_where_check_trace_passes(kind):
     (line,) = report.lines
     assert line.code.endswith("# blame") and f"{line.file}:{line.line}" in str(report)
     assert json.loads(report.to_json())["lines"][0]["rewrite"] == line.rewrite
+
+
+@pytest.mark.parametrize("kind", REPAIRED)
+def test_a_number_is_blamed_only_without_its_shim(kind):
+    trace(*REPAIRED[kind](), check_trace=True)
+    (line,) = verify(*REPAIRED[kind]()).lines
+    assert line.code.endswith("# blame")
+    install()
+    assert verify(*REPAIRED[kind]()).ok == torch_in("1.8")
 
 
 @pytest.mark.parametrize("kind", RIGHT)

@@ -1,0 +1,144 @@
+import functools
+import json
+import math
+from math import sqrt
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from tests.support import (
+    exported,
+    install,
+    python,
+    randn,
+    repairs,
+    via_default_onnx,
+    via_export,
+    where_applied,
+)
+
+pytestmark = where_applied("export-numbers")
+FAULTS = AssertionError, RuntimeError, TypeError
+
+
+def asks_for_an_int(x):
+    if not isinstance(x.size(0), int):
+        raise TypeError("no int")
+    return x.reshape(x.size(0), -1) * 2
+
+
+MODELS = {
+    "len": lambda x: (x.sum(0) / len(x), x + torch.ones(len(x), 1)),
+    "int": lambda x: x[: int(x.size(0) * 0.7)] * 2,
+    "float": lambda x: (x.sum() / float(x.size(0)), x.long() * float(x.size(0))),
+    "data": lambda x: (torch.arange(int(x.abs().max() * 9)), x / float(x.abs().max())),
+    "sqrt": lambda x: x[: int(sqrt(x.size(0)))] / math.sqrt(x.size(0)),
+    "log": lambda x: x * math.log(x.size(0)) * math.log2(x.size(0)) * math.exp(-x.size(0) / 50),
+    "rounding": lambda x: x[: math.ceil(len(x) / 4)] * math.floor(-len(x) * 0.7) * round(len(x) / 4) * abs(12 - len(x)),
+    "numpy": lambda x: (
+        x[: int(np.ceil(x.size(0) / 4))] * 2,
+        x.long() * np.floor(x.size(0) / 4),
+        x / int(np.prod(x.shape)),
+    ),
+    "extremes": lambda x: x * max(12, 3, x.size(0)) * min(x.size(0) / 4, 5.0),
+    "isinstance": asks_for_an_int,
+    "a flag": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=x.size(0) > 1),
+}
+INPUTS = (9, 2), (90, 2), (10, 2), (14, 2)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_follows_also_when_saved(name):
+    repairs("export-numbers", lambda: via_export(MODELS[name], *randn(*INPUTS)), FAULTS)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_follows_in_onnx(name):
+    install()
+    via_default_onnx(MODELS[name], *randn(*INPUTS))
+
+
+@functools.lru_cache(maxsize=None)
+def cached(number):
+    return number * 2
+
+
+KEPT = {
+    "a key": lambda x: x * {9: 2.0}[int(x.size(0))],
+    "a cache": lambda x: x * cached(len(x)),
+    "text": lambda x: x * len(f"{len(x)} {len(x):03d} {[len(x) + 1]}"),
+    "json": lambda x: x * len(json.dumps([int(x.size(0))])),
+    "a loop": lambda x: sum(x[row] * row for row in range(len(x))),
+    "a type": lambda x: x * (2 if type(len(x)) is int and isinstance(len(x) / 2, float) else 3),
+    "an array": lambda x: x * torch.from_numpy(np.float32([3]) / len(x)),
+    "a logarithm as a size": lambda x: x[: 2 ** int(math.log2(x.size(0)))].reshape(2, -1) * 2,
+    "digits": lambda x: x * round(len(x) / 7, 2),
+    "an int that beats a float": lambda x: x.long() * max(len(x), 0.5),
+    "a branch for dynamo": lambda x: torch.cond(x.sum() > 0, lambda y: y * math.sqrt(len(y) * 0 + 2), torch.neg, [x]),
+}
+
+
+@pytest.mark.parametrize("name", KEPT)
+def test_what_python_consumes_is_as_on_stock(name):
+    install()
+    via_export(KEPT[name], *randn((9, 2), (9, 3)))
+    example, other = randn((9, 2), (12, 3))
+    assert exported(KEPT[name], example, other).module()(*example).equal(KEPT[name](*example))
+    assert type(cached(9)) is int
+
+
+def test_a_key_fixes_its_own_axis_alone():
+    install()
+    example, other = randn((3, 2), (5, 2))
+    program = exported(lambda x: x * {2: 4.0}[int(x.size(1))] / len(x), example, *randn((4, 4)))
+    assert program.module()(*other).allclose(other[0] * 4 / 5)
+
+
+def test_onnx_gets_the_constant_that_it_needs():
+    install()
+    via_default_onnx(lambda x: F.avg_pool2d(x, int(x.size(2))), *randn((2, 3, 4, 4), (5, 3, 4, 4)))
+
+
+def test_a_failure_has_stocks_error():
+    def model(x):
+        return x if int(x.max()) > 0 else -x
+
+    errors = []
+    for _ in "stock", "shims":
+        with pytest.raises(RuntimeError) as raised:
+            exported(model, *randn(3, 4))
+        errors.append(str(raised.value).splitlines()[0])
+        install()
+    assert errors[0] == errors[1]
+
+
+def test_a_model_without_such_numbers_has_stocks_graph():
+    def graph():
+        return str(exported(lambda x: x[: x.size(0) // 2] * math.sqrt(2) / len([1]), *randn(8, 12)).graph)
+
+    stock = graph()
+    install()
+    assert graph() == stock
+
+
+SEEN = {}
+
+
+def test_a_stored_number_is_plain_afterwards():
+    install()
+    exported(lambda x: SEEN.update(rows=len(x), half=[len(x) / 2]) or x * 2, *randn(3, 4))
+    assert json.dumps(SEEN) == '{"rows": 3, "half": [1.5]}'
+
+
+def test_the_first_export_of_a_process_can_be_made_again():
+    """Alone, the shim has no rule for `round`. The ONNX exporter is then running before `torch.export` is loaded."""
+    python("""
+        import torch, torchshims
+        torchshims.install(only=["export-numbers"])
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x * round(len(x) / 4)
+        torch.onnx.export(Model().eval(), (torch.ones(9),), dynamo=True, dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    """)

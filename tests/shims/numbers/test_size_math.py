@@ -1,0 +1,48 @@
+import math
+from math import ceil
+
+import numpy as np
+import pytest
+import torch
+
+from tests.support import follows, install, needs, python, randn, repairs, trace, via_onnx, where_applied
+
+pytestmark = where_applied("size-math")
+
+MODELS = {
+    "ceil": lambda x: x[: math.ceil(x.size(0) / 4)],
+    "imported by name": lambda x: x[: ceil(x.size(0) / 4)],
+    "floor in float64": lambda x: x[: math.floor(x.size(0) * 0.7)],
+    "sqrt": lambda x: x / math.sqrt(x.size(0)),
+    "log": lambda x: x * math.log(x.size(0)) * math.log(x.size(0), 3),
+    "a whole log10": lambda x: x * math.floor(math.log10(x.size(0))),
+    "a power of two": lambda x: x.new_ones((2 ** math.ceil(math.log2(x.size(0))),)),
+    "np.ceil is a float": lambda x: x.long() * np.ceil(x.size(0) / 4),
+    "astype": lambda x: x[: np.floor(x.size(0) / 2).astype(int)],
+    "np.prod": lambda x: x / np.prod(x[None].shape),
+}
+
+
+@pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
+@pytest.mark.parametrize("name", MODELS)
+def test_it_follows(name, route):
+    faults = AssertionError, RuntimeError, TypeError, AttributeError
+    repairs("size-math", lambda: route(MODELS[name], *randn(9, 90, 16, 1000)), faults)
+
+
+def test_an_error_is_maths_own():
+    install()
+    with pytest.raises(ValueError, match="math domain error|expected a nonnegative"):
+        trace(lambda x: x * math.sqrt(-x.size(0)), (torch.ones(3),))
+
+
+def test_numpy_is_optional():
+    python("""
+        import sys
+        sys.modules["numpy"] = None
+        import math, torch, torchshims
+        from torchshims.capture import jit
+        torchshims.install(strict=True)
+        traced = jit.function("trace")(lambda x: x[: math.ceil(len(x) / 2)], (torch.ones(4),))
+        assert len(traced(torch.ones(9))) == 5
+    """)
