@@ -66,7 +66,9 @@ def test_the_error_pattern_matches_stocks_message(name):
 def test_it_serves_a_route_and_has_a_section_in_the_docs(name):
     assert SHIMS[name].serves
     assert re.fullmatch(r"https://github.com/pytorch/pytorch/issues/\d+|", SHIMS[name].upstream or "")
-    assert f"\n### {name}\n" in (ROOT / "docs" / "shims.md").read_text(encoding="utf-8")
+    subject = SHIMS[name].apply.__module__.split(".")[2]
+    assert f"\n## {name}\n" in (ROOT / "docs" / "shims" / f"{subject}.md").read_text(encoding="utf-8")
+    assert f"`{name}`" in (ROOT / "docs" / "shims.md").read_text(encoding="utf-8")
 
 
 def test_advice_names_only_the_shims_for_that_route():
