@@ -38,8 +38,8 @@ def test_doctor_is_green():
 
 
 def test_doctor_is_red_while_a_fault_remains():
-    done = command("doctor", TORCHSHIMS_DISABLE="pad-length")
-    assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "eager gives" in done.stdout
+    done = command("doctor", TORCHSHIMS_DISABLE="size-tensor")
+    assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "differ from eager" in done.stdout
 
 
 @pytest.mark.parametrize(

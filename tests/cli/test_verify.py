@@ -11,7 +11,7 @@ SOURCE = """
 import torch
 print("noise")
 def right(): return (lambda x: x + 1), torch.ones(2)
-def wrong(): return (lambda x: x / len(x)), torch.ones(2)
+def wrong(): return (lambda x: x * 2 if x.sum() > 0 else x), torch.ones(2)
 def broken(): return 1 / 0
 def empty(): return None
 """

@@ -38,7 +38,7 @@ IDIOMS = [
     "{Number} = 1 - (-{number} // 4)",
     "{Number} = -{number} % 4 + 4",
     "{Number} = 3 - {number} % -3",
-    "{Out} = x * (({number} - 5) // 2)",
+    "{Out} = x * (({number} - 5) // 2 + 9 * {number})",  # the sum keeps a wrong number from cancelling a wrong `//`
     "{Number}, {Tmp} = divmod(int({number}) + 3, 3); {Out} = x * {Tmp}",
     "{Number} = int({number} * 0.7) + 1",
     "{Number} = int({number} / 49 * 49) + 1",
