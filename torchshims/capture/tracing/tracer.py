@@ -161,9 +161,11 @@ class _Tracer(Capture):
         tracer = recording().tracer
         if torch._C._get_tracing_state() is None:
             torch._C._set_tracing_state(tracer)
-            for node in list(tracer.graph().nodes())[-1:]:
-                if not list(node.outputs()):
-                    node.destroy()
+            last = list(tracer.graph().nodes())[-1:]
+            while last and last[0].kind() == "prim::TracedModuleForward":  # a module that is still running
+                last = list(next(last[0].blocks()).nodes())[-1:]
+            if last and not list(last[0].outputs()):
+                last[0].destroy()
 
 
 def _hook(patches: Patches) -> None:
