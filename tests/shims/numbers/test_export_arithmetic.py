@@ -13,6 +13,11 @@ MODELS = {
     "floor division": lambda x: x[: -(-x.size(0) // 4)] * ((x.size(0) - 12) // 5),
     "float64": lambda x: x[: math.floor(x.size(0) * 0.7)] * math.ceil(-x.size(0) * 0.7) * math.ceil(x.size(0) / -4),
     "round": lambda x: x[: round(x.size(0) / 4)] * 2,
+    "as an op's argument": lambda x: (
+        x.repeat_interleave(x.size(0) // 4, -1),
+        x.roll(x.size(0) // 2, 0) % (4 / x.size(0)),
+        torch.arange(0.5, x.size(0)),
+    ),
     "a root, a remainder and a power": lambda x: (
         x.abs() ** (1 / x.size(0)) / torch.sym_sqrt(x.size(0)) + -x.size(0) / 4 % 2
     ),

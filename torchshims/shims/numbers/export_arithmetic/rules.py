@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
+from typing import Iterable
 
 import torch
 from onnxscript import ir
@@ -46,7 +47,7 @@ def _quotient(a: Value, b: Value) -> Value:
 def _remainder(a: Value, b: Value) -> Value:
     """ONNX's has the sign of `a` for floats, and Python's that of `b`."""
     rest = op.Mod(a, b, fmod=1)
-    return op.Where(op.Less(op.Mul(rest, b), _in_float64(0.0)), op.Add(rest, b), rest)
+    return op.Where(op.Less(op.Mul(rest, b), op.CastLike(0.0, b)), op.Add(rest, b), rest)
 
 
 def _modulo(call: Call, a: Value, b: Value) -> Value:
@@ -127,7 +128,41 @@ def _beside_a_tensor(name: str, call: Call, tensor: Value, number: Passed, alpha
         return call.unchanged()
     if number.dtype.is_floating_point() and not tensor.dtype.is_floating_point():
         return call.unchanged()
-    return getattr(op, name)(tensor, op.Cast(number, to=tensor.dtype))
+    rule = _remainder if name == "Mod" and tensor.dtype.is_floating_point() else getattr(op, name)
+    return rule(tensor, op.Cast(number, to=tensor.dtype))
+
+
+def _arange(call: Call, *bounds: Passed, **options: Passed) -> Value:
+    """torch's rule gives all bounds the type of the symbolic one."""
+    are_floats = {
+        each.dtype.is_floating_point() if isinstance(each, ir.Value) else type(each) is float for each in bounds
+    }
+    if len(are_floats) == 1 or options.get("dtype") not in (None, -1) or not _has_symbols(bounds):
+        return call.unchanged()
+    return call.stock(*bounds, **{**options, "dtype": _FLOAT})
+
+
+def _has_symbols(numbers: Iterable[Passed]) -> bool:
+    return any(isinstance(each, ir.Value) for each in numbers)
+
+
+def _repeat_interleave(call: Call, x: Value, repeats: Passed, dim: int | None = None, **options: Passed) -> Value:
+    """torch's rule repeats along the wrong axis."""
+    if not _has_symbols([repeats]):
+        return call.unchanged()
+    x, axis = (op.Reshape(x, [-1]), 0) if dim is None else (x, dim % len(x.shape))
+    count = op.Mul(op.Shape(x, start=axis, end=axis + 1), repeats)
+    return op.Gather(x, op.Div(op.Range(0, op.Squeeze(count), 1), repeats), axis=axis)
+
+
+def _roll(call: Call, x: Value, shifts: Passed, dims: Passed = ()) -> Value:
+    if not isinstance(shifts, (list, tuple)) or not _has_symbols(shifts):
+        return call.unchanged()
+    rolled = x if dims else op.Reshape(x, [-1])
+    for shift, axis in zip(shifts, dims or [0]):
+        size = op.Gather(op.Shape(rolled), axis)
+        rolled = op.Gather(rolled, op.Mod(op.Sub(op.Range(0, size, 1), shift), size), axis=axis)
+    return rolled if dims else op.Reshape(rolled, op.Shape(x))
 
 
 RULES: dict[Function, Wrapper] = {
@@ -140,4 +175,9 @@ RULES: dict[Function, Wrapper] = {
     torch.ops.aten.add.Scalar: functools.partial(_beside_a_tensor, "Add"),
     torch.ops.aten.sub.Scalar: functools.partial(_beside_a_tensor, "Sub"),
     torch.ops.aten.mul.Scalar: functools.partial(_beside_a_tensor, "Mul"),
+    torch.ops.aten.remainder.Scalar: functools.partial(_beside_a_tensor, "Mod"),
+    torch.ops.aten.arange.start: _arange,
+    torch.ops.aten.arange.start_step: _arange,
+    torch.ops.aten.repeat_interleave.self_int: _repeat_interleave,
+    torch.ops.aten.roll.default: _roll,
 }

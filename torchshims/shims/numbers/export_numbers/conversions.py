@@ -124,11 +124,11 @@ def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Pass
         return call.unchanged()  # torch follows two ints itself
     # With a key, torch's own `min` is Python's. Its symbolic one always gives a float, and Python's the winner.
     if len(are_floats) == 2 and type(call.stock(operands, key=symbols.example)) in (int, torch.SymInt):
-        return (
-            call.stock(operands, key=lambda each: each)
-            if any(map(symbols.is_converted, operands))
-            else call.unchanged()
-        )
+        converted = symbols.names_in(filter(symbols.is_converted, operands))
+        if converted - exporting.run().lessons(symbols.Lessons).fixed and exporting.for_onnx():
+            exporting.run().lessons(symbols.Lessons).fixed |= converted  # ONNX would drop the guard
+            exporting.run().again()
+        return call.stock(operands, key=lambda each: each) if converted else call.unchanged()
     return _convert(shim, call, operands, lambda: _extreme(getattr(torch, f"sym_{name}"), *operands))
 
 
