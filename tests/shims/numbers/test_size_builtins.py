@@ -1,7 +1,8 @@
 import pytest
 import torch
+from torch import nn
 
-from tests.support import follows, install, needs, randn, repairs, via_onnx, where_applied
+from tests.support import Wrapped, follows, install, needs, randn, repairs, via_onnx, where_applied
 
 pytestmark = where_applied("size-builtins")
 
@@ -21,6 +22,7 @@ MODELS = {
     "torch.numel": lambda x: x / torch.numel(x),
     "floor division": lambda x: x * (-len(x) // 2) + -len(x) % 4,
     "beside a narrow int": lambda x: x.int() * len(x) + x.int().max() * len(x),
+    "a fill": lambda x: (torch.full((2,), len(x)), x.new_full((2,), 1 / len(x)), torch.full_like(x.long(), len(x))),
     "beside a double": lambda x: x.double() * (len(x) / 7),
 }
 INPUTS = (3, 9), (5, 90), (1, 10), (12, 4)
@@ -30,6 +32,32 @@ INPUTS = (3, 9), (5, 90), (1, 10), (12, 4)
 @pytest.mark.parametrize("name", MODELS)
 def test_it_follows(name, route):
     repairs("size-builtins", lambda: route(MODELS[name], *randn(*INPUTS)))
+
+
+@pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
+def test_padding_that_is_cut_off_behind_a_branch_may_be_0(route):
+    def model(x):
+        pad = -len(x) % 5
+        y = torch.cat([x, x.new_zeros((pad,))]) * 2
+        return y[:-pad] if pad > 0 else y
+
+    route(model, *randn(12, 20))
+    install()
+    route(model, *randn(12, 20, 13))
+
+
+@pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.scatter(1, x.argmax(1, True), 1 / float(x.size(1))),  # refuses a tensor halfway through the op
+        lambda x: nn.functional.pad(x, (1, 1), value=float(x.size(1))),
+        lambda x: x.sum() + torch.linspace(0, 2.8 / float(x.size(1)), 5),
+    ],
+)
+def test_an_op_that_needs_a_constant_gets_it_inside_a_child(model, route):
+    install()
+    route(nn.Sequential(Wrapped(model)), *randn((3, 4), (5, 4)))
 
 
 def test_max_of_tensors_is_the_larger():

@@ -64,6 +64,7 @@ class Entry:
         self.is_tensor_on_stock: bool = any(each.is_tensor_on_stock for each in parents)  # as `x.size(0) * len(y)` is
         self.is_provisional: bool = any(each.is_provisional for each in parents)  # fixed, unless a shim calls `keep`
         self.is_consumed = False
+        self.is_tested_for_zero = False  # whether a branch has been taken that 0 would not take
         self.exposed: list[Value] = []  # the values of the Numbers that stand for it
 
     def consume(self) -> Plain:

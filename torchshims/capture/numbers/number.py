@@ -170,9 +170,11 @@ def _compare(name: str, left: Passed, right: Passed) -> Passed:
         return function(*arguments.consumed((left, right)))
     if any(entry.is_tensor_on_stock for entry in entries):  # stock's answer is a tensor, and follows
         return function(*(each.scalar() if isinstance(each, Entry) else each for each in operands))
+    side = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
     for entry in entries[:1]:
         entry.note(exits.Way.BOOL)
-    return function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
+        entry.is_tested_for_zero |= side != function(*(0 if each in entries else each for each in operands))
+    return side
 
 
 def _define(name: str, method: Function) -> None:

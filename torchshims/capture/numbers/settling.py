@@ -8,7 +8,7 @@ from typing import Hashable
 import torch
 
 from torchshims.capture import exits, graphs, leftovers, tracing
-from torchshims.capture.numbers import ledger, listing, rebinding
+from torchshims.capture.numbers import ledger, listing, rebinding, uses
 from torchshims.capture.numbers.conversions import FixedLines
 from torchshims.capture.numbers.ledger import Entry, Ledger
 from torchshims.capture.numbers.number import Number
@@ -28,6 +28,8 @@ def settle(graph: Graph) -> None:
     for entry in book.entries:
         if entry.exit and (entry.is_provisional or entry.value.unique() in stale):
             entry.consume()
+        if uses.needs_constant(entry):
+            entry.consume()
     book.is_open = False
     fixed: set[Entry] = set()
     for entry in book.entries:
@@ -40,6 +42,8 @@ def settle(graph: Graph) -> None:
         elif entry.parents and fixed.issuperset(entry.parents):
             fixed.add(entry)
     for entry in reversed(book.entries):
+        if entry not in fixed:
+            uses.adapt(graph, entry)
         _finish(graph, entry, entry in fixed)
     _warn(book)
 

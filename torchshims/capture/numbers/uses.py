@@ -1,0 +1,62 @@
+"""The few ops that stock torch gets right with a constant, and that would go wrong with a number that follows."""
+
+from __future__ import annotations
+
+from typing import Iterator
+
+import torch
+
+from torchshims.capture import graphs, tracing
+from torchshims.capture.numbers import rebinding
+from torchshims.capture.numbers.ledger import Entry
+from torchshims.core.aliases import Graph, Node
+from torchshims.core.shim import torch_is_before
+
+_FILL_VALUES = {("aten::full", 1), ("aten::full_like", 1), ("aten::new_full", 2)}  # the dtype comes next
+_PAD_VALUES = {("aten::constant_pad_nd", 2), ("aten::pad", 3)}
+_SLICE_END = ("aten::slice", 3)
+_DTYPES = dict(Byte=0, Char=1, Short=2, Int=3, Long=4, Half=5, Float=6, Double=7, Bool=11, BFloat16=15)
+
+
+def _takers(entry: Entry) -> Iterator[tuple[Node, Node, int]]:
+    """Each node that makes a number of the entry's tensor, with the op that takes that, and where."""
+    for unpacking in [use.user for value in entry.exposed for use in value.uses()]:
+        for use in unpacking.output().uses() if unpacking.kind() in rebinding.UNPACKING else ():
+            yield unpacking, use.user, use.offset
+
+
+def needs_constant(entry: Entry) -> bool:
+    """In ONNX a pad's value would keep its own dtype, and an old `linspace` may gain an element."""
+    return tracing.for_onnx() and any(
+        (node.kind(), place) in _PAD_VALUES or (node.kind() == "aten::linspace" and torch_is_before("1.13"))
+        for _, node, place in _takers(entry)
+    )
+
+
+def adapt(graph: Graph, entry: Entry) -> None:
+    for unpacking, node, place in list(_takers(entry)):
+        if (node.kind(), place) in _FILL_VALUES and tracing.for_onnx():
+            _state_dtype(graph, unpacking, node, place + 1)
+        elif (node.kind(), place) == _SLICE_END and entry.plain < 0:
+            if any(each.is_tested_for_zero for each in (entry, *entry.parents)):
+                _keep_all_at_zero(graph, unpacking)
+
+
+def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
+    """ONNX's rule would take it from the value, or make it float32."""
+    dtype, number = _DTYPES[fill.output().type().scalarType()], unpacking.input()
+    fill.replaceInput(place, graphs.constant(graph, fill, dtype))
+    cast = graphs.insert(graph, unpacking, "aten::to", [number, dtype, False, False, None], torch._C.TensorType.get())
+    unpacking.replaceInput(0, cast)
+
+
+def _keep_all_at_zero(graph: Graph, unpacking: Node) -> None:
+    """In `y[:-pad] if pad else y` the branch is fixed, so a `pad` of 0 must not cut everything off."""
+    end = unpacking.input()
+    with tracing.paused():
+        zero, far = torch.tensor(0), torch.tensor(2**31 - 1)
+    is_zero = graphs.insert(graph, unpacking, "aten::eq", [end, tracing.constant(zero, unpacking)])
+    chosen = graphs.insert(
+        graph, unpacking, "aten::where", [is_zero, tracing.constant(far, unpacking), end], end.type()
+    )
+    unpacking.replaceInput(0, chosen)
