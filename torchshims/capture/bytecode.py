@@ -14,7 +14,7 @@ _PADDING = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
 @functools.lru_cache(maxsize=4096)
 def called_globals(code: CodeType) -> dict[int, str]:
     """The globals that this code loads in order to call them, by the offset of the instruction."""
-    steps, found = _Steps(code), {}
+    steps, found = Steps(code), {}
     for place, step in enumerate(steps.all):
         if step.opname == "LOAD_GLOBAL":
             taker, height = steps.taker(place)
@@ -27,7 +27,7 @@ def called_globals(code: CodeType) -> dict[int, str]:
 @functools.lru_cache(maxsize=4096)
 def index_items(code: CodeType) -> dict[int, int]:
     """The instructions whose result goes straight into a list that is an index, each with its place in the list."""
-    steps, found = _Steps(code), {}
+    steps, found = Steps(code), {}
     for place in range(len(steps.all)) if any(step.opname == "BUILD_LIST" for step in steps.all) else ():
         built, height = steps.taker(place)
         if steps.name(built) == "BUILD_LIST":
@@ -38,10 +38,10 @@ def index_items(code: CodeType) -> dict[int, int]:
     return found
 
 
-class _Steps:
+class Steps:
     def __init__(self, code: CodeType) -> None:
         self.all = list(dis.get_instructions(code))
-        self._places = {step.offset: place for place, step in enumerate(self.all)}
+        self.places = {step.offset: place for place, step in enumerate(self.all)}
 
     def name(self, place: int) -> str:
         return self.all[place].opname if place >= 0 else ""
@@ -59,7 +59,7 @@ class _Steps:
             is_jump = step.opcode in _JUMPS
             if (is_jump and step.argval <= step.offset) or place + 1 == len(self.all):
                 return -1, 0
-            place = self._places[step.argval] if is_jump else place + 1
+            place = self.places[step.argval] if is_jump else place + 1
             step = self.all[place]
             if height == 0 and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 return place, 0

@@ -88,6 +88,10 @@ class Capture(Scope):
     def names(self) -> set[str]:
         return {member.shim.name for member in self._members}
 
+    def has(self, name: str) -> bool:
+        """Whether this shim is on for the present attempt."""
+        return name in self.names() and name not in self.run().left_out
+
     def attempts(self, start: Checkpoint | None = None) -> Iterator[Run]:
         """A new run, once for each attempt: `for run in attempts(): with run: ...`."""
         fall_backs = [fall_back for _, fall_back in sorted(self._fall_backs, key=lambda each: each[0].rank)]

@@ -43,6 +43,7 @@ MODELS = {
         x / int(np.prod(x.shape)),
     ),
     "extremes": lambda x: x * max(12, 3, x.size(0)) * min(x.size(0) / 4, 5.0),
+    "constructors": lambda x: (torch.as_tensor([len(x), 2]), x.new_tensor([[x.size(0)]]), x.new([x.size(0), 1])),
     "isinstance": asks_for_an_int,
     "a flag": lambda x: F.scaled_dot_product_attention(*[x[None, None]] * 3, is_causal=x.size(0) > 1),
 }

@@ -4,15 +4,27 @@ from __future__ import annotations
 
 from torchshims.capture import exporting
 from torchshims.capture.exits.ways import Exit, Way, Ways
-from torchshims.core.aliases import Owner, Passed
+from torchshims.core.aliases import Owner, Passed, Tensor
+
+
+class Assignments:
+    def __init__(self) -> None:
+        self.are_lost = False  # whether `x.data = y` gave a tensor other memory, which the graph does not record
 
 
 class _Exported(Ways):
-    def owner(self, way: Way) -> Owner:
+    def owners(self, way: Way) -> list[Owner]:
         import torch
         from torch._subclasses import FakeTensor
 
-        return torch.SymInt if way in (Way.INT, Way.INDEX) else torch.Tensor if way is Way.LEN else FakeTensor
+        # A tensor that the model holds as a plain attribute stays a real one.
+        if way in (Way.LEN, Way.DATA):
+            return [torch.Tensor]
+        return [FakeTensor, torch.SymInt] if way in (Way.INT, Way.INDEX) else [FakeTensor]
+
+    def assigning(self, tensor: Tensor, data: Tensor) -> None:
+        if tensor.untyped_storage()._cdata != data.untyped_storage()._cdata:
+            exporting.run().state(Assignments).are_lost = True
 
     def exit_of(self, way: Way, subject: Passed) -> Exit | None:
         import torch

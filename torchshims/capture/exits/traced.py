@@ -18,10 +18,10 @@ class _Indices:
 
 
 class _Traced(Ways):
-    def owner(self, way: Way) -> Owner:
+    def owners(self, way: Way) -> list[Owner]:
         import torch
 
-        return torch.Tensor
+        return [torch.Tensor]
 
     def exit_of(self, way: Way, subject: Passed) -> Exit | None:
         if not tracing.is_activation(subject):
@@ -35,7 +35,7 @@ class _Traced(Ways):
         if exit.way in _SHARING:
             writes.lend(subject)
 
-    def assigned(self, tensor: Tensor) -> None:
+    def assigning(self, tensor: Tensor, data: Tensor) -> None:
         writes.note(tensor)
 
     def take(self, shim: Patches, way: Way, taker: Taker) -> None:

@@ -62,7 +62,7 @@ class Ways:
         self._subscribers: dict[Way, list[_Subscriber]] = {way: [] for way in Way}
         self._wrapped: dict[Way, Patches] = {}
 
-    def owner(self, way: Way) -> Owner:
+    def owners(self, way: Way) -> Iterable[Owner]:
         raise NotImplementedError
 
     def exit_of(self, way: Way, subject: Passed) -> Exit | None:
@@ -72,8 +72,8 @@ class Ways:
     def passed(self, exit: Exit, subject: Passed) -> None:
         """Called for what leaves as on stock torch."""
 
-    def assigned(self, tensor: Tensor) -> None:
-        """Called for `tensor.data = ...`."""
+    def assigning(self, tensor: Tensor, data: Tensor) -> None:
+        """Called before `tensor.data = data`."""
 
     def take(self, shim: Patches, way: Way, taker: Taker) -> None:
         """Until `shim` is undone, offer `taker` each value that is about to leave this way."""
@@ -111,14 +111,15 @@ class Ways:
 
     def _swap(self, way: Way, patches: Patches) -> None:
         leave = functools.partial(self._leave, way)
-        if way is Way.DATA:
-            patches.wrap_property(self.owner(way), way.value, leave, self._assign)
-        else:
-            patches.wrap_method(self.owner(way), way.value, leave)
+        for owner in self.owners(way):
+            if way is Way.DATA:
+                patches.wrap_property(owner, way.value, leave, self._assign)
+            else:
+                patches.wrap_method(owner, way.value, leave)
 
     def _assign(self, call: Call, tensor: Tensor, data: Tensor) -> None:
+        self.assigning(tensor, data)
         call.unchanged()
-        self.assigned(tensor)
 
     def _leave(self, way: Way, call: Call, subject: Passed, *args: Passed, **kwargs: Passed) -> Passed:
         exit = self.exit_of(way, subject)

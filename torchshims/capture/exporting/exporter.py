@@ -34,6 +34,14 @@ def for_onnx() -> bool:
     return EXPORTER.run().state(Attempt).for_onnx
 
 
+def is_recording() -> bool:
+    """False in torch's own work around and beneath the model, and where Dynamo reads a branch of `torch.cond`."""
+    import torch
+    from torch.fx.experimental.proxy_tensor import get_proxy_mode
+
+    return not torch.compiler.is_dynamo_compiling() and get_proxy_mode() is not None
+
+
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph that torch has exported."""
     EXPORTER.during(shim, no_swap)

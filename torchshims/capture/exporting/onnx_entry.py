@@ -8,16 +8,19 @@ import sys
 from typing import Callable, Mapping, NoReturn
 
 from torchshims.capture.exporting.exporter import EXPORTER, Attempt, no_swap
+from torchshims.capture.hook import Member, Swap
 from torchshims.core import imports
-from torchshims.core.aliases import Function, Passed
+from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
-from torchshims.core.patches import Patches
+from torchshims.core.patches import Patches, Scope
 
 MODULE = "torch.onnx._internal.exporter._core"
 
-Rules = Callable[[], Mapping[Function, Wrapper]]  # by op. A function, as rules need onnxscript.
+# For a GraphModule, by op. A function also because rules need onnxscript.
+Rules = Callable[[Module], Mapping[Function, Wrapper]]
 
 _rules: list[tuple[Patches, Rules]] = []
+_swaps: list[Member] = []
 
 
 def translate(shim: Patches, rules: Rules) -> None:
@@ -26,43 +29,73 @@ def translate(shim: Patches, rules: Rules) -> None:
     shim.join(_rules, (shim, rules))
 
 
+def has_rule(op: Function) -> bool:
+    """For `Rules`: whether the exporter can translate this op already."""
+    return bool(EXPORTER.run().state(_Conversion).registry.get_decomps(op))
+
+
+def while_converting(shim: Patches, swap: Swap) -> None:
+    """Have `swap` in place for a whole ONNX export, whose passes work out the graph's shapes again."""
+    EXPORTER.during(shim, no_swap)
+    shim.join(_swaps, Member(shim, swap))
+
+
 def hook(patches: Patches) -> None:
     def wrap() -> None:
-        if patches.live and hasattr(sys.modules[MODULE], "export"):
-            patches.hook(sys.modules[MODULE], "export", _convert)
+        core = sys.modules[MODULE]
+        if patches.live and hasattr(core, "export") and hasattr(core, "_fx_passes"):
+            patches.hook(core, "export", _convert)
+            patches.hook(core._fx_passes, "decompose_with_registry", _decompose)
 
     imports.after(MODULE, wrap)
+
+
+class _Conversion:
+    def __init__(self) -> None:
+        self.registry: Passed = None  # our copy of the caller's
 
 
 def _convert(call: Call) -> Passed:
     for run in EXPORTER.attempts():
         with run:
             run.state(Attempt).is_conversion = True
-            registry = call.kwargs.get("registry")
-            ours = {} if registry is None else {"registry": _with_rules(registry)}
-            converted = call.stock(*call.args, **{**call.kwargs, **ours})
+            registry = run.state(_Conversion).registry = copy.copy(call.kwargs.get("registry"))
+            for shim, swap in _swaps[:]:
+                patches = shim.within(Scope())
+                run.at_end.append(patches.undo)
+                _offer(shim, swap, patches)
+            converted = call.stock(*call.args, **{**call.kwargs, "registry": registry})
     return converted
 
 
-def _with_rules(stock: Passed) -> Passed:
-    registry = stock
-    for shim, rules in _rules[:]:
-        try:
-            if shim.name not in EXPORTER.run().left_out:
-                registry = _extended(registry, shim, rules(), users=stock)
-        except Exception as error:
-            shim.report(error)
-    return registry
+def _decompose(call: Call) -> Passed:
+    """The last moment for a rule: an op that has none by now is taken apart."""
+    run, (program, registry) = EXPORTER.current(), (*call.args, *call.kwargs.values())
+    if run is not None and registry is run.state(_Conversion).registry:
+        users = copy.copy(registry)
+        registry.functions = {op: list(known) for op, known in registry.functions.items()}
+        for shim, rules in _rules[:]:
+            _offer(shim, _extend, registry, shim, functools.partial(rules, program.graph_module), users)
+    return call.unchanged()
 
 
-def _extended(earlier: Passed, shim: Patches, rules: Mapping[Function, Wrapper], users: Passed) -> Passed:
-    registry = copy.copy(earlier)
-    registry.functions = {op: list(known) for op, known in earlier.functions.items()}
-    for op, wrapper in rules.items():
-        if not any(known.is_custom for known in users.get_decomps(op)):
-            real = [known.onnx_function for known in earlier.get_decomps(op) if not known.is_complex]
-            registry.register_op(op, _rule(shim, wrapper, real[0] if real else functools.partial(_missing, op)))
-    return registry
+def _offer(shim: Patches, action: Function, *args: Passed) -> None:
+    try:
+        if shim.name not in EXPORTER.run().left_out:
+            action(*args)
+    except Exception as error:
+        shim.report(error)
+
+
+def _extend(registry: Passed, shim: Patches, rules: Function, users: Passed) -> None:
+    for op, wrapper in rules().items():
+        real = [known for known in registry.get_decomps(op) if not known.is_complex]
+        # Among several, torch picks by signature. Ours has none, so it has to be the only one.
+        if len(real) < 2 and not any(known.is_custom for known in users.get_decomps(op)):
+            stock = real[0].onnx_function if real else functools.partial(_missing, op)
+            registry.register_op(op, _rule(shim, wrapper, stock))
+            listed = registry.functions[op.name() if hasattr(op, "name") else op]
+            listed[1:] = [known for known in listed[1:] if known.is_complex]
 
 
 def _rule(shim: Patches, wrapper: Wrapper, stock: Function) -> Function:

@@ -8,7 +8,7 @@ from __future__ import annotations
 import builtins
 import functools
 import sys
-from typing import Callable, NamedTuple, Sequence
+from typing import Callable, Iterable, NamedTuple, Sequence
 
 from torchshims.capture.shadows import keys, namespaces
 from torchshims.core import frames
@@ -86,14 +86,16 @@ _KEYED = {
 _KEYED[keys.CalledName("map", _subscribers["int"])] = _map
 
 
-def functions(patches: Patches, wrappers: dict[tuple[Owner, str], Wrapper]) -> None:
-    """For a swap: wrap functions by module and name, also where the modules that use torch have imported them."""
+def functions(
+    patches: Patches, wrappers: dict[tuple[Owner, str], Wrapper], more: Iterable[namespaces.Namespace] = ()
+) -> None:
+    """For a swap: wrap functions by module and name, also where the modules that use torch, or `more`, hold them."""
     proxies = {}
     for (module, name), wrapper in wrappers.items():
         stock = getattr(module, name)
         patches.wrap_op(module, name, wrapper)
         proxies[id(stock)] = getattr(module, name)
-    for namespace in namespaces.of_run(patches):
+    for namespace in (*namespaces.of_run(patches), *more):
         if not proxies.keys().isdisjoint(map(id, namespace.values())):
             for name, value in list(namespace.items()):
                 if id(value) in proxies:

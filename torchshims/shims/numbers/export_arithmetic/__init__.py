@@ -10,7 +10,7 @@ from __future__ import annotations
 from typing import Mapping
 
 from torchshims.capture import exporting
-from torchshims.core.aliases import Function, Tensor
+from torchshims.core.aliases import Function, Module, Tensor
 from torchshims.core.calls import Wrapper
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -22,7 +22,7 @@ def apply(patches: Patches) -> None:
     exporting.may_drop(patches)
 
 
-def _rules() -> Mapping[Function, Wrapper]:
+def _rules(module: Module) -> Mapping[Function, Wrapper]:
     from torchshims.shims.numbers.export_arithmetic import rules
 
     return rules.RULES

@@ -170,6 +170,7 @@ RULES: dict[Function, Wrapper] = {
     operator.mod: _modulo,
     **{getattr(math, name): functools.partial(_to_int, name) for name in ("trunc", "floor", "ceil")},
     round: _round,
+    operator.abs: lambda call, x: op.Abs(x),
     torch.sym_sqrt: lambda call, x: op.Sqrt(op.Cast(x, to=_FLOAT)),
     torch.ops.aten.pow.Tensor_Scalar: functools.partial(_beside_a_tensor, "Pow"),
     torch.ops.aten.add.Scalar: functools.partial(_beside_a_tensor, "Add"),

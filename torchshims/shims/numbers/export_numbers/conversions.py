@@ -14,7 +14,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.shims.numbers.export_numbers import answers, symbols
+from torchshims.shims.numbers.export_numbers import answers, constructors, symbols
 
 _SYMBOLIC = {torch.SymInt, torch.SymFloat}
 
@@ -62,6 +62,7 @@ def swap(shim: Patches, patches: Patches) -> None:
             shadows.builtin(patches, name, _has_symbols, functools.partial(_choose, shim, name))
         if run is None or run.state(exporting.Attempt).has_dynamic_shapes:
             shadows.functions(patches, _functions(shim, shadows.numpy()))
+            constructors.swap(patches)
 
 
 def _functions(shim: Patches, numpy: Owner) -> dict[tuple[Owner, str], Function]:
@@ -100,6 +101,8 @@ def _cast(shim: Patches, kind: type, call: Call, value: Passed, **options: Passe
         return call.unchanged()
     if _is_fake(value):
         value = (value.long() if value.dtype == torch.bool else value).item()
+    if type(value) not in _SYMBOLIC:  # another shim knew the tensor's value
+        return kind(value)
     return _convert(shim, call, [value], lambda: _as(kind, value))
 
 

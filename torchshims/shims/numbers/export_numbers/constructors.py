@@ -1,0 +1,35 @@
+"""Of the functions that make a tensor from a list, torch has only `torch.tensor` follow a symbolic number."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.shims.numbers.export_numbers import symbols
+
+
+def swap(patches: Patches) -> None:
+    for name in ("as_tensor", "asarray"):
+        patches.wrap_op(torch, name, _from_list, lambda args, kwargs: _has_symbols(args[:1]))
+    for name in ("new_tensor", "new"):
+        patches.wrap_method(torch._subclasses.FakeTensor, name, functools.partial(_like, name))
+
+
+def _has_symbols(data: Passed) -> bool:
+    return any(map(_has_symbols, data)) if isinstance(data, (list, tuple)) else type(data) in symbols.KINDS
+
+
+def _from_list(call: Call, data: Passed, *args: Passed, **options: Passed) -> Tensor:
+    return call.unchanged() if args or set(options) - {"dtype", "device"} else torch.tensor(data, **options)
+
+
+def _like(name: str, call: Call, tensor: Tensor, *args: Passed, **options: Passed) -> Tensor:
+    is_data = len(args) == 1 and (name == "new_tensor" or type(args[0]) in (list, tuple))  # else `new` takes sizes
+    if not is_data or not _has_symbols(args[0]):
+        return call.unchanged()
+    dtype, device = options.pop("dtype", None) or tensor.dtype, options.pop("device", None) or tensor.device
+    return call.unchanged() if options else torch.tensor(args[0], dtype=dtype, device=device)
