@@ -1,0 +1,53 @@
+"""`torch.export` fixes the number of steps of an `nn.LSTM`, `GRU` or `RNN`.
+
+Symptom: "You marked ... as dynamic but your code specialized it to be a constant", a program that
+takes the example's length alone, or in ONNX the example's number of steps with no error.
+Cause: to learn the op's shapes, torch unrolls it. `shapes` gives them directly, and the graph keeps
+torch's own op. `rules` has ONNX for the cells that its exporter would unroll or get wrong.
+"""
+
+from __future__ import annotations
+
+from typing import Mapping
+
+from torchshims.capture import exporting
+from torchshims.core.aliases import Function, Module
+from torchshims.core.calls import Wrapper
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    from torchshims.shims.layers.export_rnn import shapes
+
+    exporting.during(patches, shapes.swap)
+    exporting.while_converting(patches, shapes.swap)
+    exporting.translate(patches, _rules)
+    exporting.may_drop(patches)
+
+
+def _rules(module: Module) -> Mapping[Function, Wrapper]:
+    from torchshims.shims.layers.export_rnn import rules
+
+    return rules.needed_by(module)
+
+
+def probe() -> None:
+    import torch
+
+    cell = torch.nn.GRU(2, 2).requires_grad_(False)
+    probing.expect_export_follows(lambda x: cell(x)[0], (torch.randn(3, 1, 2),), (torch.randn(5, 1, 2),))
+
+
+SHIM = Shim(
+    "export-rnn",
+    "torch.export fixes an RNN's number of steps",
+    apply,
+    probe,
+    since="2.8",
+    error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)
