@@ -1,0 +1,116 @@
+"""`torch.export` refuses a check on data, such as `assert t.all()` or `if bad.any(): raise`.
+
+Symptom: "Could not guard on data-dependent expression Eq(u0, 1)".
+Cause: a check is a branch, and an export has no values to choose a side by. Where one side can only
+raise, we take the other and record an assertion. `branches` finds that out, and `handlers` makes
+sure that the model would not have caught the error.
+"""
+
+from __future__ import annotations
+
+import linecache
+import os
+
+from torchshims.capture import exits, exporting
+from torchshims.core import frames
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+from torchshims.shims.bools.export_checks import fixed_sizes
+
+
+def apply(patches: Patches) -> None:
+    exits.EXPORTED.take(patches, exits.Way.BOOL, _tensor)
+    exporting.during(patches, _swap)
+    exporting.while_converting(patches, fixed_sizes.swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    patches.wrap_method(torch.SymBool, "__bool__", _symbol, only=lambda symbol: not symbol.node.has_hint())
+    for name, compare in ("equal", _equal), ("allclose", _allclose):
+        patches.wrap_op(torch, name, compare)
+        patches.wrap_method(torch._subclasses.FakeTensor, name, compare)
+
+
+def _check(called: str = "") -> tuple[bool, str] | None:
+    """If the caller is in a check: the side on which it goes on, and what to say otherwise."""
+    from torchshims.shims.bools.export_checks import branches, handlers
+
+    frame = frames.caller()
+    check = branches.check_at(frame.f_code, frame.f_lasti, called) if exporting.is_recording() else None
+    if check is None or handlers.may_catch(frame, check.lines):
+        return None
+    file, line = frame.f_code.co_filename, frame.f_lineno
+    code = linecache.getline(file, line).strip()
+    words = "" if check.text in code else check.text
+    return check.side, f"A check of the model has failed at {os.path.basename(file)}:{line}: {code} {words}".strip()
+
+
+def _record(holds: Tensor, check: tuple[bool, str]) -> bool:
+    import torch
+
+    side, message = check
+    holds = holds if holds.device.type == "cpu" else holds.cpu()  # on a GPU it would end the CUDA context
+    torch._assert_async(holds if side else holds.logical_not(), message)
+    return side
+
+
+def _tensor(call: Call, tensor: Tensor, exit: exits.Exit) -> bool | None:
+    is_single = all(type(size) is int and size == 1 for size in tensor.shape)
+    check = _check() if is_single and tensor.constant is None else None
+    exit.followed = check is not None
+    return check and _record(tensor, check)
+
+
+def _symbol(call: Call, symbol: Passed) -> Passed:
+    """As in `if n.item() < 0: raise`."""
+    import torch
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    check = _check() if frames.is_users_call() else None
+    if check is None or statically_known_true(symbol) or statically_known_true(torch.sym_not(symbol)):
+        return call.unchanged()
+    if not all(each.is_integer for each in symbol.node.expr.free_symbols):  # torch can lose its own check of a float
+        return _record(torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu"), check)
+    torch._check(symbol if check[0] else torch.sym_not(symbol))
+    return check[0]
+
+
+def _equal(call: Call, input: Tensor, other: Tensor) -> Passed:
+    check = _check("equal")
+    return _record((input == other).all(), check) if check and input.shape == other.shape else call.unchanged()
+
+
+def _allclose(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    import torch
+
+    check = _check("allclose")
+    return _record(torch.isclose(*args, **kwargs).all(), check) if check else call.unchanged()
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: Tensor) -> Tensor:
+        if x.isnan().any():
+            raise ValueError("not a number")
+        return x * 2
+
+    probing.expect_export_follows(model, (torch.randn(2),), (torch.randn(4),))
+
+
+SHIM = Shim(
+    "export-checks",
+    "torch.export refuses a check on data",
+    apply,
+    probe,
+    since="2.8",
+    error=r"Could not guard on data-dependent expression|aten\.(equal|allclose)\.default",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)
