@@ -1,0 +1,48 @@
+import pytest
+from torch import nn
+from torch.autograd import Variable
+
+from tests.support import exported, install, randn, repairs, via_default_onnx, via_export, where_applied
+
+pytestmark = where_applied("export-legacy")
+INPUTS = (2, 3), (5, 3)
+
+
+def written(x):
+    y = x * 1
+    y.data += 1
+    y.data[0] = 7
+    return y
+
+
+class Weighted(nn.Linear):
+    def forward(self, x):
+        return x * self.bias.data + self.weight.data.new(x.size(0), 1).fill_(2)
+
+
+MODELS = {
+    "data and new": lambda x: Variable(x.data.new(x.size(0), 3).zero_()) + x.data,
+    "writes": written,
+    "a weight": Weighted(3, 3),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_it_follows(name):
+    repairs("export-legacy", lambda: via_export(MODELS[name], *randn(*INPUTS)))
+
+
+def test_in_onnx():
+    install("export-legacy")
+    via_default_onnx(lambda x: [model(x) for model in (MODELS["data and new"], written)], *randn(*INPUTS))
+
+
+def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
+    def model(x):
+        y = x * 1
+        y.data = y.data * 2
+        return y + x.data
+
+    install()
+    with pytest.raises(RuntimeError, match="fake tensor|not tracked"):
+        exported(model, *randn(*INPUTS))

@@ -1,0 +1,59 @@
+"""`torch.export` loses track of `x.data`.
+
+Symptom: "We found a fake tensor in the exported program constant's list", "is not tracked with
+proxy", or on torch 2.8 a program that returns fake tensors.
+Cause: `.data` goes past the recording. We record what it does: `detach()`.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import exits, exporting
+from torchshims.capture.exits.exported import Assignments
+from torchshims.core import frames
+from torchshims.core.aliases import Module, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    exits.EXPORTED.take(patches, exits.Way.DATA, _data)
+    exporting.after(patches, functools.partial(_leave_assignments_to_stock, patches.name))
+    exporting.may_drop(patches)
+
+
+def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
+    exit.followed = exporting.is_recording() and frames.is_users(exit.file)
+    return tensor.detach() if exit.followed else None
+
+
+def _leave_assignments_to_stock(name: str, module: Module) -> None:
+    """`x.data = y` is not recorded, and stock's error is better than a program without it."""
+    run = exporting.run()
+    if run.state(Assignments).are_lost and run.drop([name]):
+        run.again()
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: Tensor) -> Tensor:
+        return torch.autograd.Variable(x.data.new(x.size(0), 1).zero_()) + x.data
+
+    probing.expect_export_follows(model, (torch.randn(2, 3),), (torch.randn(4, 3),))
+
+
+SHIM = Shim(
+    "export-legacy",
+    "torch.export loses track of .data",
+    apply,
+    probe,
+    since="2.8",
+    error="fake tensor in the exported program constant|is not tracked with proxy",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)
