@@ -1,0 +1,59 @@
+import math
+
+import torch
+
+from tests.support import extra, install, randn, repairs, to_default_onnx, via_default_onnx, where_applied
+
+pytestmark = where_applied("export-ops")
+
+
+def with_nan(x):
+    return x.masked_fill(x > 1, math.nan)
+
+
+def all_of(x):
+    """In one model, as an export takes seconds."""
+    bounds, ties = torch.tensor([-1.0, 0, 0, 1]), with_nan(x).round()
+    return (
+        (x > -9)._is_all_true(),
+        (x > 0)._is_all_true(),
+        (x > 0)._is_any_true(),
+        (x > 9)._is_any_true(),
+        x.masked_select(x[0] > 0),
+        x[0].masked_select(x > 0),
+        ties.sort(stable=True, dim=0),
+        ties.sort(stable=True, descending=True),
+        x.long().sort(stable=True),
+        x.kthvalue(2),
+        with_nan(x).kthvalue(x.size(0), 0, keepdim=True)[0],
+        x.median(),
+        x.median(0),
+        with_nan(x).median(-1, keepdim=True)[0],
+        torch.searchsorted(bounds, ties),
+        torch.searchsorted(bounds, x.long(), side="right", out_int32=True),
+        torch.searchsorted(x.sort()[0], x[:, :2].contiguous(), right=True),
+        *(torch.cdist(x, x[:2] + 1, p) for p in (0, 1, 3, math.inf)),
+        torch.hamming_window(5, False),
+        torch.kaiser_window(5, True, 3.0, dtype=torch.float64),
+        torch.fft.rfftfreq(6, 0.5),
+    )
+
+
+def test_each_gives_eagers_result():
+    def case():
+        via_default_onnx(all_of, *randn((3, 4), (6, 4), (4, 7)))
+
+    repairs("export-ops", case, RuntimeError, "No ONNX function")
+
+
+def test_a_users_rule_wins():
+    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    from onnxscript import opset18
+
+    def theirs(x, mask):
+        return opset18.Tanh(opset18.Compress(x, mask))
+
+    install()
+    table = {torch.ops.aten.masked_select.default: theirs}
+    file = to_default_onnx(lambda x: x.masked_select(x > 0), *randn(9, 12), custom_translation_table=table)
+    assert "Tanh" in {node.op_type for node in file.graph.node}

@@ -1,0 +1,1 @@
+"""Rules that the ONNX exporters lack, or get wrong."""

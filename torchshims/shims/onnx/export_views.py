@@ -1,0 +1,66 @@
+"""The default ONNX exporter fails on a `reshape` or `view` after attention.
+
+Symptom: "Cannot view a tensor with shape ... and strides ...", in step 2 of 3.
+Cause: its pass for type promotion runs the graph again, and attention may then pick a kernel with
+another layout. ONNX has no layouts, so for that pass we let each `view` be a `reshape`.
+"""
+
+from __future__ import annotations
+
+import sys
+
+from torchshims.capture import exporting
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    exporting.while_converting(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    patches.hook(sys.modules[exporting.ONNX_MODULE]._fx_passes, "insert_type_promotion_nodes", _promote)
+
+
+def _promote(call: Call) -> Passed:
+    import torch
+
+    view, reshape = torch.ops.aten.view.default, torch.ops.aten.reshape.default
+    graphs = [each.graph for each in call.args[0].modules() if isinstance(each, torch.fx.GraphModule)]
+    nodes = [node for graph in graphs for node in graph.nodes if node.target is view]
+    try:
+        for node in nodes:
+            node.target = reshape
+        return call.unchanged()
+    finally:
+        for node in nodes:
+            node.target = view
+
+
+def probe() -> None:
+    import torch
+
+    bias = torch.randn(1, 2, 4, 4, requires_grad=True)
+
+    def model(x: Tensor) -> Tensor:
+        heads = x.view(-1, 4, 2, 3).transpose(1, 2)
+        attended = torch.nn.functional.scaled_dot_product_attention(heads, heads, heads, bias.tanh())
+        return attended.transpose(1, 2).reshape(x.size(0), 4, -1)
+
+    probing.expect_export_follows(model, (torch.randn(3, 4, 6),), (torch.randn(5, 4, 6),), to_onnx=True)
+
+
+SHIM = Shim(
+    "export-views",
+    "the default ONNX exporter fails on a view after attention",
+    apply,
+    probe,
+    since="2.8",
+    error="Cannot view a tensor with shape",
+    serves=(Route.EXPORT,),
+    waits_for=exporting.MODULE,
+    needed_by=exporting.ONNX_MODULE,
+)
