@@ -1,17 +1,30 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
-from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pack_sequence, pad_packed_sequence
 
 from tests.shims.packed.packing import Encoder, batch, random_encoder
-from tests.support import Wrapped, extra, install, needs, python, repairs, same, where_applied
+from tests.support import (
+    Wrapped,
+    extra,
+    install,
+    python,
+    randn,
+    repairs,
+    same,
+    via_default_onnx,
+    via_export,
+    where_applied,
+)
 from torchshims.capture.onnx_runtime import Session
 from torchshims.shims import SHIMS
 
 pytestmark = where_applied("export-packed")
 LENGTHS = [None, lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.int().data.tolist()]
+LENGTHS += [np.asarray, lambda n: np.array(n.cpu(), dtype=np.int64), lambda n: n.numpy().tolist()]
 
 
 def shapes(example):
@@ -43,16 +56,17 @@ def test_an_lstm_with_nan_in_the_padding():
     )
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(14))
 def test_any_encoder_exports_right(seed):
     rng = random.Random(seed)
     total = rng.choice([None, lambda x, n: 9, lambda x, n: n.max(), lambda x, n: n.max().item()])
     model, inputs = random_encoder(
-        rng, True, True, lengths=LENGTHS[seed % 4], total=total, fill=rng.choice([0.0, -2.0])
+        rng, True, True, lengths=LENGTHS[seed % len(LENGTHS)], total=total, fill=rng.choice([0.0, -2.0])
     )
-    install("export-packed")
+    is_alone = seed < len(LENGTHS) / 2
+    install("export-packed") if is_alone else install()
     program = export(model, inputs(3, 5)).module()
-    for other in inputs(2, 5), inputs(6, 5), inputs(1, 5):
+    for other in (inputs(rows, 5 if is_alone else None) for rows in (2, 6, 1)):
         same(program(*other), model(*other))
 
 
@@ -90,29 +104,48 @@ def test_pack_and_pad_take_any_rank_dtype_and_number_of_steps(features):
     same(export(model, inputs(5, 5, 3)).module()(*other), model(*other))
 
 
-@needs("2.13")
-def test_steps_are_dynamic_where_they_are_for_a_plain_lstm():
-    # In a new process: after an export without it, torch's caches keep this context from working.
-    python("""
-        import torchshims.auto
-        from torch.export._patches import register_lstm_while_loop_decomposition
-        from tests.shims.packed.test_export_packed import Encoder, batch, export, nn, same
-
-        model, other = Encoder(nn.LSTM(3, 4, bidirectional=True)), batch(8, 7, 2, 1)
-        with register_lstm_while_loop_decomposition():
-            program = export(model, batch(5, 5, 3))
-        same(program.module()(*other), model(*other))
-    """)
+@pytest.mark.parametrize(
+    "cell", [nn.LSTM(3, 4, bidirectional=True, proj_size=2), nn.GRU(3, 4, 2), nn.RNN(3, 4)], ids=repr
+)
+def test_steps_are_dynamic_in_onnx(cell):
+    install()
+    via_default_onnx(Encoder(cell).eval(), batch(5, 5, 3), batch(8, 7, 2, 1), batch(2, 1))
 
 
-@needs("2.16")
-def test_steps_are_dynamic_in_onnx():
+def test_a_draft_takes_other_lengths():
+    install()
+    model, example, other = Encoder(nn.LSTM(3, 4), enforce_sorted=False), batch(5, 5, 3), batch(7, 2, 6, 1)
+    program = torch.export.draft_export(model, example, dynamic_shapes=shapes(example))
+    same(program.module()(*other), model(*other))
+
+
+@pytest.mark.parametrize("route", [via_export, via_default_onnx])
+def test_pack_sequence(route):
+    def model(a, b):
+        return pad_packed_sequence(pack_sequence([a, b], enforce_sorted=False))
+
     install("export-packed")
-    model, other = Encoder(nn.LSTM(3, 4, bidirectional=True)).eval(), batch(8, 7, 2, 1)
-    same(to_onnx(model, batch(5, 5, 3))(*other), model(*other))
+    route(model, *[(torch.randn(m, 2), torch.randn(n, 2)) for m, n in [(5, 3), (2, 7), (4, 4)]])
 
 
-def test_projections_are_refused_for_onnx():
+def test_a_model_without_packing_gets_only_plain_lists_and_arrays():
+    def model(x):
+        order = x.argsort()
+        seen.append(type(order.tolist()))
+        try:
+            seen.append(type(order.numpy()))
+        except RuntimeError:
+            return x * 2
+        return x * 2 + 0
+
+    seen = []
+    stock = str(export(Wrapped(model), randn(4)[0]).graph)
+    install()
+    assert str(export(Wrapped(model), randn(4)[0]).graph) == stock
+    assert set(seen) <= {list, np.ndarray}
+
+
+def test_projections_are_refused_for_onnx_without_export_rnn():
     install("export-packed")
     with pytest.raises(RuntimeError, match="no LSTM with proj_size"):
         to_onnx(Encoder(nn.LSTM(3, 4, proj_size=2)).eval(), batch(5, 5, 3))
@@ -183,6 +216,8 @@ def test_stacked_encoders():
     first.total = lambda x, n: n.max().item()
     with pytest.raises(NotImplementedError, match="number of steps depends on data"):
         export(model, batch(5, 5, 3))
+    install("export-rnn")
+    same(export(model, batch(5, 5, 3)).module()(*other), model(*other))
 
 
 def test_an_error_that_has_nothing_to_do_with_packing_is_torchs():

@@ -8,6 +8,7 @@ torch's dense ops: `packing` has pack and pad, `recurrent` the RNNs, `lengths` l
 
 from __future__ import annotations
 
+import functools
 import sys
 
 from torchshims.capture import exits, exporting
@@ -23,8 +24,9 @@ def apply(patches: Patches) -> None:
 
     exits.EXPORTED.take(patches, exits.Way.DATA, lengths.data)
     exits.EXPORTED.take(patches, exits.Way.TOLIST, lengths.tolist)
-    exits.EXPORTED.take(patches, exits.Way.NUMPY, lengths.numpy)
+    exits.EXPORTED.take(patches, exits.Way.NUMPY, functools.partial(lengths.numpy, patches))
     exporting.EXPORTER.on_failure(patches, lengths.give_stocks_error)
+    exporting.after(patches, lengths.give_stocks_result)
     exporting.during(patches, _swap)
     patches.hook(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
 
@@ -35,6 +37,7 @@ def _swap(patches: Patches) -> None:
     from torchshims.shims.packed.export_packed import packing, recurrent
 
     patches.reroute(nn.utils.rnn, "pack_padded_sequence", packing.pack)
+    patches.reroute(nn.utils.rnn, "pack_sequence", packing.pack_list)
     patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
     for cell in (nn.RNN, nn.GRU, nn.LSTM):
         patches.reroute(cell, "forward", recurrent.forward)

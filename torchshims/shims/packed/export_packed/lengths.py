@@ -1,21 +1,28 @@
-"""Carries a tensor of lengths through `.tolist()` or `.numpy()` to `pack_padded_sequence`."""
+"""Carries a tensor of lengths through `.tolist()` or numpy to `pack_padded_sequence`.
+
+The model first gets a plain list or array of torch's symbolic numbers, which fixes the batch size.
+Only if that very thing reaches pack does the export start again, with a `StandIn` for it.
+"""
 
 from __future__ import annotations
 
 import functools
+import importlib
 from typing import Callable, Sequence
 
 import torch
 
-from torchshims.capture import exits, exporting
+from torchshims.capture import exits, exporting, shadows
+from torchshims.capture.hook import Member
 from torchshims.capture.run import Run
 from torchshims.core import frames
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Module, Passed, Tensor
 from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
 
 
 class StandIn(Sequence[Passed]):
-    """Pack takes its tensor. Passed other use gets stock's result: a fixed batch size, or an error."""
+    """Pack takes its tensor. Any other use gets stock's result: a fixed batch size, or an error."""
 
     def __init__(self, tensor: Tensor, stock: Callable[[], Passed]) -> None:
         exits.origins.remember(exporting.run(), self, tensor)
@@ -33,6 +40,10 @@ class StandIn(Sequence[Passed]):
     def __ne__(self, other: object) -> Passed:
         return self._stock() != other
 
+    def tolist(self) -> StandIn:
+        """For `lengths.numpy().tolist()`."""
+        return self
+
     def __getattr__(self, name: str) -> Passed:
         # Not passed on: a list's methods would change a copy that pack never sees.
         self._stock()
@@ -41,18 +52,20 @@ class StandIn(Sequence[Passed]):
 
 class _Calls:
     def __init__(self) -> None:
-        self.lists: list[tuple[Passed, list[Passed]]] = []  # each result of `.tolist()`, and its items
-        self.unpacked_arrays: set[int] = set()
+        self.items: list[list[Passed]] = []  # of each list or array that the model was given
+        self.has_arrays = False  # which stock torch would have refused
 
 
 class _Lessons:
     def __init__(self) -> None:
-        self.lists_of_lengths: set[int] = set()  # by their place among the calls
+        self.lengths: set[int] = set()  # by their place among the calls
         self.arrays_are_stocks = False
+        self.wraps_numpy = False
 
 
 def _may_be_lengths(tensor: Tensor) -> bool:
-    return bool(tensor.dim() == 1 and not tensor.is_floating_point() and tensor.dtype != torch.bool)
+    is_fake = isinstance(tensor, torch._subclasses.FakeTensor)
+    return is_fake and bool(tensor.dim() == 1 and not tensor.is_floating_point() and tensor.dtype != torch.bool)
 
 
 def data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
@@ -61,46 +74,81 @@ def data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
     return tensor.detach() if exit.followed else None
 
 
-def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> StandIn | None:
-    """Stock refuses this call, so no export that works is changed."""
+def _is_next_lengths() -> bool:
+    """Whether an earlier attempt has seen this call's result reach pack."""
     run = exporting.run()
-    if not _may_be_lengths(tensor) or run.lessons(_Lessons).arrays_are_stocks:
+    run.state(_Calls).items.append([])
+    return len(run.state(_Calls).items) - 1 in run.lessons(_Lessons).lengths
+
+
+def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+    if not _may_be_lengths(tensor):
         return None
-    array = StandIn(tensor, call.unchanged)
-    run.state(_Calls).unpacked_arrays.add(id(array))
-    return array
+    if _is_next_lengths():
+        copy = tensor.clone()
+        return StandIn(copy, lambda: call.stock(copy))
+    exporting.run().state(_Calls).items[-1] += call.unchanged()
+    return call.unchanged()
 
 
-def give_stocks_error(run: Run, error: Exception) -> bool:
-    """An array that never reached pack was no lengths, and the error should not speak of our stand-in."""
-    if not run.state(_Calls).unpacked_arrays:
+def numpy(shim: Patches, call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+    if not _may_be_lengths(tensor):
+        return None
+    if not frames.is_users(exit.file):
+        _ask_again_by_name(shim)
+        return None
+    if _is_next_lengths():
+        return StandIn(tensor, call.unchanged)
+    if exporting.run().lessons(_Lessons).arrays_are_stocks:
+        return None
+    calls = exporting.run().state(_Calls)
+    calls.has_arrays, calls.items[-1] = True, [each.item() for each in tensor]
+    return importlib.import_module("numpy").array(calls.items[-1], dtype=object)
+
+
+def _ask_again_by_name(shim: Patches) -> None:
+    """Inside `np.asarray(lengths)` only a real array will do, so from now on we answer that call itself."""
+    run = exporting.run()
+    if not run.lessons(_Lessons).wraps_numpy:
+        run.lessons(_Lessons).wraps_numpy = True
+        run.swaps.append(Member(shim, _swap_numpy))
+        run.again()
+
+
+def _swap_numpy(patches: Patches) -> None:
+    model: Module = exporting.run().start.model
+    attributes = [module.__dict__ for module in model.modules()]
+    shadows.functions(patches, {(shadows.numpy(), name): _as_array for name in ("array", "asarray")}, attributes)
+
+
+def _as_array(call: Call, given: Passed = None, dtype: Passed = None, **options: Passed) -> Passed:
+    if options or not _may_be_lengths(given) or (dtype is not None and shadows.numpy().dtype(dtype).kind != "i"):
+        return call.unchanged()
+    with call.checking():
+        return given.clone().numpy()
+
+
+def give_stocks_error(run: Run, error: Exception | None = None) -> bool:
+    """An array that never reached pack was no lengths, and stock torch refuses to make it."""
+    if not run.state(_Calls).has_arrays:
         return False
     run.lessons(_Lessons).arrays_are_stocks, run.stocks_error = True, None
     return True
 
 
-def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
-    """Stock takes this call, but fixes the batch size. So it is stock's, until its list turns out to be lengths."""
-    if not _may_be_lengths(tensor):
-        return None
-    lists = exporting.run().state(_Calls).lists
-    if len(lists) in exporting.run().lessons(_Lessons).lists_of_lengths:
-        copy = tensor.clone()
-        lists.append((StandIn(copy, lambda: call.stock(copy)), []))
-    else:
-        lists.append((call.unchanged(), list(call.unchanged())))
-    return lists[-1][0]
+def give_stocks_result(module: Module) -> None:
+    if give_stocks_error(exporting.run()):
+        exporting.run().again()
 
 
 def as_tensor(lengths: Passed) -> Tensor:
     run = exporting.run()
     if isinstance(lengths, StandIn):
-        run.state(_Calls).unpacked_arrays.discard(id(lengths))
         lengths = exits.origins.tensor_of(run, lengths)
-    for place, (result, items) in enumerate(run.state(_Calls).lists):
-        if result is lengths and list(map(id, lengths)) == list(map(id, items)):
-            run.lessons(_Lessons).lists_of_lengths.add(place)
-            run.again()
     if isinstance(lengths, torch.Tensor):
         return lengths.to("cpu", torch.int64)
-    return torch.tensor(lengths, dtype=torch.int64, device="cpu")
+    for place, items in enumerate(run.state(_Calls).items):
+        if torch.SymInt in map(type, items) and list(map(id, lengths)) == list(map(id, items)):
+            run.lessons(_Lessons).lengths.add(place)
+            run.again()
+    return torch.tensor(list(lengths), dtype=torch.int64, device="cpu")

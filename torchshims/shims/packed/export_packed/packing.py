@@ -6,6 +6,7 @@ does with those is exact. What pack knew about the padded form is noted under `b
 
 from __future__ import annotations
 
+import functools
 from typing import NamedTuple
 
 import torch
@@ -70,8 +71,11 @@ def pack(
         unorder = order.sort()[1]
 
     longest = _a_count(lengths.max().item())
-    times, columns = _mask(lengths, steps).nonzero().to(input.device).unbind(1)
-    _a_count(times.size(0))
+    # Not as a matrix: `draft_export` would fix the number of rows, by the offset of its second column.
+    places = _mask(lengths, steps).reshape(-1).nonzero().to(input.device).squeeze(1)
+    _a_count(places.size(0))
+    width = places.new_ones(lengths.size(0)).sum()
+    times, columns = places.div(width, rounding_mode="trunc"), places.remainder(width)
     data = padded[times, columns if order is None else order.index_select(0, columns)]
     batch_sizes = _mask(lengths, longest).long().sum(1)
     # An RNN needs a number of steps that does not depend on data, as the output of a pad does.
@@ -80,6 +84,17 @@ def pack(
     known.most_steps[str(longest)] = steps
     known.layouts[id(batch_sizes)] = (batch_sizes, Layout(lengths, longest, steps, times, columns))
     return PackedSequence(data, batch_sizes, order, unorder)
+
+
+def pack_list(call: Call, sequences: Passed, enforce_sorted: bool = True) -> PackedSequence:
+    """torch's own way fixes the members' lengths, or which is the longest."""
+    if not isinstance(sequences, (list, tuple)) or len({(s.dtype, s.device, s.dim()) for s in sequences}) != 1:
+        return call.unchanged()
+    lengths = [each.size(0) for each in sequences]
+    steps = functools.reduce(torch.sym_max, lengths)
+    rows = torch.arange(steps, device=sequences[0].device)
+    padded = torch.stack([each[rows.clamp(max=each.size(0) - 1)] for each in sequences], 1)  # padding is never read
+    return pack(call, padded, lengths, False, enforce_sorted)
 
 
 def _a_count(number: Size) -> Size:

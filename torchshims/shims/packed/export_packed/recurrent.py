@@ -9,6 +9,7 @@ from __future__ import annotations
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
+from torchshims.capture import exporting
 from torchshims.core.aliases import Module, Passed, Tensor
 from torchshims.core.calls import Call, Refusal
 from torchshims.shims.packed.export_packed import packing
@@ -17,10 +18,11 @@ from torchshims.shims.packed.export_packed import packing
 def forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
     if not isinstance(input, PackedSequence):
         return call.unchanged()
-    if cell.proj_size and torch.onnx.is_in_onnx_export():
+    if cell.proj_size and torch.onnx.is_in_onnx_export() and not exporting.EXPORTER.has("export-rnn"):
         raise Refusal("ONNX has no LSTM with proj_size")
     layout = packing.layout_of(input)
-    if isinstance(layout.steps, torch.SymInt) and not layout.steps.node.has_hint():
+    is_from_data = isinstance(layout.steps, torch.SymInt) and not layout.steps.node.has_hint()
+    if is_from_data and not exporting.EXPORTER.has("export-rnn"):
         raise Refusal(
             "torch.export cannot run an RNN whose number of steps depends on data: pack the uncut padded tensor"
         )
