@@ -1,13 +1,14 @@
 """The table of shims. Each module imports torch late, so the table can be read without it."""
 
-from torchshims.shims.bools import bool_script, bool_trace
+from torchshims.shims.bools import bool_script, bool_trace, export_checks
 from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
 from torchshims.shims.jit import jit_names, script_function, trace_closure
-from torchshims.shims.layers import index_assign, unflatten
-from torchshims.shims.legacy import legacy_tensors, script_constructors
+from torchshims.shims.layers import export_rnn, index_assign, unflatten
+from torchshims.shims.legacy import export_legacy, legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
     eager_sizes,
     export_arithmetic,
+    export_constants,
     export_numbers,
     size_arguments,
     size_builtins,
@@ -17,6 +18,7 @@ from torchshims.shims.numbers import (
     tensor_item,
     traced_sizes,
 )
+from torchshims.shims.onnx import export_ops, export_views
 from torchshims.shims.packed import export_packed, onnx_packed, pack_lengths, packed_input, pad_length, rnn_batch
 
 SHIMS = {
@@ -40,9 +42,15 @@ SHIMS = {
         index_assign.SHIM,
         unflatten.SHIM,
         onnx_packed.SHIM,
+        export_constants.SHIM,
+        export_checks.SHIM,
+        export_legacy.SHIM,
+        export_rnn.SHIM,
         export_packed.SHIM,
         export_numbers.SHIM,
         export_arithmetic.SHIM,
+        export_ops.SHIM,
+        export_views.SHIM,
         jit_names.SHIM,
         script_function.SHIM,
         bool_script.SHIM,
