@@ -6,6 +6,7 @@ from collections import namedtuple
 import torch
 
 import torchshims
+from tests.differential.routes import onnx_unnamed
 from tests.support import install, leaves
 
 # The shims get more room than stock torch, so that rounding at the edge of a tolerance is no fault.
@@ -78,7 +79,9 @@ def renamed(stock, ours, exactly):
 def judge(case, route):
     stock = outcome(case, route, STOCK_TOLERANCE)
     ours, faults = with_shims(case, route)
-    right = [given for given in case.wanted if not stock.errors[given]]
+    # With no dynamic axis, another shape gets through only where stock's file has lost that input.
+    promised = [given for given in case.wanted if route is not onnx_unnamed or given.shape == case.given[0].shape]
+    right = [given for given in promised if not stock.errors[given]]
     repaired = [given for given in case.wanted if stock.errors[given] and not ours.errors[given]]
     faults += [f"on {given}, {ours.errors[given]}" for given in right if ours.errors[given]]
     # Only these inputs count, as a file with no dynamic axis refuses the others.

@@ -14,7 +14,7 @@ import torch
 
 import torchshims
 from tests.differential import cases, compare, inputs, programs, routes
-from tests.differential.idioms import IDIOMS, numbers, python_numbers
+from tests.differential.idioms import IDIOMS, exports, numbers, python_numbers
 from tests.support import extra, needs, states, torch_in
 
 CHOSEN = os.environ.get("DIFFERENTIAL_SEEDS")
@@ -30,21 +30,25 @@ def about_numbers(seeds):
     return [seed for seed in seeds if IDIOMS[seed % len(IDIOMS)] in numbers.IDIOMS + python_numbers.IDIOMS]
 
 
+def about_exports(seeds):
+    return [seed for seed in seeds if IDIOMS[seed % len(IDIOMS)] in exports.IDIOMS]
+
+
 def plan(route, seeds, since="1.0"):
     return pytest.param(route, seeds, id=route.__name__, marks=needs(since))
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
-ONNX_EVERY = 2 if torch_in("1.13") else 6  # the older exporter is that much slower
+ONNX_EVERY = 3 if torch_in("1.13") else 6  # the older exporter is that much slower
 PLANS = [
     plan(routes.saved, seeds_of(0)),
     plan(routes.traced, seeds_of(1, every=3)),
     plan(routes.closure, seeds_of(2, every=3)),
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
-    plan(routes.exported, about_numbers(seeds_of(5, every=8)), since="2.8"),
-    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=8)), since="2.8"),
-    plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=16)), since="2.8"),
+    plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
+    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=12)), since="2.8"),
+    plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
 ]
 
 

@@ -8,7 +8,7 @@ An idiom that eager refuses on an old release is left out there. Give it a first
 torch 1.11 refuses it, or if old torch crashes on it or is not deterministic.
 """
 
-from tests.differential.idioms import basics, bools, layers, legacy, numbers, packed, python_numbers
+from tests.differential.idioms import basics, bools, exports, layers, legacy, numbers, packed, python_numbers
 from tests.support import torch_in
 
 # A program has those that it names, so that only some have numpy or math among their globals.
@@ -58,5 +58,5 @@ def for_this_torch(table):
     return [text for since, text in pinned if torch_in(since)]
 
 
-SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers]
+SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers, exports]
 IDIOMS = [idiom for subject in SUBJECTS for idiom in for_this_torch(subject.IDIOMS)]

@@ -1,10 +1,6 @@
 """Python bools where an op takes a Scalar."""
 
 IDIOMS = [
-    # Checks on data, and a branch that looks like one.
-    "{Seq} = {seq} + 1; assert ({Seq} == {Seq}).all(), 'NaN'",
-    "{Seq} = {seq} + 1; assert not ({lengths} < 0).any() and {lengths}.max().item() < 99",
-    "{Seq} = {seq} * 2 if {lengths}.sum() > 6 else {seq}",
     "{Mask} = {mask}.eq(False)",
     "{Mask} = {mask} != True",
     "{Mask} = {mask} & True",

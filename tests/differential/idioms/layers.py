@@ -12,11 +12,6 @@ IDIOMS = [
     "{Out} = {seq}[:, 0].index_put(({rows},), {seq}[:1, 0].view(3))",
     # The view's source is (1, 3) or (3, 1), by the batch size, so the view cannot be skipped.
     "{Tmp} = x[0, 0].view(x[0, 1:].size(0) // 2 * 2 + 1, -1); {Out} = {seq}[:, 0].index_put(({rows},), {Tmp}.view(3))",
-    # Ops that an ONNX exporter lacks.
-    "{Out} = {seq}.masked_select({seq} > 0)",
-    "{Out} = {seq}.kthvalue(2)[0] + {seq}.median(2)[0]",
-    "{Out}, ({Out2}, _) = self.both_ways({seq})",
-    "{Seq} = self.rnn({seq})[0]",
     # Closures over modules.
     "{Seq} = self.linear({seq})",
     "{Tmp} = self.linear; {Seq} = (lambda y: {Tmp}(y) + {number})({seq})",

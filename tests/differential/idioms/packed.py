@@ -13,7 +13,8 @@ IDIOMS = [
     "{Held} = list({held})",
     "{Held} = {lengths}.tolist(); {Held}[-1] = 1",
     "{Held} = {lengths}.tolist(); {Held}.sort(reverse=True)",
-    "{Held} = {lengths}.clone().numpy(); {Held}[-1] -= 1; {Held}[-1] += {Held}[-1] < 1",
+    # It always changes a value. A write that leaves the example's as they were cannot be seen.
+    "{Held} = {lengths}.clone().numpy(); {Held}[-1] += 1 if {Held}[-1] == 1 else -1",
     "{Held} = np.minimum({lengths}.numpy(), 3)",
     "{Tmp} = {lengths}.clone(); {Held} = {Tmp}.tolist(); {Tmp}.fill_(1)",
     "{Tmp} = {lengths}.clone(); {Held} = {Tmp}.numpy(); {Tmp}.clamp_(max=2)",

@@ -81,11 +81,6 @@ IDIOMS = [
     "{Out} = torch.ones({number}, dtype=int)",
     "{Out} = {seq}.to(float) + torch.from_numpy(np.ones(3, dtype=int))",
     "{Seq} = {seq} * int('11', 2) * float('0.5') * len([{number}, 2]) * max(map(int, '12'))",
-    # Tensors that are the same on every call, or only seem so.
-    "{Out} = {seq}.sum(torch.arange(1, {seq}.dim()).tolist())",
-    "{Tmp} = torch.ones(3).long(); {Tmp}[1:] += 2; {Number} = {Tmp}.sum().item()",
-    "{Tmp} = torch.ones(3).long(); {Tmp}[:1] = {lengths}[:1]; {Number} = {Tmp}.tolist()[0]",
-    "{Number} = int(torch.ones_like({lengths}).sum())",
     # Numbers as arguments.
     "{Out} = {seq}.repeat_interleave({number}, 0)",
     "{Out} = {seq}.new_tensor([{number}, 2]) + torch.as_tensor({number})",
