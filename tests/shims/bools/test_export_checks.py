@@ -69,6 +69,8 @@ def test_an_onnx_file_refuses_a_size_that_a_loop_has_fixed(tmp_path):
         "assert sorted([x.sum(), x.mean()])",
         "try:\n  assert x.sum() > 0\n except AssertionError:\n  return x",
         "if x.sum() > 0:\n  try:\n   raise KeyError\n  except KeyError:\n   return x",
+        "if x.sum() > 0:\n  raise StopIteration",
+        "with contextlib.ExitStack():\n  assert x.sum() > 0",
         "with contextlib.suppress(AssertionError):\n  assert x.sum() > 0\n  return x",
     ],
 )

@@ -16,6 +16,7 @@ from tests.support import (
     via_export,
     where_applied,
 )
+from torchshims.capture.onnx_runtime import Session
 
 pytestmark = where_applied("export-rnn")
 
@@ -86,6 +87,17 @@ def test_an_rnn_of_fixed_length_keeps_stocks_onnx():
     stock = ops()
     install()
     assert ops() == stock and "RNN" not in stock
+
+
+def test_what_worked_on_stock_for_another_batch_still_does():
+    cell = nn.RNN(3, 4).double()
+    model = Wrapped(lambda x: cell(x)[0][: round(x.size(0) * 0.5)] * 2)
+    model.cell = cell
+    example, longer, wider = ((x.double(),) for (x,) in randn((4, 2, 3), (6, 2, 3), (4, 5, 3)))
+    install()
+    via_export(model, example, longer)
+    file = to_default_onnx(model, example, longer, wider).SerializeToString()
+    agrees(Session(file, ["input0"]), model, wider)
 
 
 def test_an_exported_program_converts_with_dynamic_steps():

@@ -52,6 +52,25 @@ def test_in_onnx():
     via_default_onnx(CONSTANT["axes"], *randn(*INPUTS))
 
 
+def test_an_attribute_that_a_later_write_changes_is_not_frozen():
+    class Counting(Holder):
+        def forward(self, x):
+            total = self.plain.sum().item()
+            self.plain.add_(1)
+            return x * total
+
+    install()
+    program = exported(Counting(), (torch.ones(1),)).module()
+    first, second = (program(torch.ones(1)).item() for _ in range(2))
+    assert second == first + 2
+
+
+def statistics(model, x):
+    mean = torch.zeros(3)
+    nn.functional.batch_norm(x[:, :3], mean, torch.ones(3), training=True)
+    return mean
+
+
 def input_through_a_view(model, x):
     table = torch.zeros(3)
     table.view(1, 3).unbind(1)[0].add_(x.sum())
@@ -72,6 +91,7 @@ def input_through_a_view(model, x):
         lambda model, x: torch.ones_like(x),
         lambda model, x: torch.add(torch.ones(()), x.sum(), out=torch.zeros(())),
         input_through_a_view,
+        statistics,
     ],
 )
 def test_what_can_change_is_not(source):

@@ -11,6 +11,7 @@ from torchshims.capture.bytecode import Steps
 
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
+_SIGNALS = ("StopIteration", "AttributeError")  # Python itself catches these, in `for` and `getattr`
 _PASS_ON = ("TO_BOOL", "EXTENDED_ARG", "NOP")
 # Builtins that test a tensor, and the answers that every tensor has to give for that result.
 _SIDES = {"bool": (True, False), "all": (True,), "any": (False,)}
@@ -48,6 +49,9 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     if side not in sides or raising[side] is not None or raising[not side] is None:
         return None
     path = [steps.all[each] for each in sorted(raising[not side] or ())]
+    is_signal = {*_SIGNALS, *["IndexError"] * (code.co_name == "__getitem__")}.__contains__
+    if any(step.opname == "LOAD_GLOBAL" and is_signal(step.argval) for step in path):
+        return None
     starts = [(start, line) for start, line in dis.findlinestarts(code) if line]
     raises = (step.offset for step in path if step.opname == "RAISE_VARARGS")
     lines = frozenset(max(each for each in starts if each[0] <= end)[1] for end in raises)

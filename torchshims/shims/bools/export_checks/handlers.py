@@ -6,11 +6,15 @@ import ast
 import dis
 import functools
 import linecache
+import re
 from types import CodeType, FrameType
 from typing import Iterable
 
 from torchshims.capture import exporting
 from torchshims.core import frames
+
+# Any other context manager might swallow an error.
+_LETS_ERRORS_PASS = re.compile(r"id='torch'|(autocast|_grad|grad_enabled|inference_mode|nullcontext)'")
 
 
 def may_catch(frame: FrameType | None, raising_lines: Iterable[int]) -> bool:
@@ -40,7 +44,7 @@ def _guarded(code: CodeType) -> list[range]:
 
 def _swallows(block: ast.Try | ast.With) -> bool:
     if isinstance(block, ast.With):
-        return any("suppress" in ast.dump(item) for item in block.items)
+        return not all(_LETS_ERRORS_PASS.search(ast.dump(item.context_expr)) for item in block.items)
     ends = (node for handler in block.handlers for node in ast.walk(handler))
     leaves_early = any(isinstance(node, (ast.Return, ast.Break, ast.Continue)) for node in ends)
     return leaves_early or any(not isinstance(handler.body[-1], ast.Raise) for handler in block.handlers)

@@ -17,12 +17,14 @@ _ACTIVATIONS = {_aten.rnn_tanh.input: "Tanh", _aten.rnn_relu.input: "Relu"}
 
 
 def needed_by(module: Module) -> dict[Function, Wrapper]:
-    """An RNN of fixed length is right when it is unrolled, and then runs in more runtimes and dtypes."""
+    """An RNN of fixed length is right when it is unrolled, and onnxruntime's op has no float64."""
     rules: dict[Function, Wrapper] = {}
     graphs = (each.graph for each in module.modules() if isinstance(each, torch.fx.GraphModule))
     for node in (node for graph in graphs for node in graph.nodes):
-        if node.target in _ACTIVATIONS and type(node.args[0].meta["val"].size(int(node.args[-1]))) is not int:
-            rules[node.target] = functools.partial(_rnn, _ACTIVATIONS[node.target])
+        if node.target in _ACTIVATIONS:
+            x, time = node.args[0].meta["val"], int(node.args[-1])
+            if type(x.size(time)) is not int and x.dtype in (torch.float32, torch.float16):
+                rules[node.target] = functools.partial(_rnn, _ACTIVATIONS[node.target])
         elif node.target is _aten.lstm.input and len({each.meta["val"].size(2) for each in node.args[1]}) > 1:
             rules[node.target] = _lstm
     return rules

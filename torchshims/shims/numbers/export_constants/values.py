@@ -9,10 +9,18 @@ import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._python_dispatch import _disable_current_modes
 
-from torchshims.core.aliases import Node, Passed, Tensor
+from torchshims.capture import exporting
+from torchshims.core.aliases import Module, Node, Passed, Tensor
 
 # These read one tensor's dtype, device and perhaps its shape, but not its values: by that argument's place.
 _TEMPLATES = dict(new_zeros=0, new_ones=0, new_full=0, zeros_like=0, ones_like=0, full_like=0, type_as=1)
+
+
+class _Attributes:
+    """As state: a tensor that the model holds has been read. As a lesson: those may change."""
+
+    def __init__(self) -> None:
+        self.are_involved = False
 
 
 def read(tensor: Tensor, method: str) -> Passed:
@@ -24,6 +32,10 @@ def read(tensor: Tensor, method: str) -> Passed:
     nodes = slot and _sources(slot.proxy.node)
     if not nodes:
         return None
+    if any(node.op == "get_attr" and _name(next(iter(node.users), node)) != "lift_fresh_copy" for node in nodes):
+        if exporting.run().lessons(_Attributes).are_involved:
+            return None
+        exporting.run().state(_Attributes).are_involved = True
     with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
         values: dict[Node, Passed] = {}
         try:
@@ -74,18 +86,30 @@ def _inputs(node: Node) -> list[Node]:
 def _writes(node: Node) -> Iterator[Node]:
     """The ops that may change this node's memory, also through a view."""
     for user in node.users:
-        schema = getattr(user.target, "_schema", None)
-        if _is_written_by(user, node) if schema else user.target is not operator.getitem:
+        if _is_written_by(user, node):
             yield user
         elif not _storages(user).isdisjoint(_storages(node)):
             yield from _writes(user)
 
 
 def _is_written_by(user: Node, node: Node) -> bool:
-    parameters = user.target._schema.arguments
-    given = {**dict(zip((each.name for each in parameters), user.args)), **user.kwargs}
-    written = [given.get(each.name) for each in parameters if each.alias_info and each.alias_info.is_write]
-    return node in torch.utils._pytree.tree_leaves(written)
+    schema = getattr(user.target, "_schema", None)
+    if schema is None:
+        return user.op != "output" and user.target is not operator.getitem
+    given = {**dict(zip((each.name for each in schema.arguments), user.args)), **user.kwargs}
+    info = torch._C._SchemaInfo(schema)  # which also knows that batch norm writes its statistics
+    if "training" in given:
+        info.add_argument_value("training", given["training"])
+    return node in torch.utils._pytree.tree_leaves([value for name, value in given.items() if info.is_mutable(name)])
+
+
+def distrust_changed_attributes(module: Module) -> None:
+    """A write that comes after the read changes the next call, so only the finished graph can tell."""
+    run = exporting.run()
+    held = (node for node in module.graph.nodes if node.op in ("placeholder", "get_attr"))
+    if run.state(_Attributes).are_involved and any(any(_writes(node)) for node in held if _storages(node)):
+        run.lessons(_Attributes).are_involved = True
+        run.again()
 
 
 def _storages(node: Node) -> set[int]:

@@ -9,12 +9,11 @@ import torch
 
 from torchshims.capture import exporting
 from torchshims.core.aliases import Function, Module, Node, Passed
-from torchshims.shims.numbers.export_numbers import symbols
 
 
 def lower(shim: str, module: Module) -> None:
     run = exporting.run()
-    if not run.state(symbols.Converted).names or exporting.for_onnx():
+    if not run.acted or exporting.for_onnx():
         return
     for each in filter(lambda child: isinstance(child, torch.fx.GraphModule), module.modules()):
         for node in [node for node in each.graph.nodes if node.op == "call_function" and node.target in _SPELLINGS]:

@@ -52,10 +52,16 @@ def _sorted(x: Value, dim: int, descending: bool, dtype: ir.DataType) -> tuple[V
 
 
 def _stable_sort(call: Call, x: Value, stable: bool = True, dim: int = -1, descending: bool = False) -> Passed:
-    return _sorted(x, dim, descending, x.dtype)
+    return _sorted(x, dim, descending, x.dtype) if len(x.shape) else _alone(x)
+
+
+def _alone(x: Value) -> tuple[Value, Value]:
+    return op.Identity(x), op.Constant(value_int=0)
 
 
 def _kthvalue(call: Call, x: Value, k: Passed, dim: int = -1, keepdim: bool = False) -> Passed:
+    if not len(x.shape):
+        return _alone(x)
     place = op.Sub(op.Reshape(k, [1]), [1]) if isinstance(k, ir.Value) else [k - 1]
     picked = (op.Gather(each, place, axis=dim) for each in _sorted(x, dim, False, x.dtype))
     return tuple(each if keepdim else op.Squeeze(each, [dim]) for each in picked)
@@ -71,15 +77,25 @@ def _median_along(x: Value, dim: int, keepdim: bool, dtype: ir.DataType) -> Pass
 
 
 def _median(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Passed:
-    if dim is None:
-        return _median_along(op.Reshape(x, [-1]), 0, False, x.dtype)[0]
-    return _median_along(x, dim, keepdim, x.dtype)
+    if dim is not None:
+        return _median_along(x, dim, keepdim, x.dtype) if len(x.shape) else _alone(x)
+    flat = op.Reshape(x, [-1])
+    if x.dtype.is_floating_point():  # that of no values is NaN
+        flat = op.Concat(
+            flat, op.Expand(op.CastLike(math.nan, x), op.Cast(op.Equal(_size(flat, 0), 0), to=_INT)), axis=0
+        )
+    return _median_along(flat, 0, False, x.dtype)[0]
 
 
 def _searchsorted(
     call: Call, bounds: Value, x: Value, out_int32: bool = False, right: bool = False, **more: Passed
 ) -> Value:
     """Counts the bounds below each value, so their order does not matter."""
+    x = (
+        x
+        if isinstance(x, ir.Value)
+        else ir.tensor(x, dtype=bounds.dtype if bounds.dtype.is_floating_point() else ir.DataType.DOUBLE)
+    )
     if bounds.dtype != x.dtype:
         bounds, x = (op.Cast(each, to=ir.DataType.DOUBLE) for each in (bounds, x))
     rows = bounds if len(call.args[0].shape) == 1 else op.Unsqueeze(bounds, [-2])
@@ -120,6 +136,7 @@ RULES: dict[Function, Wrapper] = {
     _aten.median.default: _median,
     _aten.median.dim: _median,
     _aten.searchsorted.Tensor: _searchsorted,
+    _aten.searchsorted.Scalar: _searchsorted,
     _aten._cdist_forward.default: _cdist,
     **{each: functools.partial(_table, each) for each in _TABLES},
 }
