@@ -111,11 +111,13 @@ def moving_axes(example, others):
     ]
 
 
-def via_onnx(model, example, *others):
+def via_onnx(model, example, *others, opset=None):
     """Like `follows`, through the TorchScript-based exporter."""
     extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
     dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
-    agrees(onnx_runtime.export(Wrapped(model), copied(example), dynamic), model, example, *others)
+    wrapped = Wrapped(model)
+    wrapped.training = getattr(model, "training", True)  # the exporter gives this mode to all children afterwards
+    agrees(onnx_runtime.export(wrapped, copied(example), dynamic, opset), model, example, *others)
 
 
 def dynamic_shapes(example, others):

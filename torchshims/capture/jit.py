@@ -6,11 +6,12 @@ from torchshims.core.aliases import Function
 
 
 def function(name: str) -> Function:
-    """`torch.jit.<name>`, for `script`, `trace` and `trace_module`."""
+    """`torch.jit.<name>`, for `script`, `trace`, `trace_module`, `save` and `load`."""
     import torch
 
     home = torch.jit
     if not hasattr(home, name):
-        home = torch.jit._trace if name.startswith("trace") else torch.jit._script
+        part = "_trace" if name.startswith("trace") else "_script" if name == "script" else "_serialization"
+        home = getattr(torch.jit, part)
     found: Function = getattr(home, name)
     return found

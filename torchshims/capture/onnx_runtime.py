@@ -30,21 +30,28 @@ class Session:
         return [torch.as_tensor(array) for array in self._session.run(None, feed)]
 
 
-def export(module: Module, tensors: Sequence[Tensor], dynamic: Container[tuple[int, int]] | None = None) -> Session:
+def export(
+    module: Module,
+    tensors: Sequence[Tensor],
+    dynamic: Container[tuple[int, int]] | None = None,
+    opset: int | None = None,
+) -> Session:
     """Export on these inputs. `dynamic` has (input, axis) pairs, and by default every one."""
-    import torch
-
     names = [f"input{index}" for index in range(len(tensors))]
     axes = {
         name: {axis: f"{name}_{axis}" for axis in range(tensor.dim()) if dynamic is None or (index, axis) in dynamic}
         for index, (name, tensor) in enumerate(zip(names, tensors))
     }
-    options: dict[str, object] = (
-        {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
-    )
+    return Session(write(module, tensors, opset, input_names=names, dynamic_axes=axes), names)
+
+
+def write(module: Module, args: Sequence[object], opset: int | None = None, **options: object) -> bytes:
+    import torch
+
+    if "dynamo" in inspect.signature(torch.onnx.export).parameters:
+        options["dynamo"] = False
     # The default opset of old releases lacks many ops, so take the newest up to 17 that this torch has.
     known = [n for n in range(9, 18) if importlib.util.find_spec(f"torch.onnx.symbolic_opset{n}")]
-    options["opset_version"] = known[-1]
     file = io.BytesIO()
-    torch.onnx.export(module, tuple(tensors), file, input_names=names, dynamic_axes=axes, **options)
-    return Session(file.getvalue(), names)
+    torch.onnx.export(module, tuple(args), file, opset_version=opset or known[-1], **options)
+    return file.getvalue()

@@ -9,6 +9,7 @@ from types import ModuleType
 from torchshims.capture import jit
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Tensor
+from torchshims.core.shim import Shim, torch_is_before
 
 
 class Unavailable(Exception):
@@ -20,6 +21,12 @@ def require(module: str) -> ModuleType:
         return importlib.import_module(module)
     except ImportError:
         raise Unavailable(f"needs {module}") from None
+
+
+def require_range(shim: Shim) -> None:
+    """For a shim that starts later than its fault, at the first release where it can be sound."""
+    if torch_is_before(shim.since):
+        raise Unavailable(f"the repair needs torch {shim.since}")
 
 
 def require_overloads() -> None:

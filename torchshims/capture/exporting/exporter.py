@@ -7,11 +7,13 @@ from typing import Callable
 
 from torchshims.capture.hook import Capture
 from torchshims.capture.snapshot import Checkpoint
+from torchshims.core import imports
 from torchshims.core.aliases import Module, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 
 MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
+ONNX_MODULE = "torch.onnx._internal.exporter._core"
 
 Repair = Callable[[Module], None]  # edits a GraphModule in place
 
@@ -28,6 +30,24 @@ class Attempt:
 def is_hookable() -> bool:
     """Loads the exporter. The first releases that had one have no non-strict mode."""
     return bool(importlib.util.find_spec(MODULE)) and hasattr(importlib.import_module(MODULE), "_non_strict_export")
+
+
+def once_loaded(shim: Patches, apply: Callable[[], None]) -> None:
+    """For a shim that also serves other captures, and so cannot wait as a whole."""
+
+    def apply_if_live() -> None:
+        try:
+            if shim.live:
+                apply()
+        except Exception as error:
+            shim.fail(error)
+
+    def load() -> None:
+        if shim.live:  # that module loads the exporter too late for us
+            importlib.import_module(MODULE)
+
+    imports.after(MODULE, apply_if_live)
+    imports.after(ONNX_MODULE, load)
 
 
 def for_onnx() -> bool:

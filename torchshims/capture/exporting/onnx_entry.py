@@ -7,14 +7,12 @@ import functools
 import sys
 from typing import Callable, Mapping, NoReturn
 
-from torchshims.capture.exporting.exporter import EXPORTER, Attempt, no_swap
+from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt, no_swap
 from torchshims.capture.hook import Member, Swap
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches, Scope
-
-MODULE = "torch.onnx._internal.exporter._core"
 
 # For a GraphModule, by op. A function also because rules need onnxscript.
 Rules = Callable[[Module], Mapping[Function, Wrapper]]
@@ -42,12 +40,12 @@ def while_converting(shim: Patches, swap: Swap) -> None:
 
 def hook(patches: Patches) -> None:
     def wrap() -> None:
-        core = sys.modules[MODULE]
+        core = sys.modules[ONNX_MODULE]
         if patches.live and hasattr(core, "export") and hasattr(core, "_fx_passes"):
             patches.hook(core, "export", _convert)
             patches.hook(core._fx_passes, "decompose_with_registry", _decompose)
 
-    imports.after(MODULE, wrap)
+    imports.after(ONNX_MODULE, wrap)
 
 
 class _Conversion:

@@ -15,7 +15,7 @@ Namespace = Dict[str, Passed]
 
 _NOT_MODELS = {"torch", "torchshims", "torchgen", "functorch", "numpy", "onnxscript", "onnx_ir", "builtins"}
 
-_last: tuple[tuple[int, ...], list[Namespace]] = (), []  # for which imported modules, and the answer
+_last: tuple[tuple[int, ...], list[Namespace]] = ((), [])  # for which imported modules, and the answer
 
 
 class _Found:

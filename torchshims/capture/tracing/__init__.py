@@ -1,6 +1,6 @@
 """The hook on the tracer, which serves `jit.trace` and the TorchScript-based ONNX exporter."""
 
-from torchshims.capture.tracing.onnx_entry import has_dynamic_axes, opset
+from torchshims.capture.tracing.onnx_entry import Export, has_dynamic_axes, opset, while_converting
 from torchshims.capture.tracing.tracer import (
     TRACER,
     Entry,
@@ -19,6 +19,7 @@ during, may_drop, run = TRACER.during, TRACER.may_drop, TRACER.run
 __all__ = [
     "TRACER",
     "Entry",
+    "Export",
     "after",
     "before",
     "constant",
@@ -37,4 +38,5 @@ __all__ = [
     "run",
     "tensors_in",
     "value_of",
+    "while_converting",
 ]

@@ -21,6 +21,7 @@ class _Check:
 
     def __init__(self) -> None:
         self.is_pending = False
+        self.wants_grad = False
 
 
 def hook(patches: Patches) -> None:
@@ -47,13 +48,14 @@ def hook(patches: Patches) -> None:
 
 def _checked(patches: Patches, stock: Function) -> Function:
     """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
+    import torch
 
     def trace(*args: Passed, **kwargs: Passed) -> Passed:
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
         for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs.get("example_inputs")]))):
             with run:
-                run.state(_Check).is_pending = True
+                run.state(_Check).is_pending, run.state(_Check).wants_grad = True, torch.is_grad_enabled()
                 traced = stock(*args, **kwargs)
         return traced
 
@@ -75,6 +77,7 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
                 if checking:
                     run.left_out |= checking.left_out
                     run.state(Recording).is_checked = True
+                    run.state(Recording).wants_grad = checking.state(_Check).wants_grad
                 try:
                     traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
                 except Exception as error:

@@ -10,13 +10,16 @@ import warnings
 from types import FrameType
 from typing import Callable
 
+from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names
-from torchshims.capture.tracing.tracer import TRACER
+from torchshims.capture.tracing.tracer import TRACER, no_swap
 from torchshims.capture.values import tensors_in
 from torchshims.core import imports
-from torchshims.core.aliases import Function, Graph, Passed
-from torchshims.core.patches import Patches
+from torchshims.core.aliases import Function, Graph, Owner, Passed
+from torchshims.core.patches import Patches, Scope
+
+ConversionSwap = Callable[[Patches, Owner], None]
 
 _STEP = "_model_to_graph"
 _OLDEST_DEFAULT = 9
@@ -28,6 +31,16 @@ class Export:
         self.is_pending = False  # whether its trace is still to come
         self.has_dynamic_axes = False
         self.opset = 0
+        self.args: Passed = ()
+
+
+_swaps: list[tuple[Patches, ConversionSwap]] = []
+
+
+def while_converting(shim: Patches, swap: ConversionSwap) -> None:
+    """Have `swap` in place for each attempt at an export. It is also given the exporter's module."""
+    TRACER.during(shim, no_swap)
+    shim.join(_swaps, (shim, swap))
 
 
 def has_dynamic_axes() -> bool:
@@ -66,6 +79,8 @@ def _step(patches: Patches, stock: Function) -> Function:
             with run:
                 export = run.state(Export)
                 export.is_pending, export.has_dynamic_axes = True, any((given.get("dynamic_axes") or {}).values())
+                export.args = given.get("args")
+                _swap_in(run, sys.modules[stock.__module__])
                 converted = stock(*args, **kwargs)
         if run.acted and len(given.get("input_names") or ()) < len(inputs):
             end = Checkpoint(given.get("model"), inputs)
@@ -75,6 +90,24 @@ def _step(patches: Patches, stock: Function) -> Function:
         return converted
 
     return convert
+
+
+class _Converting(Scope):
+    def includes(self, name: str) -> bool:
+        return TRACER.current() is not None and name not in TRACER.run().left_out
+
+    def credit(self, name: str) -> None:
+        TRACER.credit(name)
+
+
+def _swap_in(run: Run, exporter: Owner) -> None:
+    for shim, swap in sorted(_swaps, key=lambda each: -each[0].rank):
+        patches = shim.within(_Converting())
+        run.at_end.append(patches.undo)
+        try:
+            swap(patches, exporter)
+        except Exception as error:
+            shim.fail(error)
 
 
 def _name_as_stock(graph: Graph, convert: Callable[[], Graph]) -> None:

@@ -37,6 +37,7 @@ class Recording:
     def __init__(self) -> None:
         self.for_onnx = False
         self.is_checked = False  # whether `check_trace` will trace again, and compare the graphs
+        self.wants_grad: bool | None = None  # in such a trace, as the caller had it: the second one has no grad
         self.failed_with_sizes = False  # whether the model raised, after it had read a size
         self.tracer: Passed = None  # torch's TracingState
         self.inputs: tuple[Passed, ...] = ()
@@ -61,14 +62,14 @@ def rescue(shim: Patches, rescuer: Rescuer) -> None:
 
 
 def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
-    TRACER.during(shim, _no_swap)
+    TRACER.during(shim, no_swap)
     with lock:
         if (shim, part) not in members:
             shim.join(members, (shim, part))
         members.sort(key=lambda member: member[0].rank)
 
 
-def _no_swap(patches: Patches) -> None:
+def no_swap(patches: Patches) -> None:
     pass
 
 

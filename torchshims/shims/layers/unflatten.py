@@ -34,6 +34,8 @@ def _unflatten(call: Call, tensor: Tensor, dim: int, sizes: Sequence[Size]) -> T
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.unflatten(1, (2, 3))
 

@@ -130,6 +130,8 @@ def _as_ints(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Pas
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(x: torch.Tensor) -> torch.Tensor:
         if not isinstance(x.size(0), int):
             raise TypeError("a size is no int")

@@ -64,6 +64,8 @@ def _is_an_axis(tensor: Passed = None, other: Passed = None, *rest: Passed) -> b
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.interpolate(x, scale_factor=8 / x.size(2)).roll(x.size(2) // 2, 2)
 

@@ -74,6 +74,8 @@ def _may_change_shape(tensor: Tensor) -> bool:
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(x: torch.Tensor) -> torch.Tensor:
         return x[:, : min(3, int(x.size(1) / 2))].sum(0) / len(x)
 

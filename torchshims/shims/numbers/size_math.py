@@ -71,6 +71,8 @@ def _follow(way: Way, name: str, function: Function, call: Call, args: tuple[Pas
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(x: torch.Tensor) -> torch.Tensor:
         return x[: math.ceil(x.size(0) / 2)] / math.sqrt(x.size(0))
 

@@ -30,6 +30,8 @@ def _item(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
 def probe() -> None:
     import torch
 
+    probing.require_range(SHIM)
+
     def model(lengths: torch.Tensor) -> torch.Tensor:
         return torch.arange(lengths.max().item()) < lengths[:, None]
 
