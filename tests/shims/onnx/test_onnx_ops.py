@@ -1,0 +1,129 @@
+import itertools
+import math
+import re
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torchshims
+from tests.shims.onnx import op_cases
+from tests.support import (
+    Wrapped,
+    extra,
+    install,
+    leaves,
+    needs,
+    randn,
+    same,
+    to_onnx,
+    torch_in,
+    via_onnx,
+    where_applied,
+)
+from torchshims.capture import onnx_runtime
+
+pytestmark = where_applied("onnx-ops")
+NEWEST = 18 if torch_in("2.1") else 15
+# On every release, stock torch fails these at opset 11. The docs' table has the rest.
+ALWAYS = ["`grid_sample`", "`affine_grid`", "`triu`, `tril`", "`fold`", "bitwise ops on ints", "arithmetic on bools"]
+
+
+@pytest.fixture(autouse=True)
+def runtime():
+    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+
+
+@pytest.mark.parametrize("name", op_cases.CASES)
+def test_it_is_right_at_the_oldest_opset_and_a_new_one(name):
+    model = op_cases.CASES[name]
+    on_stock = op_cases.is_right(model, 11)
+    assert not (on_stock and name in ALWAYS)
+    install("onnx-ops")
+    op_cases.check(model, 11)
+    install()
+    op_cases.check(model, NEWEST)
+    torchshims.uninstall()
+    assert op_cases.is_right(model, 11) == on_stock
+
+
+def test_what_stock_exports_right_keeps_its_nodes():
+    def model(x):
+        pooled = F.adaptive_avg_pool2d(x[None], 1), F.max_pool1d(x, 2)
+        return pooled, x.permute(1, 0, 2).triu(), (x > 0) & (x < 1), torch.where(x > 0, x, x + x * 2), x.max(x[0])
+
+    def nodes():
+        file = to_onnx(Wrapped(model), randn((3, 4, 6))[0], opset_version=14)
+        return [(node.op_type, list(node.input), list(node.attribute)) for node in file.graph.node]
+
+    stock = nodes()
+    install()
+    assert nodes() == stock
+
+
+@pytest.mark.parametrize(
+    "model, reason",
+    [
+        (lambda x: F.grid_sample(x[None], x[None, ..., :2], "bicubic", align_corners=False), "bicubic"),
+        (lambda x: F.adaptive_max_pool1d(x, 4, return_indices=True), "return_indices"),
+    ],
+)
+def test_an_option_that_is_not_covered_is_refused(model, reason):
+    install()
+    with pytest.raises(RuntimeError, match=f"does not cover .*{reason}"):
+        via_onnx(model, *randn((3, 4, 6), (5, 7, 6)), opset=11)
+
+
+OPINFOS = """nn.functional.adaptive_avg_pool1d nn.functional.adaptive_avg_pool2d nn.functional.adaptive_max_pool2d
+    nn.functional.grid_sample triu tril maximum minimum broadcast_to nan_to_num bucketize bitwise_and bitwise_xor
+    bitwise_not logical_not permute movedim unflatten nn.functional.rms_norm
+    nn.functional.scaled_dot_product_attention""".split()
+
+
+def spoilt(tensor):
+    """With an inf and a NaN."""
+    flat = tensor.detach().clone().reshape(-1)
+    if flat.is_floating_point() and flat.numel() > 3:
+        flat[1], flat[-1] = math.inf, math.nan
+    return flat.reshape(tensor.shape)
+
+
+def samples(info):
+    """A few, spread over the list."""
+    dtype = torch.int64 if "bitwise" in info.name else torch.float32
+    found = [each for each in info.sample_inputs("cpu", dtype) if not each.kwargs.get("dropout_p")]
+    return itertools.islice(found, 0, None, max(len(found) // 8, 1))
+
+
+@pytest.mark.parametrize("name", OPINFOS)
+@needs("2.4")
+def test_torchs_own_samples(name, monkeypatch):
+    """With our rule also where torch has one, so that a new release tests what an old one needs."""
+    extra("expecttest", "2.13.0", "2.16.0")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    from torchshims.shims.onnx.onnx_ops.ops import TABLE, bool_arithmetic, pool
+
+    for op, rule in list(TABLE.items()):
+        if rule not in (bool_arithmetic.RULE, pool.RULE):  # these build on torch's
+            monkeypatch.setitem(TABLE, op, rule._replace(is_wrong=lambda *args: True))
+    info = next(each for each in op_db if each.name == name)
+    install("onnx-ops")
+    checked = 0
+    for sample in samples(info):
+
+        def model(x, sample=sample):
+            return leaves(info.op(x, *sample.args, **sample.kwargs))[0]
+
+        try:
+            session = onnx_runtime.export(Wrapped(model), [sample.input], opset=11)
+        except RuntimeError as error:
+            assert re.search("does not cover|not supported|Unsupported", str(error))
+            continue
+        # With an inf, the kernels of attention differ among themselves.
+        for x in (sample.input, spoilt(sample.input))[: 1 if "attention" in name else 2]:
+            (got,), want = session(x), model(x)
+            same(got.double() / 10, want.double() / 10)
+            assert got.dtype == want.dtype
+        checked += 1
+    assert checked

@@ -1,0 +1,48 @@
+"""The table of rules, by the name of the op. To add one, write a file with a `RULE` and list it here."""
+
+from torchshims.shims.onnx.onnx_ops.ops import (
+    adaptive_pool,
+    affine_grid,
+    attention,
+    bitwise,
+    bool_arithmetic,
+    broadcast_to,
+    bucketize,
+    copy,
+    extremes,
+    fold,
+    grid_sample,
+    logical,
+    nan_to_num,
+    pad_sequence,
+    permute,
+    pool,
+    rms_norm,
+    triangle,
+    unflatten,
+    zero,
+)
+
+FILES = (
+    adaptive_pool,
+    affine_grid,
+    attention,
+    bitwise,
+    bool_arithmetic,
+    broadcast_to,
+    bucketize,
+    copy,
+    extremes,
+    fold,
+    grid_sample,
+    logical,
+    nan_to_num,
+    pad_sequence,
+    permute,
+    pool,
+    rms_norm,
+    triangle,
+    unflatten,
+    zero,
+)
+TABLE = {name: file.RULE for file in FILES for name in file.RULE.names}

@@ -1,0 +1,55 @@
+"""Arithmetic and choice among bool tensors, which ONNX or onnxruntime lacks. torch's rule gets ints instead."""
+
+from __future__ import annotations
+
+import torch
+
+from torchshims.core.aliases import Passed
+from torchshims.core.shim import torch_is_before
+from torchshims.shims.onnx.onnx_ops.ops import extremes
+from torchshims.shims.onnx.onnx_ops.terms import NotCovered, Op, Rule, Term
+
+# For each op, the places of the arguments that hold its values.
+VALUES = dict(
+    add=(0, 1),
+    mul=(0, 1),
+    where=(1, 2),
+    masked_fill=(0,),
+    cumsum=(0,),
+    max=(0,),
+    min=(0,),
+    amax=(0,),
+    amin=(0,),
+    argmax=(0,),
+    argmin=(0,),
+)
+
+
+def _is_of_two(op: Op, args: tuple[Term, ...]) -> bool:
+    return op.name in ("max", "min") and len(args) == 2
+
+
+def convert(op: Op, *args: Term) -> Passed:
+    if _is_of_two(op, args):
+        return extremes.convert(op, *args)
+    if not has_bools(op, *args):
+        raise NotCovered("these arguments")
+    wide = torch.int64 if op.name == "cumsum" else torch.int32
+    given = [
+        arg.to(wide) if place in VALUES[op.name] else arg for place, arg in enumerate(args[: VALUES[op.name][-1] + 1])
+    ]
+    first, *others = op.stock(*given)
+    return [first.to(op.dtype), *others]
+
+
+def has_bools(op: Op, *args: Term) -> bool:
+    if _is_of_two(op, args):
+        return extremes.is_refused(op, *args)
+    if op.name == "mul" and not torch_is_before("1.13"):  # from then on it is an And
+        return False
+    if op.name == "cumsum" and args[2] is not None:  # torch casts to that dtype
+        return False
+    return all(place < len(args) and args[place].dtype == torch.bool for place in VALUES[op.name])
+
+
+RULE = Rule(list(VALUES), convert, has_bools)
