@@ -1,0 +1,81 @@
+import pytest
+import torch
+
+from tests.support import Wrapped, install, randn, repairs, to_onnx, via_onnx, where_applied
+
+pytestmark = where_applied("onnx-writes")
+INPUTS = (3, 4, 6), (5, 7, 6)
+
+
+def model_of(statements):
+    """`y` is a new tensor and `b` a mask. The last statement is the result."""
+    *steps, last = statements.split("; ")
+    names = {"torch": torch}
+    exec("def model(x):\n y, b = x * 2, x > 0\n" + "".join(f" {step}\n" for step in steps) + f" return {last}", names)
+    return names["model"]
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y.transpose(0, 1).mul_(2); y",
+        "v = y[0]; y.add_(1); v",
+        "v = y[0]; v.mul_(2); y[0, 0].sub_(3); v + y[0]",
+        "u, v = y.chunk(2, 2); u.relu_(); y",
+        "y.detach().mul_(2); y",
+    ],
+)
+def test_a_write_through_a_view(statements):
+    repairs("onnx-writes", lambda: via_onnx(model_of(statements), *randn(*INPUTS)))
+
+
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "y.view(-1)[0] = 7; y",
+        "v = y[0]; v += 1; y",
+        "v = y[:, :2]; v.clamp_(-1, 1); v[1] = 2; y",
+        "v = b[0]; v &= x[0] < 1; b[1] |= x[0] < -1; b",
+        "y[b[..., 0]] = 0; y[:, b[0]] = 1; y",
+        "y.narrow(1, 0, 2).copy_(x[:, :2]); y",
+        "y[:, 0] = 1; y[:, 1] *= 2; y[:, 2].zero_(); v = y[:, 3]; v /= 2; y + v[:, None]",
+        "v = y.reshape(-1, 2, 3); v[:, 0] = v[:, 1]; v[v[..., 0] > 1] = 0; y",
+        "y[b[..., 0]] = x[b[..., 0]]; y",
+        "y[0][b[0]] = 0; y",
+    ],
+)
+def test_with_other_shims(statements):
+    install()
+    via_onnx(model_of(statements), *randn(*INPUTS))
+
+
+@pytest.mark.parametrize(
+    "statements",
+    ["y[b[..., 0]] = x[0, 0]; y", "b[x > 1] = x.sum() > 999; b"],
+)
+def test_a_write_through_a_mask(statements):
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        via_onnx(model_of(statements), *randn(*INPUTS))
+    install("onnx-writes")
+    via_onnx(model_of(statements), *randn(*INPUTS))
+
+
+def test_writes_that_stock_keeps_give_its_nodes():
+    def nodes():
+        statements = (
+            "y[0] += 1; y[:, :2].clamp_(-1, 1); y[b] = 0; y.relu_(); u, v = (y * 2).chunk(2, 2); u.relu_(); u + v"
+        )
+        return [
+            node.op_type
+            for node in to_onnx(Wrapped(model_of(statements)), randn(INPUTS[0])[0], opset_version=13).graph.node
+        ]
+
+    stock = nodes()
+    install()
+    assert nodes() == stock
+
+
+def test_a_write_through_a_diagonal_is_refused():
+    install()
+    with pytest.raises(RuntimeError, match="lose a write"):
+        via_onnx(model_of("y.diagonal(0, 1, 2).mul_(2); y"), *randn(*INPUTS))

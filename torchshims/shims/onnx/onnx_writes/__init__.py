@@ -1,0 +1,55 @@
+"""The TorchScript-based ONNX exporter loses a write through a view, and breaks one through a mask.
+
+Symptom: silently, `row = y[0]; row += 1` leaves `y` as it was. And for `y[mask] = 0` with a mask of
+lower rank, a file that fails with "Attempting to broadcast an axis by a dimension other than 1".
+Cause: ONNX has no writes, and the exporter rewrites only a few patterns. `masks` and `views`
+rewrite the others before it starts.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import onnx_runtime, tracing
+from torchshims.core.aliases import Graph, Owner, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    tracing.while_converting(patches, _swap)
+
+
+def _swap(patches: Patches, exporter: Owner) -> None:
+    patches.wrap(exporter, "_optimize_graph", functools.partial(_rewrite, patches.name))
+
+
+def _rewrite(name: str, call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
+    from torchshims.shims.onnx.onnx_writes import masks, views
+
+    if tracing.opset() >= 11 and any([views.rewrite(graph), masks.rewrite(graph)]):
+        tracing.TRACER.credit(name)
+    return call.unchanged()
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    class Model(torch.nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            y = x * 2
+            y.t().add_(1)
+            return y
+
+    probing.require("onnxruntime")
+    x = torch.randn(3, 2)
+    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2),))(x)[0], Model()(x))
+
+
+SHIM = Shim(
+    "onnx-writes", "ONNX loses writes through views and masks", apply, probe, since="1.11", serves=(Route.ONNX,)
+)

@@ -1,0 +1,176 @@
+"""Turns each write to a family of views into a scatter into their base, if the exporter would lose one.
+
+The same views of an `arange` tell which places of the base a write reaches. Whatever reads a member
+afterwards gets it anew from the written base.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from torchshims.capture import graphs
+from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.calls import Refusal
+
+_VIEWS = set(
+    """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
+    chunk split split_with_sizes unbind numpy_T""".split()
+)
+_VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
+_CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
+_RESHAPE_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "as_strided_"}
+_READ_NO_VALUES = {"aten::size", "aten::numel", "aten::dim", "prim::device"}
+_RECENT = 64  # writes to look back on. A read that misses an older one misses these too.
+
+
+def _name(node: Node) -> str:
+    return str(node.kind()).partition("aten::")[2]
+
+
+def _first(node: Node) -> Value:
+    return next(node.inputs())
+
+
+def _is_write(node: Node) -> bool:
+    name = _name(node)
+    is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
+    return is_in_place and name not in {*_CHANGE_NO_VALUES, *_RESHAPE_IN_PLACE, "__is__", "__isnot__"}
+
+
+def _is_view(node: Node) -> bool:
+    if node.kind() == "prim::ListUnpack":
+        return _is_view(node.input().node())
+    if _name(node) in _VIEWS_IF_CONTIGUOUS:
+        held = _first(node).type()
+        return bool(_first(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
+    return _name(node) in _VIEWS
+
+
+def _tensor(value: Value) -> Value:
+    """The first of the values that stand for this tensor: a write gives it another."""
+    while _is_write(value.node()) or _name(value.node()) in _CHANGE_NO_VALUES:
+        value = _first(value.node())
+    return value
+
+
+def _chain(value: Value) -> list[Value]:
+    """From the base to this tensor."""
+    chain = [_tensor(value)]
+    while _is_view(chain[0].node()):
+        chain.insert(0, _tensor(_first(chain[0].node())))
+    return chain
+
+
+def rewrite(graph: Graph) -> bool:
+    nodes = [*graph.nodes(), graph.return_node()]
+    bases = {base.unique(): base for base in (_chain(_first(node))[0] for node in nodes if _is_write(node))}
+    order = {node: place for place, node in enumerate(nodes)}
+    families = [_Family(graph, base, nodes, order) for base in bases.values()]
+    losing = [family for family in families if family.is_plain and family.loses_a_write()]
+    for family in losing:
+        family.spell_out()
+    return bool(losing)
+
+
+class _Family:
+    """A tensor, its views, and every use of them, in order."""
+
+    def __init__(self, graph: Graph, base: Value, nodes: list[Node], order: dict[Node, int]) -> None:
+        self._graph, self._base, self._nodes, self._order = graph, base, nodes, order
+        uses, pending = [], [base]
+        while pending:
+            value = pending.pop()
+            for use in value.uses():
+                uses.append((use.user, use.offset, value))
+                if use.offset == 0 and (
+                    _is_view(use.user) or _tensor(next(use.user.outputs(), base)) is _tensor(value)
+                ):
+                    pending += [each for each in use.user.outputs()]
+        self.is_plain = all(user in order and _name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
+        self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
+        self._chains = {value.unique(): _chain(value) for _, _, value in uses}
+
+    def loses_a_write(self) -> bool:
+        """Whether a tensor is read after a write to another member, and the exporter does not connect the two."""
+        unseen: list[tuple[int, list[Value], bool]] = []  # where, to what, and whether the base gets it
+        for user, offset, value in self._uses:
+            chain = self._chains[value.unique()]
+            if user.kind() not in _READ_NO_VALUES and any(self._misses(chain, *write) for write in unseen[-_RECENT:]):
+                return True
+            if offset == 0 and _is_write(user):
+                unseen.append((self._order[user], chain, _reaches_base(user, chain)))
+        return False
+
+    def _misses(self, read: list[Value], place: int, written: list[Value], reaches_base: bool) -> bool:
+        is_newer = self._order.get(read[-1].node(), -1) > place  # then making it was the read
+        if is_newer or read[-1] is written[-1] or _are_apart(read, written):
+            return False
+        return not (reaches_base and len(read) == 1)
+
+    def spell_out(self) -> None:
+        latest, is_written = self._base, False
+        for user, offset, value in self._uses:
+            chain = self._chains[value.unique()]
+            if offset == 0 and _is_write(user):
+                target = self._insert(user, "aten::clone", self._replay(chain, latest, user), None)
+                target.setType(value.type())
+                user.replaceInput(0, target)
+                latest, is_written = self._written(chain, latest, user), True
+            elif is_written and not (offset == 0 and _is_view(user)):
+                user.replaceInput(offset, self._replay(chain, latest, user))
+
+    def _written(self, chain: list[Value], base: Value, write: Node) -> Value:
+        if len(chain) == 1:
+            return write.output()
+        if any(_name(view.node()) == "diagonal" for view in chain):  # its ONNX rule takes only floats
+            raise Refusal("ONNX would lose a write through diagonal(): use masked_fill or an indexed assignment")
+        after = self._nodes[self._order[write] + 1]
+
+        def flat(value: Value) -> Value:
+            return self._insert(after, "aten::reshape", value, [-1])
+
+        count = graphs.insert(self._graph, after, "aten::numel", [base], torch._C.IntType.get())
+        places = self._insert(
+            after, "aten::view_as", self._insert(after, "aten::arange", count, 4, None, None, None), base
+        )
+        reached = flat(self._replay(chain, places, after, keeps_types=False))
+        scattered = self._insert(after, "aten::scatter", flat(base), 0, reached, flat(write.output()))
+        return self._insert(after, "aten::view_as", scattered, base).setType(self._base.type())
+
+    def _replay(self, chain: list[Value], value: Value, before: Node, keeps_types: bool = True) -> Value:
+        for view in chain[1:]:
+            outputs = list(view.node().outputs())
+            node = self._graph.create(view.node().kind(), [value, *list(view.node().inputs())[1:]], len(outputs))
+            for new, old in zip(node.insertBefore(before).outputs(), outputs):
+                is_tensor = old.type().kind() == "TensorType"
+                new.setType(old.type().with_dtype(torch.int64) if is_tensor and not keeps_types else old.type())
+            value = list(node.outputs())[view.offset()]
+        return value
+
+    def _insert(self, before: Node, kind: str, *inputs: object) -> Value:
+        return graphs.insert(self._graph, before, kind, inputs)
+
+
+def _are_apart(a: list[Value], b: list[Value]) -> bool:
+    """Whether two members lie in different pieces of one split."""
+    return any(x is not y and x.node() is y.node() for x, y in zip(a, b))
+
+
+def _reaches_base(write: Node, chain: list[Value]) -> bool:
+    """The exporter writes to the base of the slices that were taken on the same line of source."""
+    views = [view.node() for view in chain[1:]]
+    if not all(_name(view) in ("select", "slice") and view.sourceRange() == write.sourceRange() for view in views):
+        return False
+    # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
+    return not _name(write).startswith("__") or not views or _is_assigned(write.output(), chain[0])
+
+
+def _is_assigned(value: Value, base: Value) -> bool:
+    return any(
+        _chain(_first(use.user))[0] is base
+        if use.offset and _name(use.user) in ("copy_", "index_put_")
+        else not use.offset
+        and _name(use.user) in ("view", "expand", "expand_as")
+        and _is_assigned(use.user.output(), base)
+        for use in value.uses()
+    )
