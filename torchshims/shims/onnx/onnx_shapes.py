@@ -1,0 +1,62 @@
+"""The TorchScript-based ONNX exporter takes the example's shape for a fixed one.
+
+Symptom: silently, `torch.zeros_like(x.squeeze())` keeps the example's shape.
+Cause: where it cannot infer a result's shape, it keeps the traced one, and later folds that into
+constants. With dynamic axes, we leave it only the rank.
+"""
+
+from __future__ import annotations
+
+from torchshims.capture import onnx_runtime, tracing
+from torchshims.core.aliases import Graph, Node, Owner, Passed, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    tracing.while_converting(patches, _swap)
+    tracing.may_drop(patches)
+
+
+def _swap(patches: Patches, exporter: Owner) -> None:
+    if tracing.has_dynamic_axes():
+        patches.reroute(exporter, "_run_symbolic_function", _convert)
+
+
+def _is_tensor(value: Value) -> bool:
+    return value is not None and value.type().kind() == "TensorType"
+
+
+def _is_fixed(value: Value) -> bool:
+    return not _is_tensor(value) or value.type().sizes() is not None
+
+
+def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: Passed) -> Passed:
+    results = call.unchanged()
+    for old, new in zip(node.outputs(), results if isinstance(results, (tuple, list)) else [results]):
+        is_guessed = _is_tensor(new) and new.type().dim() is None and _is_tensor(old) and old.type().sizes()
+        if is_guessed and node.kind().startswith("aten::") and not all(map(_is_fixed, inputs)):
+            old.setType(old.type().with_sizes([None] * old.type().dim()))
+            tracing.TRACER.credit("onnx-shapes")
+    return results
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    class Model(torch.nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            return torch.zeros_like(x.sum(1, keepdim=True).squeeze())
+
+    probing.require("onnxruntime")
+    x = torch.randn(4, 2, 3)
+    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2, 3),))(x)[0], Model()(x))
+
+
+SHIM = Shim(
+    "onnx-shapes", "ONNX takes the example's shape for a fixed one", apply, probe, since="1.11", serves=(Route.ONNX,)
+)
