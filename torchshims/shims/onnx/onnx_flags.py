@@ -1,0 +1,78 @@
+"""The TorchScript-based ONNX exporter makes a tensor of each bool argument, defaults included.
+
+Symptom: "argument 'is_causal' must be bool, not Tensor", for a plain `nn.TransformerEncoderLayer`.
+Cause: it lets a flag be an input of the file. Where that fails, we export again with the bools as they are.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import onnx_runtime, tracing
+from torchshims.capture.run import Run
+from torchshims.core.aliases import Owner, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+class _Lessons:
+    def __init__(self) -> None:
+        self.keeps_bools = False
+
+
+def apply(patches: Patches) -> None:
+    tracing.while_converting(patches, _swap)
+    tracing.TRACER.on_failure(patches, functools.partial(_keep_bools, patches.name))
+
+
+def _keep_bools(name: str, run: Run, error: Exception) -> bool:
+    args = run.state(tracing.Export).args
+    has_bools = isinstance(args, (tuple, list)) and bool in map(type, args)
+    if not has_bools or run.lessons(_Lessons).keeps_bools or name in run.left_out:
+        return False
+    run.lessons(_Lessons).keeps_bools, run.stocks_error = True, None
+    return True
+
+
+def _swap(patches: Patches, exporter: Owner) -> None:
+    import torch
+
+    if tracing.run().lessons(_Lessons).keeps_bools:
+        patches.wrap(torch.jit._trace, "_unflatten", _unflatten)
+
+
+def _unflatten(call: Call, *args: Passed) -> Passed:
+    given = tracing.run().state(tracing.Export).args
+    return (
+        tuple(old if type(old) is bool else new for old, new in zip(given, call.unchanged()))
+        if given
+        else call.unchanged()
+    )
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    class Model(torch.nn.Module):
+        def forward(self, x: Tensor, keeps_axis: bool = True) -> Tensor:
+            return x.sum(0, keepdim=keeps_axis)
+
+    probing.require("onnxruntime")
+    x = torch.randn(3, 2)
+    file = onnx_runtime.write(Model(), (torch.randn(3, 2), True), input_names=["x"])
+    probing.expect_same(onnx_runtime.Session(file, ["x"])(x)[0], Model()(x))
+
+
+SHIM = Shim(
+    "onnx-flags",
+    "ONNX export makes a tensor of a bool argument",
+    apply,
+    probe,
+    since="1.11",
+    error=r"must be bool, not Tensor|invalid combination of arguments - got \(.*=Tensor",
+    serves=(Route.ONNX,),
+)
