@@ -1,0 +1,99 @@
+"""The ONNX exporter of torch 1.11 and 1.12 refuses an autograd Function that has no `symbolic`.
+
+Symptom: "ONNX export failed: Couldn't export Python operator Swish".
+Cause: the tracer does not look inside. A file has no backward, so we export again and call `forward` directly.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import graphs, onnx_runtime, tracing
+from torchshims.capture.hook import Member
+from torchshims.core.aliases import Function, Graph, Passed, Tensor
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+class _Lessons:
+    def __init__(self) -> None:
+        self.looks_inside = False
+
+
+def apply(patches: Patches) -> None:
+    tracing.after(patches, functools.partial(_look_inside, patches))
+
+
+def _look_inside(shim: Patches, graph: Graph) -> bool:
+    import torch.onnx.symbolic_registry as registry
+
+    run = tracing.run()
+    nodes = graphs.find(graph, "prim::PythonOp") if tracing.for_onnx() else []
+    has_users_rule = nodes and registry.is_registered_op("PythonOp", "prim", tracing.opset())
+    is_refused = any(not hasattr(getattr(node.pyobj(), "__self__", None), "symbolic") for node in nodes)
+    if is_refused and not has_users_rule and not run.lessons(_Lessons).looks_inside:
+        run.lessons(_Lessons).looks_inside = True
+        run.swaps.append(Member(shim, _swap))
+        run.again()
+    return False
+
+
+class _Apply:
+    """A Function with a rule keeps torch's own `apply`, by which the exporter recognises it."""
+
+    def __init__(self, patches: Patches) -> None:
+        self._patches = patches
+
+    def __get__(self, instance: object, function: Passed) -> Function:
+        import torch
+
+        stock: Function = vars(torch._C._FunctionBase)["apply"].__get__(None, function)
+        is_ours = tracing.TRACER.includes(self._patches.name) and not hasattr(function, "symbolic")
+        return functools.partial(_apply, function) if is_ours else stock
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    patches.set(torch.autograd.Function, "apply", _Apply(patches))
+
+
+def _apply(function: Passed, *args: Passed) -> Passed:
+    import torch
+
+    context = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    with torch.no_grad():
+        return function.forward(context, *args)
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(context: object, x: Tensor) -> Tensor:
+            return x * 2
+
+    class Model(torch.nn.Module):
+        def forward(self, x: Tensor) -> Tensor:
+            return Double.apply(x)
+
+    probing.require("onnxruntime")
+    x = torch.randn(3)
+    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2),))(x)[0], x * 2)
+
+
+SHIM = Shim(
+    "onnx-function",
+    "ONNX export refuses an autograd Function",
+    apply,
+    probe,
+    since="1.11",
+    before="1.13",
+    error="Couldn't export Python operator",
+    serves=(Route.ONNX,),
+)
