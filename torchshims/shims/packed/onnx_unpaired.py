@@ -1,0 +1,161 @@
+"""The TorchScript-based ONNX exporter takes a packed sequence only straight from pack through RNNs to pad.
+
+Symptom: "Cannot export individual pack_padded_sequence or pad_packed_sequence", or
+"vector::_M_range_check" where only the last state is used.
+Cause: it has no packed form, and cancels each pack against a pad. If that fails we export again, with
+pack and pad as gathers. Each RNN then gets a pack and a pad of its own, which do cancel.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import graphs, onnx_runtime, tracing
+from torchshims.capture.hook import Member
+from torchshims.capture.run import Run
+from torchshims.core.aliases import Graph, Module, Owner, Passed, Size, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+class _Packing:
+    def __init__(self) -> None:
+        self.is_present = False
+        self.lengths: dict[int, tuple[Tensor, Tensor]] = {}  # sorted, by the id of `batch_sizes`, which is kept
+        self.is_stocks = False  # inside an RNN
+
+
+def apply(patches: Patches) -> None:
+    tracing.after(patches, _note_packing)
+    tracing.TRACER.on_failure(patches, functools.partial(_use_gathers, patches))
+    tracing.while_converting(patches, functools.partial(_watch, patches))
+
+
+def _watch(shim: Patches, patches: Patches, exporter: Owner) -> None:
+    patches.wrap(exporter, "_optimize_graph", functools.partial(_find_unpaired, shim))
+
+
+def _find_unpaired(
+    shim: Patches, call: Call, graph: Graph, export_type: Passed, *args: Passed, **kwargs: Passed
+) -> Graph:
+    """torch refuses these only when it writes the file, which is after our last chance."""
+    import torch
+
+    is_left = any(graphs.find(call.unchanged(), kind) for kind in ("prim::PackPadded", "prim::PadPacked"))
+    if is_left and export_type == torch.onnx.OperatorExportTypes.ONNX and _use_gathers(shim, tracing.run()):
+        tracing.run().again()
+    return call.unchanged()
+
+
+def _note_packing(graph: Graph) -> bool:
+    is_able = tracing.for_onnx() and tracing.opset() >= 11
+    tracing.run().state(_Packing).is_present = is_able and bool(graphs.find(graph, "aten::_pack_padded_sequence"))
+    return False
+
+
+def _use_gathers(shim: Patches, run: Run, error: Exception | None = None) -> bool:
+    member = Member(shim, _swap)
+    if not run.state(_Packing).is_present or member in run.swaps:
+        return False
+    run.swaps.append(member)
+    return True
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+    from torch.nn.utils import rnn
+
+    # Below the public functions, so that the other shims still see the lengths first.
+    patches.wrap_op(rnn._VF, "_pack_padded_sequence", _pack)
+    patches.wrap_op(rnn._VF, "_pad_packed_sequence", _pad)
+    for cell in (torch.nn.RNN, torch.nn.GRU, torch.nn.LSTM):
+        patches.wrap(cell, "forward", _forward)
+
+
+def _mask(lengths: Tensor, steps: Size) -> Tensor:
+    import torch
+
+    return torch.arange(steps).unsqueeze(1) < lengths.unsqueeze(0)
+
+
+def _rows(padded: Tensor, lengths: Tensor) -> Tensor:
+    places = _mask(lengths, padded.size(0)).reshape(-1).nonzero().squeeze(1)
+    return padded.reshape(-1, *padded.shape[2:]).index_select(0, places.to(padded.device))
+
+
+def _padded(data: Tensor, lengths: Tensor, steps: Size, fill: float) -> Tensor:
+    is_data = _mask(lengths, steps).to(data.device)
+    ones = is_data.long().reshape(-1)
+    padded = data.index_select(0, (ones.cumsum(0) - 1) * ones).reshape(steps, lengths.size(0), *data.shape[1:])
+    return padded.masked_fill(~is_data.reshape(steps, lengths.size(0), *[1] * (data.dim() - 1)), fill)
+
+
+def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Passed:
+    packing = tracing.run().state(_Packing)
+    if packing.is_stocks:
+        return call.unchanged()
+    with tracing.paused(), call.checking():
+        call.stock(input, lengths, batch_first)
+    batch_sizes = _mask(lengths, lengths.max()).long().sum(1)
+    packing.lengths[id(batch_sizes)] = batch_sizes, lengths
+    return _rows(input.transpose(0, 1) if batch_first else input, lengths), batch_sizes
+
+
+def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, steps: Size) -> Passed:
+    known = tracing.run().state(_Packing).lengths.get(id(batch_sizes))
+    if known is None:
+        return call.unchanged()
+    padded = _padded(data, known[1], steps, fill)
+    return padded.transpose(0, 1) if batch_first else padded, known[1].clone()
+
+
+def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
+    import torch
+    from torch.nn.utils import rnn
+
+    packing = tracing.run().state(_Packing)
+    known = packing.lengths.get(id(getattr(input, "batch_sizes", None)))
+    if known is None:
+        return call.unchanged()
+    lengths, packing.is_stocks = known[1], True
+    try:
+        data, batch_sizes = rnn._VF._pack_padded_sequence(
+            _padded(input.data, lengths, lengths.max(), 0), lengths, False
+        )
+    finally:
+        packing.is_stocks = False
+    output, state = call.stock(cell, input._replace(data=data, batch_sizes=batch_sizes), hx)
+    padded = rnn._VF._pad_packed_sequence(output.data, batch_sizes, False, 0.0, batch_sizes.size(0))[0]
+    nothing = padded[:0, :, : cell.hidden_size]  # the pad has to stay in the graph, even if only the state is used
+    state = (
+        tuple(torch.cat([each, nothing]) for each in state) if isinstance(state, tuple) else torch.cat([state, nothing])
+    )
+    return input._replace(data=_rows(padded, lengths)), state
+
+
+def probe() -> None:
+    import torch
+    from torch.nn.utils.rnn import pack_padded_sequence
+
+    probing.require_range(SHIM)
+
+    class Model(torch.nn.Module):
+        def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
+            return pack_padded_sequence(x, lengths).data * 2
+
+    probing.require("onnxruntime")
+    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
+    probing.expect_same(onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)[0], Model()(x, lengths))
+
+
+SHIM = Shim(
+    "onnx-unpaired",
+    "ONNX export refuses a pack with no pad, or work between them",
+    apply,
+    probe,
+    since="1.11",
+    error=r"Cannot export individual pack_padded_sequence|_M_range_check",
+    serves=(Route.ONNX,),
+)
