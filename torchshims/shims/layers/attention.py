@@ -1,0 +1,145 @@
+"""torch's attention layers choose their path by the example, and by whether gradients are on.
+
+Symptom: "Graphs differed across invocations", "Exporting the operator
+'aten::_transformer_encoder_layer_fwd' ... is not supported", or silently a decoder that ignores its mask.
+Cause: without gradients they call fused ops, some on nested tensors, and they look at a mask's
+values to see whether it is causal. We keep them on the plain path, with eager's results.
+"""
+
+from __future__ import annotations
+
+import copy
+import functools
+import sys
+
+from torchshims.capture import exporting, tracing
+from torchshims.capture.hook import Capture
+from torchshims.core import frames
+from torchshims.core.aliases import Module, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import TRACED, Route, Shim, torch_is_before
+from torchshims.shims import probing
+
+_HOMES = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
+
+
+def apply(patches: Patches) -> None:
+    tracing.during(patches, _swap_for_trace)
+    if not torch_is_before("2.8"):
+        exporting.once_loaded(patches, lambda: exporting.during(patches, functools.partial(_swap, exporting.EXPORTER)))
+
+
+def _swap_for_trace(patches: Patches) -> None:
+    import torch
+
+    _swap(tracing.TRACER, patches)
+    patches.wrap_op(torch.overrides, "has_torch_function", _rules_out_fusing)
+
+
+def _swap(capture: Capture, patches: Patches) -> None:
+    import torch
+
+    patches.wrap(torch.nn.TransformerEncoder, "forward", functools.partial(_encode, capture))
+    if hasattr(sys.modules[_HOMES[1]], "_detect_is_causal_mask"):
+        patches.wrap(sys.modules[_HOMES[1]], "_detect_is_causal_mask", functools.partial(_is_causal, capture))
+
+
+def _wants_grad(capture: Capture) -> bool:
+    """`check_trace` traces again without gradients, and has to get the same graph."""
+    import torch
+
+    return torch.is_grad_enabled() or bool(capture is tracing.TRACER and tracing.recording().wants_grad)
+
+
+def _rules_out_fusing(call: Call, tensors: Passed) -> Passed:
+    """On every release the layers ask this last, and a yes keeps them on the plain path."""
+    if frames.caller().f_globals.get("__name__") not in _HOMES:
+        return call.unchanged()
+    is_trained = _wants_grad(tracing.TRACER) and any(each is not None and each.requires_grad for each in tensors)
+    return call.unchanged() or tracing.for_onnx() or (is_trained and tracing.recording().is_checked)
+
+
+def _is_causal(
+    capture: Capture, call: Call, mask: Tensor, is_causal: bool | None = None, size: Passed = None
+) -> Passed:
+    """The mask is applied either way. Only the caller's hint holds for every input."""
+    if mask is None or is_causal is not None:
+        return call.unchanged()
+    return (
+        False if capture is not tracing.TRACER or tracing.depends_on_input(tracing.value_of(mask)) else call.unchanged()
+    )
+
+
+def _would_nest(encoder: Module, src: Tensor, wants_grad: bool) -> bool:
+    """Whether eager mode drops the padding, given a padding mask and no other."""
+    import torch
+
+    layer, switch = encoder.layers[0], getattr(torch.backends, "mha", None)
+    if hasattr(encoder, "use_nested_tensor") or not torch_is_before("2.1"):
+        is_able = getattr(encoder, "use_nested_tensor", False)
+    else:
+        is_able = getattr(encoder, "enable_nested_tensor", False) and isinstance(
+            layer, torch.nn.TransformerEncoderLayer
+        )
+        is_able = is_able and layer.self_attn.batch_first and layer.activation_relu_or_gelu and not layer.norm_first
+        is_able = is_able and layer.self_attn.num_heads % 2 == 0
+    is_trained = wants_grad and any(each.requires_grad for each in (src, *layer.parameters()))
+    is_off = (switch and not switch.get_fastpath_enabled()) or torch.is_autocast_enabled() or layer.training
+    return bool(is_able and src.dim() == 3 and not is_trained and not is_off and src.device.type != "meta")
+
+
+def _encode(
+    capture: Capture,
+    call: Call,
+    encoder: Module,
+    src: Tensor,
+    mask: Tensor = None,
+    src_key_padding_mask: Tensor = None,
+    *args: Passed,
+    **kwargs: Passed,
+) -> Tensor:
+    """Where eager mode drops the padding, those rows are 0 before the last norm."""
+    if mask is not None or src_key_padding_mask is None or getattr(src, "is_nested", False):
+        return call.unchanged()
+    plain = copy.copy(encoder)
+    plain._modules = {name: child for name, child in encoder._modules.items() if name != "norm"}
+    vars(plain).update(norm=None, use_nested_tensor=False, enable_nested_tensor=False)
+    with call.checking():
+        output = call.stock(plain, src, None, src_key_padding_mask, *args, **kwargs)
+        if _would_nest(encoder, src, _wants_grad(capture)):
+            output = _without_padding(output, src_key_padding_mask != 0, getattr(encoder, "mask_check", True))
+        return output if encoder.norm is None else encoder.norm(output)
+
+
+def _without_padding(output: Tensor, is_padding: Tensor, checks_mask: bool) -> Tensor:
+    """With `checks_mask`, eager does this only if all padding comes last."""
+    real = 1 - is_padding.long()
+    is_dropped = is_padding
+    if checks_mask:
+        is_dropped = is_padding & ((real * is_padding.long().cumsum(1)).sum() == 0)
+    output = output.masked_fill(is_dropped.unsqueeze(2), 0)
+    if torch_is_before("2.0"):  # and then it ends with the longest sequence
+        return output[:, : (1 - is_dropped.long()).sum(1).max()]
+    return output
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    layer = torch.nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
+    encoder = torch.nn.TransformerEncoder(layer, 1).eval()
+    probing.expect_trace_follows(encoder, (torch.randn(2, 3, 4),), (torch.randn(3, 5, 4),))
+
+
+SHIM = Shim(
+    "attention",
+    "attention layers take a path that holds only for the example",
+    apply,
+    probe,
+    since="1.13",
+    error="Graphs differed across invocations|_transformer_encoder_layer_fwd|_native_multi_head_attention",
+    serves=(*TRACED, Route.EXPORT),
+)
