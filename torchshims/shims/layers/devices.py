@@ -1,0 +1,111 @@
+"""A trace keeps the example's device for `device=x.device`, `.to(x.device)` and the `*_like` factories.
+
+Symptom: "Expected all tensors to be on the same device", once the traced model is moved.
+Cause: the tracer records a device as a constant. Each `x.device` is a new object, so we can tell it
+from a device that the user named, and have the graph ask `x`.
+"""
+
+from __future__ import annotations
+
+import functools
+
+from torchshims.capture import exits, graphs, tracing
+from torchshims.core.aliases import Graph, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+
+FACTORIES = """zeros ones empty full eye arange linspace logspace rand randn randint randperm tensor as_tensor
+    scalar_tensor tril_indices triu_indices hann_window hamming_window""".split()
+LIKE = [f"{name}_like" for name in "zeros ones empty full rand randn randint".split()]
+METHODS = "to new_zeros new_ones new_empty new_full new_tensor".split()
+
+
+def apply(patches: Patches) -> None:
+    tracing.during(patches, _swap)
+    tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _fix_for_onnx))
+
+
+def _fix_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
+    """A trace that is converted later gives the same file as before. Our nodes are those with no source."""
+    import torch
+
+    for node in graphs.find(graph, "prim::device"):
+        if not node.sourceRange():
+            graphs.replace(node, graphs.constant(graph, node, torch.device("cpu")))
+    return call.unchanged()
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    patches.wrap_property(torch.Tensor, "device", _device, lambda call, *args: call.unchanged())
+    for name in FACTORIES:
+        patches.wrap_op(torch, name, functools.partial(_make, name), lambda args, kwargs: "device" in kwargs)
+    for name in LIKE:
+        patches.wrap_op(torch, name, functools.partial(_make, name))
+    for name in METHODS:
+        patches.wrap_method(torch.Tensor, name, functools.partial(_make, name))
+
+
+def _device(call: Call, tensor: Tensor) -> Passed:
+    exits.origins.remember(tracing.run(), call.unchanged(), tensor)
+    return call.unchanged()
+
+
+def _source(name: str, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> Tensor:
+    """The tensor whose device this call asks for, or None."""
+    import torch
+
+    given = kwargs.get("device")
+    if name == "to" and given is None and len(args) > 1 and not isinstance(args[1], torch.dtype):
+        given = args[1]
+    if given is None:
+        is_like = name != "to" and name not in FACTORIES
+        return (args[0] if args else kwargs.get("input")) if is_like else None
+    return given if isinstance(given, torch.Tensor) else exits.origins.tensor_of(tracing.run(), given)
+
+
+def _make(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    import torch
+
+    source = None if tracing.for_onnx() else _source(name, args, kwargs)  # ONNX has no devices
+    is_followed = type(source) in (torch.Tensor, torch.nn.Parameter)
+    # Before the call, as a `.to` that changes nothing gives the tensor its own node's value.
+    value, result = tracing.value_of(source) if is_followed else None, call.unchanged()
+    if value is None or value.node().kind() == "prim::Constant" or type(result) is not torch.Tensor:
+        return result
+    node, graph = tracing.value_of(result).node(), tracing.recording().tracer.graph()
+    while node.kind() == "aten::detach":  # `torch.tensor` ends with one
+        node = node.input().node()
+    for place, given in enumerate(node.inputs()):
+        if (
+            given.type().kind() == "DeviceObjType"
+            and given.node().kind() == "prim::Constant"
+            and value.node().isBefore(node)
+        ):
+            node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
+            tracing.TRACER.credit("devices")
+    return result
+
+
+def probe() -> None:
+    import torch
+
+    from torchshims.capture import jit
+
+    probing.require_range(SHIM)
+
+    traced = jit.function("trace")(lambda x: torch.ones(2, device=x.device), (torch.ones(2),))
+    if traced(torch.empty(2, device="meta")).device.type != "meta":
+        raise AssertionError("the example's device is fixed")
+
+
+SHIM = Shim(
+    "devices",
+    "a trace keeps the example's device",
+    apply,
+    probe,
+    since="1.11",
+    serves=(Route.TRACE,),
+)
