@@ -1,0 +1,93 @@
+"""The tracer refuses a module for things that its `forward` does not need.
+
+Symptom: the error of a property that nothing reads, and "'WeightNorm' object has no attribute '__name__'".
+Cause: to find `@torch.jit.export` methods, torch reads every attribute. If it finds one, it also
+compiles every hook of every child, though the trace runs those in Python.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from contextvars import ContextVar
+
+from torchshims.capture import jit
+from torchshims.core.aliases import Module, Passed, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+_is_for_trace = ContextVar("is_for_trace", default=False)
+
+
+def apply(patches: Patches) -> None:
+    import torch
+
+    patches.wrap(torch._jit_internal, "module_has_exports", _has_exports)
+    patches.hook(torch.jit._trace, "make_module", _make_module)
+    patches.wrap(torch.jit._recursive, "get_hook_stubs", _hook_stubs)
+
+
+def _has_exports(call: Call, mod: Module) -> Passed:
+    import torch
+
+    try:
+        return call.unchanged()
+    except Exception:
+        found = (inspect.getattr_static(mod, name, None) for name in dir(mod))
+        modifiers = (torch._jit_internal.get_torchscript_modifier(each) for each in found if inspect.isfunction(each))
+        return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
+
+
+def _make_module(call: Call) -> Passed:
+    token = _is_for_trace.set(True)
+    try:
+        return call.unchanged()
+    finally:
+        _is_for_trace.reset(token)
+
+
+def _computes_a_weight(hook: object) -> bool:
+    """torch's own reparametrizations. Any other hook is compiled, or refused, as on stock torch."""
+    homes = {f"torch.nn.utils.{name}" for name in ("weight_norm", "spectral_norm", "prune")}
+    return any(kind.__module__ in homes for kind in type(hook).__mro__)
+
+
+def _hook_stubs(call: Call, module: Module) -> Passed:
+    hooks = {key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)}
+    if not _is_for_trace.get() or len(hooks) == len(module._forward_pre_hooks):
+        return call.unchanged()
+    without = copy.copy(module)
+    without._forward_pre_hooks, without.training = hooks, False
+    for hook in filter(_computes_a_weight, module._forward_pre_hooks.values()):
+        hook(without, ())  # an exported method reads the weight itself, which may be older than its parts
+        name = getattr(hook, "name", None) or hook._tensor_name
+        setattr(module, name, getattr(without, name))
+    with call.checking():
+        return call.stock(without)
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    class Model(torch.nn.Linear):
+        @property
+        def unused(self) -> Tensor:
+            raise LookupError("a property was read")
+
+    x, model = torch.randn(3, 2), Model(2, 2)
+    probing.expect_same(jit.function("trace")(model, (torch.randn(1, 2),))(x), model(x))
+
+
+SHIM = Shim(
+    "trace-modules",
+    "the tracer trips over a property, or over weight_norm",
+    apply,
+    probe,
+    since="1.8",
+    error="object has no attribute '__name__'",
+    serves=(Route.TRACE,),
+)
