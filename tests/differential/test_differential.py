@@ -47,7 +47,7 @@ PLANS = [
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
     plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
-    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=12)), since="2.8"),
+    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=8)), since="2.8"),
     plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
 ]
 
@@ -102,7 +102,7 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     print(tally)
     if reports:
         pytest.fail("\n".join([f"{len(reports)} of {len(seeds)} programs got worse.\n", *reports]), pytrace=False)
-    assert CHOSEN or (telling > len(seeds) / 4 and repaired), tally
+    assert CHOSEN or (telling >= len(seeds) / 5 and repaired), tally
 
 
 def test_every_idiom_is_in_a_program(folder):

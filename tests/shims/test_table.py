@@ -9,6 +9,7 @@ from torch import nn
 from torch.nn.utils import rnn
 
 import torchshims
+from tests.shims.jit.test_trace_modules import Beside
 from tests.shims.packed.packing import Encoder, batch
 from tests.support import ROOT, Wrapped, extra, follows, install, needs, randn, same, to_default_onnx, torch_in, trace
 from torchshims.capture import onnx_runtime, tracing
@@ -35,6 +36,10 @@ def keyword_child():
     fx.symbolic_trace(model)
 
 
+def exported_beside_a_norm():
+    trace(Beside(nn.utils.weight_norm), (torch.ones(3),))
+
+
 def pooling():
     if torch_in("2.0"):
         pytest.skip("the fault is silent here")
@@ -45,6 +50,7 @@ def pooling():
 LOUD = {
     "pad-length": lambda: follows(Encoder(total=lambda x, n: n.max().item()), batch(5, 3, 2), batch(5, 5, 2)),
     "traced-sizes": lambda: trace(lambda x: x[: round(x.size(0) * 0.5)], (torch.ones(4),)),
+    "trace-modules": exported_beside_a_norm,
     "fx-source": keyword_child,
     "size-pooling": pooling,
     "eager-sizes": lambda: trace(lambda x: x.sum(0, keepdim=x.size(0) > 1), (torch.ones(4),)),

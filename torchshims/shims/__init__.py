@@ -2,8 +2,8 @@
 
 from torchshims.shims.bools import bool_script, bool_trace, export_checks
 from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
-from torchshims.shims.jit import jit_names, script_function, trace_closure
-from torchshims.shims.layers import export_rnn, index_assign, unflatten
+from torchshims.shims.jit import jit_names, save_function, script_function, trace_closure, trace_modules
+from torchshims.shims.layers import attention, devices, export_rnn, index_assign, unflatten, view_dtype
 from torchshims.shims.legacy import export_legacy, legacy_tensors, script_constructors
 from torchshims.shims.numbers import (
     eager_sizes,
@@ -18,13 +18,31 @@ from torchshims.shims.numbers import (
     tensor_item,
     traced_sizes,
 )
-from torchshims.shims.onnx import export_ops, export_views
-from torchshims.shims.packed import export_packed, onnx_packed, pack_lengths, packed_input, pad_length, rnn_batch
+from torchshims.shims.onnx import (
+    export_ops,
+    export_views,
+    onnx_flags,
+    onnx_function,
+    onnx_ops,
+    onnx_shapes,
+    onnx_writes,
+)
+from torchshims.shims.packed import (
+    export_packed,
+    onnx_packed,
+    onnx_unpaired,
+    pack_lengths,
+    packed_input,
+    pad_length,
+    rnn_batch,
+)
 
 SHIMS = {
     shim.name: shim
     for shim in (
         bool_trace.SHIM,
+        onnx_flags.SHIM,
+        onnx_function.SHIM,
         size_builtins.SHIM,
         size_math.SHIM,
         tensor_item.SHIM,
@@ -41,7 +59,16 @@ SHIMS = {
         eager_sizes.SHIM,
         index_assign.SHIM,
         unflatten.SHIM,
+        attention.SHIM,
+        devices.SHIM,
+        view_dtype.SHIM,
+        trace_modules.SHIM,
+        save_function.SHIM,
+        onnx_unpaired.SHIM,
         onnx_packed.SHIM,
+        onnx_shapes.SHIM,
+        onnx_ops.SHIM,
+        onnx_writes.SHIM,
         export_constants.SHIM,
         export_checks.SHIM,
         export_legacy.SHIM,

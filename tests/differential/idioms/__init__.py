@@ -47,6 +47,8 @@ LAYERS = {
     "self.lstm": "nn.LSTM(3, 3)",
     "self.both_ways": "nn.LSTM(3, 2, num_layers=2, bidirectional=True)",
     "self.linear": "nn.Linear(3, 3)",
+    "self.attend": "nn.MultiheadAttention(3, 1)",
+    "self.encode": "nn.TransformerEncoderLayer(4, 2, 4, 0.0, batch_first=True)",
     "self.gain": "nn.Parameter(torch.tensor([0.5, 2.0, -1.0]))",
     "self.scale": "torch.tensor(2.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
