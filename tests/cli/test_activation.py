@@ -12,7 +12,7 @@ import pytest
 from tests.support import ROOT, run
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses a POSIX layout and signals")
-STATE = "import torchshims; print(torchshims.status()[1].state)"
+STATE = "import torchshims; print({each.name: each.state for each in torchshims.status()}['pad-length'])"
 
 
 class Venv:

@@ -82,6 +82,8 @@ def judge(case, route):
     # With no dynamic axis, another shape gets through only where stock's file has lost that input.
     promised = [given for given in case.wanted if route is not onnx_unnamed or given.shape == case.given[0].shape]
     right = [given for given in promised if not stock.errors[given]]
+    if stock.errors[case.given[0]]:  # a capture that has lost its data is right by chance where eager gives only zeros
+        right = [given for given in right if any(each.ne(0).any() for each in leaves(case.wanted[given]))]
     repaired = [given for given in case.wanted if stock.errors[given] and not ours.errors[given]]
     faults += [f"on {given}, {ours.errors[given]}" for given in right if ours.errors[given]]
     # Only these inputs count, as a file with no dynamic axis refuses the others.

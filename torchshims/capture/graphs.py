@@ -29,6 +29,11 @@ def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
     return in_block(graph)
 
 
+def source(node: Node) -> Value:
+    """Its first input. The oldest releases have no `node.input()`."""
+    return next(iter(node.inputs()))
+
+
 def replace(node: Node, value: Value) -> None:
     node.output().replaceAllUsesWith(value)
     node.destroy()
@@ -63,7 +68,7 @@ def users_line(node: Node) -> str:
 def returns_alias(node: Node) -> bool:
     """Whether the node's outputs may share memory with its first input."""
     if node.kind() in ("prim::ListUnpack", "prim::TupleUnpack"):
-        return returns_alias(node.input().node())
+        return returns_alias(source(node).node())
     return node.kind().startswith("aten::") and _may_alias(node.kind()) and bool(list(node.inputs()))
 
 

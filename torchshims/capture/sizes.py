@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 
-from torchshims.capture import tracing
+from torchshims.capture import graphs, tracing
 from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
 
 _AS_IN_PYTHON = "add sub mul truediv floordiv mod neg pow abs lshift rshift and or xor".split()
@@ -52,7 +52,7 @@ def is_size_value(value: Value) -> bool:
             continue
         if node.kind() not in KINDS:
             is_int = node.kind() == "prim::NumToTensor"
-            verdicts[part.unique()] = is_int and node.input().node().kind() in ("aten::size", "aten::numel")
+            verdicts[part.unique()] = is_int and graphs.source(node).node().kind() in ("aten::size", "aten::numel")
             continue
         operands = [given for given in node.inputs() if not is_number(given.node())]
         unknown = [given for given in operands if given.unique() not in verdicts]
@@ -86,7 +86,7 @@ def operation(size: Value) -> tuple[str | None, list[Passed]]:
     if name is None:
         return None, []
     if name == "mul" and inputs[0].node().kind() == "aten::reciprocal":  # how `2 / size` is recorded
-        return "truediv", [_operand(inputs[1]), inputs[0].node().input()]
+        return "truediv", [_operand(inputs[1]), graphs.source(inputs[0].node())]
     operands = [_operand(value) for value in inputs]
     if node.kind() == "aten::reciprocal":
         return name, [1, *operands]

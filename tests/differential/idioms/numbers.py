@@ -24,7 +24,7 @@ IDIOMS = [
     "{Out} = {seq}.new_tensor([[{number}], [2]])",
     "{Out} = torch.tensor([{number}, 2]); {Out} += 1",
     "{Out} = torch.tensor([{number}, 2], dtype=torch.float32).mul_(0.5)",
-    "{Out} = torch.tensor([{number}, 2]); {Out}[1] = 5",
+    ("1.2", "{Out} = torch.tensor([{number}, 2]); {Out}[1] = 5"),  # older tracers drop every write through an index
     "{Scalar} = torch.tensor([{number}, 2]).detach_().sum()",
     "{Out} = torch.tensor([{scalar}, {scalar}])",
     "{Out} = torch.tensor({seq}.shape)",

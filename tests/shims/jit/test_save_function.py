@@ -36,6 +36,27 @@ def test_it_is_saved(model):
     repairs("save-function", lambda: follows(model, *randn((2, 3), (5, 3))))
 
 
+def through_numpy(x):
+    out = torch.zeros_like(x)
+    out.numpy()[:] = x.numpy()
+    return out
+
+
+@pytest.mark.parametrize(
+    "work", [through_numpy, lambda x: x * torch.from_numpy(x.numpy() * 2), lambda x: (x * 2, None)]
+)
+def test_what_the_tracer_has_not_seen_whole_is_still_refused(work):
+    class Outside(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return work(x)
+
+    install()
+    traced = trace(lambda x: Outside.apply(x)[0] + x, randn(3)[0])
+    with pytest.raises(RuntimeError, match="Could not export Python function"):
+        reloaded(traced)
+
+
 def test_it_warns_once_and_keeps_the_backward_in_memory():
     model, x = (
         Wrapped(lambda x: Reversed.apply(Reversed.apply(Reversed.apply(x, 3), 1), 1)),

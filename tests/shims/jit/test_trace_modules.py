@@ -5,6 +5,7 @@ from torch import nn
 from tests.support import follows, install, randn, reloaded, repairs, same, script, trace, where_applied
 
 pytestmark = where_applied("trace-modules")
+export = getattr(torch.jit, "export", lambda method: method)  # old releases only collect this file
 INPUTS = (2, 3), (4, 3)
 
 
@@ -20,7 +21,7 @@ class Exporting(nn.Module):
         super().__init__()
         self.layer = norm(nn.Linear(3, 2))
 
-    @torch.jit.export
+    @export
     def other(self, x):
         return self.layer(x) + 1
 
@@ -29,7 +30,7 @@ class Exporting(nn.Module):
 
 
 class Beside(Exporting):
-    @torch.jit.export
+    @export
     def other(self, x):
         return x + 1
 

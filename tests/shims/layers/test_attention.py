@@ -74,6 +74,18 @@ def test_a_layer_exports_as_it_is(mode):
         agrees(onnx_runtime.export(layer, example, {(0, 0), (0, 1)}), layer, other)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_a_frozen_encoder_inside_a_trained_model(mode):
+    def forward(layers, x, mask):
+        y = layers[0](x)
+        with mode():
+            return layers[1](y, src_key_padding_mask=mask).mean(1)
+
+    model = calling(nn.ModuleList([nn.Linear(8, 8), encoder().requires_grad_(False)]), forward)
+    install()
+    follows(model, padded(5, 5, 3), padded(7, 2, 6, 1))
+
+
 def test_a_trace_without_gradients_keeps_the_fused_op():
     install()
     with torch.no_grad():

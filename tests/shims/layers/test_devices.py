@@ -43,6 +43,19 @@ def test_a_device_that_the_user_named_stays():
     assert {result.device.type for result in trace(model, randn(3)[0])(torch.empty(5, device="meta"))} == {"cpu"}
 
 
+def test_a_device_that_goes_into_an_autograd_function():
+    class Shift(torch.autograd.Function):
+        @staticmethod
+        def forward(context, y, device):
+            return y + torch.ones(1, device=device)
+
+    def model(x):
+        return Shift.apply(x * 2, x.device)
+
+    install()
+    agrees(trace(model, randn(3)[0]), model, *randn(5))
+
+
 def test_a_weights_device_and_an_rnns_zero_state():
     class Model(nn.GRU):
         def forward(self, x):

@@ -21,11 +21,13 @@ def test_it_has_the_same_bits(model):
 
 
 @needs("1.11", "1.12")
-def test_a_write_through_it_is_left_to_stock():
+@pytest.mark.parametrize("write", [lambda y, bits: bits.__iand__(0xFF), lambda y, bits: y.mul_(2)])
+def test_a_write_to_either_is_left_to_stock(write):
     def model(x):
         y = x * 2
-        y.view(torch.int32).zero_()
-        return y
+        bits = y[:1].view(torch.int32)
+        write(y, bits)
+        return y, bits + 0
 
     install()
     agrees(trace(model, randn(2)[0]), model, *randn(3))

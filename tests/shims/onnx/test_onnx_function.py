@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from tests.support import Wrapped, install, randn, repairs, to_onnx, via_onnx, where_applied
@@ -20,6 +21,17 @@ class Named(Swish):
 
 def test_its_forward_is_exported():
     repairs("onnx-function", lambda: via_onnx(lambda x: Swish.apply(x, 2), *randn(3, 5)))
+
+
+def test_a_detour_through_numpy_is_still_refused():
+    class Outside(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return torch.from_numpy(x.numpy() * 2)
+
+    install()
+    with pytest.raises(RuntimeError, match="Couldn't export Python operator Outside"):
+        via_onnx(lambda x: Outside.apply(x) + x, *randn(3, 5))
 
 
 def test_a_function_with_a_rule_keeps_it():

@@ -34,6 +34,10 @@ def test_a_write_through_a_view(statements):
     [
         "y.view(-1)[0] = 7; y",
         "v = y[0]; v += 1; y",
+        "v = y[:, :3]; v[:, [0, 2]] = v[:, [0, 2]].clamp(0, 0.5); v, y",
+        "v = y.flatten(1); v[:, [0, 2]] = 0; y",
+        "v = y[0]; y[:, 1:, b[0, 0]] = 0; v",
+        "v = y[0]; v += 1; z = x * 3; w = z[1]; w[[0, 1]] = v[:2]; y, z",
         "v = y[:, :2]; v.clamp_(-1, 1); v[1] = 2; y",
         "v = b[0]; v &= x[0] < 1; b[1] |= x[0] < -1; b",
         "y[b[..., 0]] = 0; y[:, b[0]] = 1; y",
@@ -60,11 +64,16 @@ def test_a_write_through_a_mask(statements):
     via_onnx(model_of(statements), *randn(*INPUTS))
 
 
+def test_with_nothing_selected():
+    install()
+    model = model_of("z = x[:, x[0, :, 0] > 0]; v = z[..., 1]; z[..., :4] *= 2; z, v")
+    via_onnx(model, (torch.ones(1, 3, 5),), (torch.zeros(1, 3, 5),))
+
+
 def test_writes_that_stock_keeps_give_its_nodes():
     def nodes():
-        statements = (
-            "y[0] += 1; y[:, :2].clamp_(-1, 1); y[b] = 0; y.relu_(); u, v = (y * 2).chunk(2, 2); u.relu_(); u + v"
-        )
+        statements = "w = y[..., 4]; y[..., :4] *= 2; y = y + w[..., None]; y[0] += 1; "
+        statements += "y[:, :2].clamp_(-1, 1); y[b] = 0; y.relu_(); u, v = (y * 2).chunk(2, 2); u.relu_(); u + v"
         return [
             node.op_type
             for node in to_onnx(Wrapped(model_of(statements)), randn(INPUTS[0])[0], opset_version=13).graph.node

@@ -104,12 +104,12 @@ def test_pack_and_pad_take_any_rank_dtype_and_number_of_steps(features):
     same(export(model, inputs(5, 5, 3)).module()(*other), model(*other))
 
 
-@pytest.mark.parametrize(
-    "cell", [nn.LSTM(3, 4, bidirectional=True, proj_size=2), nn.GRU(3, 4, 2), nn.RNN(3, 4)], ids=repr
-)
-def test_steps_are_dynamic_in_onnx(cell):
+@pytest.mark.parametrize("kind, options", [(nn.LSTM, {"proj_size": 2}), (nn.GRU, {"num_layers": 2}), (nn.RNN, {})])
+def test_steps_are_dynamic_in_onnx(kind, options):
     install()
-    via_default_onnx(Encoder(cell).eval(), batch(5, 5, 3), batch(8, 7, 2, 1), batch(2, 1))
+    via_default_onnx(
+        Encoder(kind(3, 4, bidirectional=True, **options)).eval(), batch(5, 5, 3), batch(8, 7, 2, 1), batch(2, 1)
+    )
 
 
 def test_a_draft_takes_other_lengths():

@@ -11,6 +11,7 @@ from torchshims.capture.exits.ways import Exit, Way
 from torchshims.core.aliases import Graph, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
 
 class _Detached:
@@ -28,6 +29,8 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
             return None
         if tracing.for_onnx() and graphs.returns_alias(tracing.value_of(tensor).node()):
             writes.lend(tensor)  # the exporter would lose a write through this view
+        elif torch_is_before("1.7"):
+            writes.lend(tensor)  # and so would that tracer, through any
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():
@@ -45,5 +48,5 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
 def _drop_for_onnx(graph: Graph) -> bool:
     """The exporter loses a write through an alias, and has no gradients to cut."""
     for value in tracing.run().state(_Detached).values if tracing.for_onnx() else []:
-        value.replaceAllUsesWith(value.node().input())
+        value.replaceAllUsesWith(graphs.source(value.node()))
     return False

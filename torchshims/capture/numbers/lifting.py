@@ -11,7 +11,7 @@ import operator
 
 import torch
 
-from torchshims.capture import sizes, tracing
+from torchshims.capture import graphs, sizes, tracing
 from torchshims.capture.numbers import arithmetic, ledger
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core.aliases import Passed, Tensor, Value
@@ -39,7 +39,7 @@ def of_size(size: Tensor) -> Entry:
 
 def _lift(value: Value, name: str | None, operands: list[Operand]) -> None:
     if name is None:
-        _leaf(value, _read(value.node().input()))
+        _leaf(value, _read(graphs.source(value.node())))
         return
     plain = sizes.OPERATORS[name](*map(ledger.plain_of, operands))
     if ledger.is_int(plain):

@@ -24,11 +24,11 @@ def settle(graph: Graph) -> None:
     listing.rebind(graph, book.listed)
     _consume_indices(book)
     _replace_leftovers(book)
-    stale = exits.writes.stale()
+    stale, unseen = exits.writes.stale(), uses.unseen_sizes(graph)
     for entry in book.entries:
         if entry.exit and (entry.is_provisional or entry.value.unique() in stale):
             entry.consume()
-        if uses.needs_constant(entry):
+        if uses.needs_constant(entry) or (entry.exposed and entry.plain in unseen):
             entry.consume()
     book.is_open = False
     fixed: set[Entry] = set()
@@ -51,7 +51,8 @@ def settle(graph: Graph) -> None:
 def _warn(book: Ledger) -> None:
     """In place of the warning that stock torch gives for each conversion."""
     message = "Python took this number, so the trace holds only for inputs that give the same result here."
-    for file, line in sorted({(exit.file, exit.line) for exit in book.notes if not exit.followed}):
+    warned = {(each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_provisional}
+    for file, line in sorted({(exit.file, exit.line) for exit in book.notes if not exit.followed} - warned):
         if frames.is_users(file):
             warnings.warn_explicit(message, torch.jit.TracerWarning, file, line)
 
@@ -137,10 +138,10 @@ def _finish(graph: Graph, entry: Entry, is_fixed: bool) -> None:
             node.replaceInput(0, tracing.constant(example, node))
             for user in [use.user for use in exposed.uses() if use.user.kind() == "aten::Int"]:
                 user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
-        exposed.replaceAllUsesWith(node.input())
+        exposed.replaceAllUsesWith(graphs.source(node))
     if is_fixed:
         value.replaceAllUsesWith(
             tracing.constant(ledger.constant(entry.plain, entry.tensor.is_floating_point()), value.node())
         )
     elif entry.exit:
-        value.replaceAllUsesWith(value.node().input())
+        value.replaceAllUsesWith(graphs.source(value.node()))

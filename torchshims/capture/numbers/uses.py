@@ -9,12 +9,22 @@ import torch
 from torchshims.capture import graphs, tracing
 from torchshims.capture.numbers import rebinding
 from torchshims.capture.numbers.ledger import Entry
+from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node
 from torchshims.core.shim import torch_is_before
 
 _FILL_VALUES = {("aten::full", 1), ("aten::full_like", 1), ("aten::new_full", 2)}  # the dtype comes next
 _PAD_VALUES = {("aten::constant_pad_nd", 2), ("aten::pad", 3)}
 _SLICE_END = ("aten::slice", 3)
+_SIZED = {
+    "prim::ListConstruct",
+    "aten::arange",
+    "aten::slice",
+    "aten::narrow",
+    "aten::eye",
+    "aten::linspace",
+    "aten::topk",
+}
 _DTYPES = dict(Byte=0, Char=1, Short=2, Int=3, Long=4, Half=5, Float=6, Double=7, Bool=11, BFloat16=15)
 
 
@@ -33,6 +43,17 @@ def needs_constant(entry: Entry) -> bool:
     )
 
 
+def unseen_sizes(graph: Graph) -> set[int]:
+    """Before torch 1.7 an op may take a number as a constant, with no sign. Any equal size of the user's may be it."""
+    return {
+        node.i("value")
+        for node in (graphs.find(graph, "prim::Constant") if torch_is_before("1.7") else ())
+        if node.output().type().kind() == "IntType"
+        and any(use.user.kind() in _SIZED for use in node.output().uses())
+        and frames.is_users(graphs.source_stack(node)[0])  # not, say, an LSTM's hidden size
+    }
+
+
 def adapt(graph: Graph, entry: Entry) -> None:
     for unpacking, node, place in list(_takers(entry)):
         if (node.kind(), place) in _FILL_VALUES and tracing.for_onnx():
@@ -44,7 +65,7 @@ def adapt(graph: Graph, entry: Entry) -> None:
 
 def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
     """ONNX's rule would take it from the value, or make it float32."""
-    dtype, number = _DTYPES[fill.output().type().scalarType()], unpacking.input()
+    dtype, number = _DTYPES[fill.output().type().scalarType()], graphs.source(unpacking)
     fill.replaceInput(place, graphs.constant(graph, fill, dtype))
     cast = graphs.insert(graph, unpacking, "aten::to", [number, dtype, False, False, None], torch._C.TensorType.get())
     unpacking.replaceInput(0, cast)
@@ -52,7 +73,7 @@ def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
 
 def _keep_all_at_zero(graph: Graph, unpacking: Node) -> None:
     """In `y[:-pad] if pad else y` the branch is fixed, so a `pad` of 0 must not cut everything off."""
-    end = unpacking.input()
+    end = graphs.source(unpacking)
     with tracing.paused():
         zero, far = torch.tensor(0), torch.tensor(2**31 - 1)
     is_zero = graphs.insert(graph, unpacking, "aten::eq", [end, tracing.constant(zero, unpacking)])

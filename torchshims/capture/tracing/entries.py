@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import functools
+import sys
+import traceback
 
 from torchshims.capture import graphs
 from torchshims.capture.run import Run
@@ -21,7 +23,7 @@ class _Check:
 
     def __init__(self) -> None:
         self.is_pending = False
-        self.wants_grad = False
+        self.choices: list[bool] = []  # of the trace that is being checked
 
 
 def hook(patches: Patches) -> None:
@@ -48,14 +50,13 @@ def hook(patches: Patches) -> None:
 
 def _checked(patches: Patches, stock: Function) -> Function:
     """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
-    import torch
 
     def trace(*args: Passed, **kwargs: Passed) -> Passed:
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
         for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs.get("example_inputs")]))):
             with run:
-                run.state(_Check).is_pending, run.state(_Check).wants_grad = True, torch.is_grad_enabled()
+                run.state(_Check).is_pending = True
                 traced = stock(*args, **kwargs)
         return traced
 
@@ -76,8 +77,7 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             with run:
                 if checking:
                     run.left_out |= checking.left_out
-                    run.state(Recording).is_checked = True
-                    run.state(Recording).wants_grad = checking.state(_Check).wants_grad
+                    _join_check(run.state(Recording), checking.state(_Check))
                 try:
                     traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
                 except Exception as error:
@@ -90,6 +90,15 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
         return traced
 
     return enter
+
+
+def _join_check(now: Recording, check: _Check) -> None:
+    now.is_checked = True
+    now.is_repeat = any(frame.f_code.co_name == "_check_trace" for frame, _ in traceback.walk_stack(sys._getframe()))
+    if now.is_repeat:
+        now.choices = check.choices[:]
+    else:
+        check.choices = now.choices
 
 
 def _begin(run: Run, entry: Entry, for_onnx: bool) -> tuple[Passed, ...]:

@@ -37,7 +37,8 @@ class Recording:
     def __init__(self) -> None:
         self.for_onnx = False
         self.is_checked = False  # whether `check_trace` will trace again, and compare the graphs
-        self.wants_grad: bool | None = None  # in such a trace, as the caller had it: the second one has no grad
+        self.choices: list[bool] = []  # for `as_before`
+        self.is_repeat = False  # whether this is the second trace of `check_trace`
         self.failed_with_sizes = False  # whether the model raised, after it had read a size
         self.tracer: Passed = None  # torch's TracingState
         self.inputs: tuple[Passed, ...] = ()
@@ -84,6 +85,14 @@ def recording() -> Recording:
 def for_onnx() -> bool:
     """Whether this thread's trace came in by the ONNX exporter's entry point."""
     return recording().for_onnx
+
+
+def as_before(choice: bool) -> bool:
+    """For a choice that depends on gradients. `check_trace` traces again without, and has to get the same graph."""
+    now = recording()
+    if not now.is_repeat:
+        now.choices.append(choice)
+    return now.choices.pop(0) if now.is_repeat and now.choices else choice
 
 
 def depends_on_input(value: Value) -> bool:

@@ -11,7 +11,7 @@ import contextlib
 import warnings
 from typing import Iterator
 
-from torchshims.capture import graphs, jit
+from torchshims.capture import functions, graphs, jit
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -41,7 +41,13 @@ def _graphs(saved: Passed) -> Iterator[Graph]:
 
 
 def _is_function(node: Node) -> bool:
-    return bool(node.kind() == "prim::PythonOp" and node.hasAttribute("Subgraph"))
+    """One that can be written out. Any other is left for torch to refuse."""
+    if node.kind() != "prim::PythonOp" or not node.hasAttribute("Subgraph"):
+        return False
+    inner, given = node.g("Subgraph"), node.output().type()
+    count = len(given.elements()) if given.kind() == "TupleType" else 1
+    unpacked = (use.user.outputsSize() for use in node.output().uses() if use.user.kind() == "prim::TupleUnpack")
+    return {count, *unpacked} == {len(list(inner.outputs()))} and functions.is_whole(inner.outputs(), inner.inputs())
 
 
 def _save(call: Call, saved: Passed, *args: Passed, **kwargs: Passed) -> Passed:

@@ -11,6 +11,7 @@ from __future__ import annotations
 import copy
 import functools
 import sys
+from typing import Iterable
 
 from torchshims.capture import exporting, tracing
 from torchshims.capture.hook import Capture
@@ -45,19 +46,18 @@ def _swap(capture: Capture, patches: Patches) -> None:
         patches.wrap(sys.modules[_HOMES[1]], "_detect_is_causal_mask", functools.partial(_is_causal, capture))
 
 
-def _wants_grad(capture: Capture) -> bool:
-    """`check_trace` traces again without gradients, and has to get the same graph."""
+def _is_trained(capture: Capture, tensors: Iterable[Tensor]) -> bool:
     import torch
 
-    return torch.is_grad_enabled() or bool(capture is tracing.TRACER and tracing.recording().wants_grad)
+    is_trained = torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
+    return tracing.as_before(is_trained) if capture is tracing.TRACER else is_trained
 
 
 def _rules_out_fusing(call: Call, tensors: Passed) -> Passed:
     """On every release the layers ask this last, and a yes keeps them on the plain path."""
     if frames.caller().f_globals.get("__name__") not in _HOMES:
         return call.unchanged()
-    is_trained = _wants_grad(tracing.TRACER) and any(each is not None and each.requires_grad for each in tensors)
-    return call.unchanged() or tracing.for_onnx() or (is_trained and tracing.recording().is_checked)
+    return call.unchanged() or tracing.for_onnx() or _is_trained(tracing.TRACER, tensors)
 
 
 def _is_causal(
@@ -71,7 +71,7 @@ def _is_causal(
     )
 
 
-def _would_nest(encoder: Module, src: Tensor, wants_grad: bool) -> bool:
+def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
     """Whether eager mode drops the padding, given a padding mask and no other."""
     import torch
 
@@ -84,7 +84,7 @@ def _would_nest(encoder: Module, src: Tensor, wants_grad: bool) -> bool:
         )
         is_able = is_able and layer.self_attn.batch_first and layer.activation_relu_or_gelu and not layer.norm_first
         is_able = is_able and layer.self_attn.num_heads % 2 == 0
-    is_trained = wants_grad and any(each.requires_grad for each in (src, *layer.parameters()))
+    is_trained = _is_trained(capture, (src, *layer.parameters()))
     is_off = (switch and not switch.get_fastpath_enabled()) or torch.is_autocast_enabled() or layer.training
     return bool(is_able and src.dim() == 3 and not is_trained and not is_off and src.device.type != "meta")
 
@@ -107,7 +107,7 @@ def _encode(
     vars(plain).update(norm=None, use_nested_tensor=False, enable_nested_tensor=False)
     with call.checking():
         output = call.stock(plain, src, None, src_key_padding_mask, *args, **kwargs)
-        if _would_nest(encoder, src, _wants_grad(capture)):
+        if _would_nest(encoder, src, capture):
             output = _without_padding(output, src_key_padding_mask != 0, getattr(encoder, "mask_check", True))
         return output if encoder.norm is None else encoder.norm(output)
 

@@ -9,11 +9,12 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import exits, graphs, tracing
-from torchshims.core.aliases import Graph, Passed, Tensor
+from torchshims.capture import exits, graphs, jit, tracing
+from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
 
 FACTORIES = """zeros ones empty full eye arange linspace logspace rand randn randint randperm tensor as_tensor
     scalar_tensor tril_indices triu_indices hann_window hamming_window""".split()
@@ -21,7 +22,13 @@ LIKE = [f"{name}_like" for name in "zeros ones empty full rand randn randint".sp
 METHODS = "to new_zeros new_ones new_empty new_full new_tensor".split()
 
 
+class _Asked:
+    def __init__(self) -> None:
+        self.by_node: list[tuple[Node, Value]] = []  # with the value whose device it asked for
+
+
 def apply(patches: Patches) -> None:
+    tracing.after(patches, _follow)
     tracing.during(patches, _swap)
     tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _fix_for_onnx))
 
@@ -75,24 +82,30 @@ def _make(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     value, result = tracing.value_of(source) if is_followed else None, call.unchanged()
     if value is None or value.node().kind() == "prim::Constant" or type(result) is not torch.Tensor:
         return result
-    node, graph = tracing.value_of(result).node(), tracing.recording().tracer.graph()
+    node = tracing.value_of(result).node()
     while node.kind() == "aten::detach":  # `torch.tensor` ends with one
         node = node.input().node()
-    for place, given in enumerate(node.inputs()):
-        if (
-            given.type().kind() == "DeviceObjType"
-            and given.node().kind() == "prim::Constant"
-            and value.node().isBefore(node)
-        ):
-            node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
-            tracing.TRACER.credit("devices")
+    tracing.run().state(_Asked).by_node.append((node, value))
     return result
+
+
+def _follow(graph: Graph) -> bool:
+    """Not before now: the nodes of an autograd Function move to a graph of their own, and are gone from this one."""
+    has_changed = False
+    for node, value in tracing.run().state(_Asked).by_node:
+        try:
+            inputs = list(node.inputs()) if value.node().isBefore(node) else []
+        except RuntimeError:
+            continue
+        for place, given in enumerate(inputs):
+            if given.type().kind() == "DeviceObjType" and given.node().kind() == "prim::Constant":
+                node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
+                has_changed = True
+    return has_changed
 
 
 def probe() -> None:
     import torch
-
-    from torchshims.capture import jit
 
     probing.require_range(SHIM)
 

@@ -20,12 +20,8 @@ def apply(patches: Patches) -> None:
 
 
 def _repair(graph: Graph) -> bool:
-    nodes = [node for node in graphs.find(graph, "aten::view") if node.inputsAt(1).type().kind() == "IntType"]
-    nodes = (
-        []
-        if tracing.for_onnx()
-        else [node for node in nodes if not any(map(_is_written, (node.output(), node.inputsAt(0))))]
-    )
+    views = [] if tracing.for_onnx() else graphs.find(graph, "aten::view")
+    nodes = [node for node in views if node.inputsAt(1).type().kind() == "IntType" and not _is_written_later(node)]
     if nodes:
         tracing.hold_outputs()
     for node in nodes:
@@ -35,14 +31,19 @@ def _repair(graph: Graph) -> bool:
     return bool(nodes)
 
 
-def _is_written(value: Value) -> bool:
-    """Ours is a copy, which a write would not reach."""
-    users = [use.user for use in value.uses() if use.offset == 0]
-    is_view = [graphs.returns_alias(user) for user in users]
-    writes = any(user.kind().endswith("_") and not user.kind().endswith("__") for user in users)
-    return writes or any(
-        _is_written(each) for user, aliases in zip(users, is_view) if aliases for each in user.outputs()
-    )
+def _is_written_later(view: Node) -> bool:
+    """Ours is a copy, which no write to the same memory would reach."""
+    base = view.output()
+    while graphs.returns_alias(base.node()):
+        base = graphs.source(base.node())
+    pending = [base]
+    while pending:
+        for use in pending.pop().uses():
+            is_write = use.user.kind().startswith("aten::__i") or "!" in use.user.schema()
+            if is_write and use.user.isAfter(view):
+                return True
+            pending += use.user.outputs() if use.offset == 0 and graphs.returns_alias(use.user) else []
+    return False
 
 
 def _recast(graph: Graph, node: Node) -> Value:

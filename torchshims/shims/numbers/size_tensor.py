@@ -12,7 +12,7 @@ from torchshims.capture import exits, numbers, sizes, tracing
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
+from torchshims.core.shim import TRACED, Shim, torch_is_before
 from torchshims.shims import probing
 
 
@@ -61,6 +61,8 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
         _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
+    if torch_is_before("1.4"):  # such a release cannot load a list that has a constant among its tensors
+        parts = [part.clone() for part in parts]
     for width in reversed(shape):  # not by `view`, as a view cannot be detached in place
         parts = [torch.stack(parts[start : start + width]) for start in range(0, len(parts), width)]
     return parts[0]

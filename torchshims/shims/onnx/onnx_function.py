@@ -8,9 +8,10 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import graphs, onnx_runtime, tracing
+from torchshims.capture import functions, graphs, onnx_runtime, tracing
 from torchshims.capture.hook import Member
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
+from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
@@ -64,8 +65,12 @@ def _apply(function: Passed, *args: Passed) -> Passed:
 
     context = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
+    inputs = list(map(tracing.value_of, tracing.tensors_in(args)))
     with torch.no_grad():
-        return function.forward(context, *args)
+        result = function.forward(context, *args)
+    if not functions.is_whole(map(tracing.value_of, tracing.tensors_in(result)), filter(None, inputs)):
+        raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
+    return result
 
 
 def probe() -> None:

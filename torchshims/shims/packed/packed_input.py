@@ -86,7 +86,7 @@ SHIM = Shim(
     apply,
     probe,
     since="1.4",
-    error="NoneType.*cannot be traced|Got NoneType|'tuple' object has no attribute",
+    error="None(Type)?[,\\]].*cannot be traced|Got NoneType|'tuple' object has no attribute",
     serves=(Route.TRACE,),
     upstream="https://github.com/pytorch/pytorch/issues/22454",
 )

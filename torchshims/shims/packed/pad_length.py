@@ -31,6 +31,7 @@ def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
     number = conversions.item(tensor, exit) if not tensor.is_floating_point() and frames.is_users(exit.file) else None
     for entry in arguments.entries_in(number):
         entry.is_provisional = True
+        tracing.read(tensor, call.unchanged)  # for torch's warning, as it may well stay a constant
     return number
 
 

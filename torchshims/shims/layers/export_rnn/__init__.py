@@ -36,6 +36,7 @@ def _rules(module: Module) -> Mapping[Function, Wrapper]:
 def probe() -> None:
     import torch
 
+    probing.non_strict_export()
     cell = torch.nn.GRU(2, 2).requires_grad_(False)
     probing.expect_export_follows(lambda x: cell(x)[0], (torch.randn(3, 1, 2),), (torch.randn(5, 1, 2),))
 

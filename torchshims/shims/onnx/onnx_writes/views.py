@@ -11,6 +11,7 @@ import torch
 from torchshims.capture import graphs
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
+from torchshims.shims.onnx.onnx_writes import regions
 
 _VIEWS = set(
     """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
@@ -65,11 +66,13 @@ def rewrite(graph: Graph) -> bool:
     nodes = [*graph.nodes(), graph.return_node()]
     bases = {base.unique(): base for base in (_chain(_first(node))[0] for node in nodes if _is_write(node))}
     order = {node: place for place, node in enumerate(nodes)}
-    families = [_Family(graph, base, nodes, order) for base in bases.values()]
-    losing = [family for family in families if family.is_plain and family.loses_a_write()]
-    for family in losing:
-        family.spell_out()
-    return bool(losing)
+    for base in bases.values():
+        family = _Family(graph, base, nodes, order)
+        if family.is_plain and family.loses_a_write():
+            family.spell_out()
+            rewrite(graph)  # the other families, in the graph as it is now
+            return True
+    return False
 
 
 class _Family:
@@ -86,7 +89,9 @@ class _Family:
                     _is_view(use.user) or _tensor(next(use.user.outputs(), base)) is _tensor(value)
                 ):
                     pending += [each for each in use.user.outputs()]
-        self.is_plain = all(user in order and _name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
+        # With an empty example, torch 1.11 would divide by zero.
+        self.is_plain = base.isCompleteTensor() and 0 not in base.type().sizes()
+        self.is_plain &= all(user in order and _name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
         self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
         self._chains = {value.unique(): _chain(value) for _, _, value in uses}
 
@@ -103,39 +108,57 @@ class _Family:
 
     def _misses(self, read: list[Value], place: int, written: list[Value], reaches_base: bool) -> bool:
         is_newer = self._order.get(read[-1].node(), -1) > place  # then making it was the read
-        if is_newer or read[-1] is written[-1] or _are_apart(read, written):
+        if is_newer or read[-1] is written[-1] or regions.are_apart(read, written):
             return False
         return not (reaches_base and len(read) == 1)
 
     def spell_out(self) -> None:
-        latest, is_written = self._base, False
+        latest, is_written, replaced = self._base, False, []
         for user, offset, value in self._uses:
             chain = self._chains[value.unique()]
-            if offset == 0 and _is_write(user):
+            if offset == 0 and _name(user) == "index_put_" and not user.inputsAt(3).toIValue():
+                # The exporter takes `y[:, rows] = z` only with its slices, so it cannot go to a copy.
+                reached = self._insert(user, "aten::index", self._places(chain, latest, user), user.inputsAt(1))
+                values = self._insert(user, "aten::expand_as", user.inputsAt(2), reached)
+                latest, is_written = self._scatter(latest, reached, values, user), True
+                replaced.append(user)
+            elif offset == 0 and _is_write(user):
                 target = self._insert(user, "aten::clone", self._replay(chain, latest, user), None)
-                target.setType(value.type())
-                user.replaceInput(0, target)
-                latest, is_written = self._written(chain, latest, user), True
+                user.replaceInput(0, target.setType(value.type()))
+                after = self._nodes[self._order[user] + 1]
+                is_whole, is_written = len(chain) == 1, True
+                latest = (
+                    user.output()
+                    if is_whole
+                    else self._scatter(latest, self._places(chain, latest, after), user.output(), after)
+                )
             elif is_written and not (offset == 0 and _is_view(user)):
                 user.replaceInput(offset, self._replay(chain, latest, user))
+        for node in replaced:
+            graphs.replace(node, _first(node))
 
-    def _written(self, chain: list[Value], base: Value, write: Node) -> Value:
-        if len(chain) == 1:
-            return write.output()
+    def _places(self, chain: list[Value], base: Value, before: Node) -> Value:
+        """Where each element of this member lies in the flat base. With no Reshape, which misreads a size of 0."""
         if any(_name(view.node()) == "diagonal" for view in chain):  # its ONNX rule takes only floats
             raise Refusal("ONNX would lose a write through diagonal(): use masked_fill or an indexed assignment")
-        after = self._nodes[self._order[write] + 1]
-
-        def flat(value: Value) -> Value:
-            return self._insert(after, "aten::reshape", value, [-1])
-
-        count = graphs.insert(self._graph, after, "aten::numel", [base], torch._C.IntType.get())
         places = self._insert(
-            after, "aten::view_as", self._insert(after, "aten::arange", count, 4, None, None, None), base
+            before, "aten::select", self._insert(before, "aten::arange", 1, 4, None, None, None), 0, 0
         )
-        reached = flat(self._replay(chain, places, after, keeps_types=False))
-        scattered = self._insert(after, "aten::scatter", flat(base), 0, reached, flat(write.output()))
-        return self._insert(after, "aten::view_as", scattered, base).setType(self._base.type())
+        for axis in range(self._base.type().dim()):
+            size = graphs.insert(self._graph, before, "aten::size", [base, axis], torch._C.IntType.get())
+            starts = self._insert(before, "aten::mul", self._insert(before, "aten::unsqueeze", places, axis), size)
+            places = self._insert(
+                before, "aten::add", starts, self._insert(before, "aten::arange", size, 4, None, None, None), 1
+            )
+        places.setType(self._base.type().with_dtype(torch.int64))
+        return self._replay(chain, places, before, keeps_types=False)
+
+    def _scatter(self, base: Value, places: Value, values: Value, before: Node) -> Value:
+        flat, index, source = (self._insert(before, "aten::reshape", each, [-1]) for each in (base, places, values))
+        scattered = self._insert(before, "aten::scatter", flat, 0, index, source)
+        everywhere = [self._places([self._base], base, before)]
+        listed = graphs.insert(self._graph, before, "prim::ListConstruct", everywhere, torch._C.ListType.ofTensors())
+        return self._insert(before, "aten::index", scattered, listed).setType(self._base.type())
 
     def _replay(self, chain: list[Value], value: Value, before: Node, keeps_types: bool = True) -> Value:
         for view in chain[1:]:
@@ -149,11 +172,6 @@ class _Family:
 
     def _insert(self, before: Node, kind: str, *inputs: object) -> Value:
         return graphs.insert(self._graph, before, kind, inputs)
-
-
-def _are_apart(a: list[Value], b: list[Value]) -> bool:
-    """Whether two members lie in different pieces of one split."""
-    return any(x is not y and x.node() is y.node() for x, y in zip(a, b))
 
 
 def _reaches_base(write: Node, chain: list[Value]) -> bool:

@@ -1,0 +1,37 @@
+"""Whether the ops that were recorded inside an autograd Function are all that it does."""
+
+from __future__ import annotations
+
+from typing import Iterable
+
+from torchshims.core.aliases import Node, Value
+
+
+def is_whole(outputs: Iterable[Value], inputs: Iterable[Value]) -> bool:
+    """Many a Function is there to call numpy or a C++ kernel, whose result is then a constant or bare memory."""
+    known = {each.unique() for each in inputs}
+    return all(_reads_an_input(output, known) for output in outputs)
+
+
+def _reads_an_input(output: Value, inputs: set[int]) -> bool:
+    found, seen, pending = False, set(), [output]
+    while pending:
+        value = pending.pop()
+        node = value.node()
+        if value.unique() in inputs or node.kind() == "prim::Param":
+            found = True
+        elif value.unique() not in seen:
+            seen.add(value.unique())
+            if "empty" in node.kind() or _is_a_table(node):
+                return False
+            pending += [] if _reads_only_a_shape(node) else node.inputs()
+    return found
+
+
+def _is_a_table(node: Node) -> bool:
+    is_tensor = node.kind() == "prim::Constant" and node.hasAttribute("value") and node.kindOf("value") == "t"
+    return bool(is_tensor and node.output().type().dim())
+
+
+def _reads_only_a_shape(node: Node) -> bool:
+    return bool(node.kind().endswith(("_like", "::size", "::numel")) or node.kind().startswith("aten::new_"))
