@@ -12,8 +12,7 @@ import inspect
 from contextvars import ContextVar
 
 from torchshims.capture import jit
-from torchshims.core.aliases import Module, Passed, Tensor
-from torchshims.core.calls import Call
+from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
@@ -24,28 +23,37 @@ _is_for_trace = ContextVar("is_for_trace", default=False)
 def apply(patches: Patches) -> None:
     import torch
 
-    patches.wrap(torch._jit_internal, "module_has_exports", _has_exports)
-    patches.hook(torch.jit._trace, "make_module", _make_module)
-    patches.wrap(torch.jit._recursive, "get_hook_stubs", _hook_stubs)
+    # torch calls each for every child, so the usual case stays short.
+    patches.replace(torch._jit_internal, "module_has_exports", _has_exports)
+    patches.replace(torch.jit._trace, "make_module", _make_module)
+    patches.replace(torch.jit._recursive, "get_hook_stubs", _hook_stubs)
 
 
-def _has_exports(call: Call, mod: Module) -> Passed:
+def _has_exports(patches: Patches, stock: Function) -> Function:
     import torch
 
-    try:
-        return call.unchanged()
-    except Exception:
+    def has_exports(mod: Module) -> Passed:
+        try:
+            return stock(mod)
+        except Exception:
+            if not patches.live:
+                raise
         found = (inspect.getattr_static(mod, name, None) for name in dir(mod))
         modifiers = (torch._jit_internal.get_torchscript_modifier(each) for each in found if inspect.isfunction(each))
         return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
 
+    return has_exports
 
-def _make_module(call: Call) -> Passed:
-    token = _is_for_trace.set(True)
-    try:
-        return call.unchanged()
-    finally:
-        _is_for_trace.reset(token)
+
+def _make_module(patches: Patches, stock: Function) -> Function:
+    def make_module(*args: Passed, **kwargs: Passed) -> Passed:
+        token = _is_for_trace.set(patches.live)
+        try:
+            return stock(*args, **kwargs)
+        finally:
+            _is_for_trace.reset(token)
+
+    return make_module
 
 
 def _computes_a_weight(hook: object) -> bool:
@@ -54,18 +62,25 @@ def _computes_a_weight(hook: object) -> bool:
     return any(kind.__module__ in homes for kind in type(hook).__mro__)
 
 
-def _hook_stubs(call: Call, module: Module) -> Passed:
-    hooks = {key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)}
-    if not _is_for_trace.get() or len(hooks) == len(module._forward_pre_hooks):
-        return call.unchanged()
+def _hook_stubs(patches: Patches, stock: Function) -> Function:
+    def hook_stubs(module: Module) -> Passed:
+        hooks = getattr(module, "_forward_pre_hooks", {}).values()
+        return stock(_without_them(module) if _is_for_trace.get() and any(map(_computes_a_weight, hooks)) else module)
+
+    return hook_stubs
+
+
+def _without_them(module: Module) -> Module:
     without = copy.copy(module)
-    without._forward_pre_hooks, without.training = hooks, False
+    without._forward_pre_hooks = {
+        key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)
+    }
+    without.training = False
     for hook in filter(_computes_a_weight, module._forward_pre_hooks.values()):
         hook(without, ())  # an exported method reads the weight itself, which may be older than its parts
         name = getattr(hook, "name", None) or hook._tensor_name
         setattr(module, name, getattr(without, name))
-    with call.checking():
-        return call.stock(without)
+    return without
 
 
 def probe() -> None:

@@ -16,7 +16,7 @@ from typing import Iterable
 from torchshims.capture import exporting, tracing
 from torchshims.capture.hook import Capture
 from torchshims.core import frames
-from torchshims.core.aliases import Module, Passed, Tensor
+from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Route, Shim, torch_is_before
@@ -41,7 +41,7 @@ def _swap_for_trace(patches: Patches) -> None:
 def _swap(capture: Capture, patches: Patches) -> None:
     import torch
 
-    patches.wrap(torch.nn.TransformerEncoder, "forward", functools.partial(_encode, capture))
+    patches.replace(torch.nn.TransformerEncoder, "forward", functools.partial(_forward, capture))
     if hasattr(sys.modules[_HOMES[1]], "_detect_is_causal_mask"):
         patches.wrap(sys.modules[_HOMES[1]], "_detect_is_causal_mask", functools.partial(_is_causal, capture))
 
@@ -89,6 +89,19 @@ def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
     return bool(is_able and src.dim() == 3 and not is_trained and not is_off and src.device.type != "meta")
 
 
+def _forward(capture: Capture, patches: Patches, stock: Function) -> Function:
+    """With one frame in between, as the tracer copies the whole stack into every node."""
+
+    def forward(*args: Passed, **kwargs: Passed) -> Tensor:
+        padding = args[3] if len(args) > 3 else kwargs.get("src_key_padding_mask")
+        if padding is None or not patches.live or not capture.includes(patches.name):
+            return stock(*args, **kwargs)
+        with Call(stock, args, kwargs) as call:
+            return patches.shield(call, functools.partial(_encode, capture, call, *args, **kwargs), capture)
+
+    return forward
+
+
 def _encode(
     capture: Capture,
     call: Call,
@@ -100,7 +113,7 @@ def _encode(
     **kwargs: Passed,
 ) -> Tensor:
     """Where eager mode drops the padding, those rows are 0 before the last norm."""
-    if mask is not None or src_key_padding_mask is None or getattr(src, "is_nested", False):
+    if mask is not None or getattr(src, "is_nested", False):
         return call.unchanged()
     plain = copy.copy(encoder)
     plain._modules = {name: child for name, child in encoder._modules.items() if name != "norm"}
