@@ -66,10 +66,12 @@ class Changes:
 
 
 def _restore_surfaced() -> None:
-    while True:
-        index = next((i for i in reversed(range(len(_buried))) if _buried[i].on_top()), None)
-        if index is None:
-            return
+    while _buried:
+        index = len(_buried) - 1
+        while not _buried[index].on_top():
+            index -= 1
+            if index < 0:
+                return
         change = _buried.pop(index)  # first, as `restore` may undo another group
         try:
             change.restore()

@@ -98,7 +98,8 @@ class Patches(Changes):
         if function is None:  # another library's wrapper, which hides torch's function
             self.wrap(owner, name, wrapper)
         else:
-            disguises.exchange_code(self, function, lambda stock: self._function(stock, self._shielding(wrapper)))
+            handler = self._shielding(wrapper)
+            disguises.exchange_code(self, function, lambda stock: self._route(handler, _forward(stock)))
 
     def shield(self, call: Call, repair: Callable[[], Passed], scope: Scope) -> Passed:
         """The result of `repair`, or stock's if that raises."""

@@ -20,11 +20,12 @@ from torchshims.core.aliases import Function
 class CalledName(str):
     """Matches nothing while `subscribers` is empty."""
 
+    name: str
     _subscribers: Sized
 
     def __new__(cls, name: str, subscribers: Sized = ()) -> CalledName:
         key = super().__new__(cls, name)
-        key._subscribers = subscribers
+        key.name, key._subscribers = name, subscribers
         return key
 
     __hash__ = str.__hash__
@@ -38,7 +39,7 @@ class CalledName(str):
 
 def add(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
     """A module's own `max` stays its own."""
-    namespace.update({key: shadow for key, shadow in shadows.items() if key[:] not in namespace})
+    namespace.update({key: shadow for key, shadow in shadows.items() if key.name not in namespace})
 
 
 def remove(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
