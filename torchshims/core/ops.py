@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import operator
 from types import ModuleType
@@ -58,11 +59,10 @@ def _proxy_class() -> type:
                 return stock(*args[1:], **kwargs)
             return (routed if only is None or only(args[1:], kwargs) else as_caller(stock))(*args[1:], **kwargs)
 
-        def __copy__(self) -> Passed:
-            return self.__wrapped__
+        def __copy__(self, memo: object = None) -> Passed:
+            return copy.copy(self.__wrapped__)  # which may be another shim's
 
-        def __deepcopy__(self, memo: object) -> Passed:
-            return self.__wrapped__
+        __deepcopy__ = __copy__
 
         def __reduce_ex__(self, protocol: object) -> tuple[Function, tuple[object, ...]]:
             return operator.getitem, ((self.__wrapped__,), 0)
