@@ -65,7 +65,8 @@ def place() -> str:
     """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
     import torch
 
-    return graphs.users_line(tracing.value_of(torch.empty(0)).node())
+    # Not `torch.empty`, whose wrapper would add a frame with the right number.
+    return graphs.users_line(tracing.value_of(torch._C._VariableFunctions.empty(0)).node())
 
 
 def _mark_indices(graph: Graph) -> bool:
