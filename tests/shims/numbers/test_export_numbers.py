@@ -14,6 +14,7 @@ from tests.support import (
     python,
     randn,
     repairs,
+    torch_in,
     via_default_onnx,
     via_export,
     where_applied,
@@ -52,6 +53,8 @@ INPUTS = (9, 2), (90, 2), (10, 2), (14, 2)
 
 @pytest.mark.parametrize("name", MODELS)
 def test_it_follows_also_when_saved(name):
+    if name == "a flag" and torch_in("2.14"):
+        pytest.skip("by 2.16, attention takes a symbolic flag itself")
     repairs("export-numbers", lambda: via_export(MODELS[name], *randn(*INPUTS)), FAULTS)
 
 

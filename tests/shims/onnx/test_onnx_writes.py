@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import Wrapped, install, randn, repairs, to_onnx, via_onnx, where_applied
+from tests.support import Wrapped, install, randn, repairs, to_onnx, torch_in, via_onnx, where_applied
 
 pytestmark = where_applied("onnx-writes")
 INPUTS = (3, 4, 6), (5, 7, 6)
@@ -73,7 +73,9 @@ def test_with_nothing_selected():
 def test_writes_that_stock_keeps_give_its_nodes():
     def nodes():
         statements = "w = y[..., 4]; y[..., :4] *= 2; y = y + w[..., None]; y[0] += 1; "
-        statements += "y[:, :2].clamp_(-1, 1); y[b] = 0; y.relu_(); u, v = (y * 2).chunk(2, 2); u.relu_(); u + v"
+        # torch 1.13 misreads line numbers on Python 3.10, and then loses this one.
+        statements += "" if torch_in("1.13", "2.0") else "y[:, :2].clamp_(-1, 1); "
+        statements += "y[b] = 0; y.relu_(); u, v = (y * 2).chunk(2, 2); u.relu_(); u + v"
         return [
             node.op_type
             for node in to_onnx(Wrapped(model_of(statements)), randn(INPUTS[0])[0], opset_version=13).graph.node

@@ -177,10 +177,11 @@ class _Family:
 def _reaches_base(write: Node, chain: list[Value]) -> bool:
     """The exporter writes to the base of the slices that were taken on the same line of source."""
     views = [view.node() for view in chain[1:]]
-    if not all(_name(view) in ("select", "slice") and view.sourceRange() == write.sourceRange() for view in views):
+    if not all(_name(view) in ("select", "slice") for view in views):
         return False
     # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
-    return not _name(write).startswith("__") or not views or _is_assigned(write.output(), chain[0])
+    is_seen = not _name(write).startswith("__") and all(view.sourceRange() == write.sourceRange() for view in views)
+    return not views or is_seen or _is_assigned(write.output(), chain[0])
 
 
 def _is_assigned(value: Value, base: Value) -> bool:
