@@ -71,7 +71,7 @@ def test_the_graph_has_torchs_own_op_and_runs_without_us(tmp_path):
 
 def test_decomposing_gives_real_values_and_refuses_other_steps():
     install()
-    model, (example, other) = nn.GRU(3, 4), randn((3, 2, 3), (5, 2, 3))
+    model, (example, other) = nn.LSTM(3, 4), randn((3, 2, 3), (5, 2, 3))
     program = exported(model, example, other)
     decomposed = program.run_decompositions().module()
     agrees(decomposed, model, example)

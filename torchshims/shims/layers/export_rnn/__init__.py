@@ -8,13 +8,14 @@ torch's own op. `rules` has ONNX for the cells that its exporter would unroll or
 
 from __future__ import annotations
 
+import sys
 from typing import Mapping
 
 from torchshims.capture import exporting
-from torchshims.core.aliases import Function, Module
-from torchshims.core.calls import Wrapper
+from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
+from torchshims.core.shim import Route, Shim, torch_is_before
 from torchshims.shims import probing
 
 
@@ -25,6 +26,14 @@ def apply(patches: Patches) -> None:
     exporting.while_converting(patches, shapes.swap)
     exporting.translate(patches, _rules)
     exporting.may_drop(patches)
+    if torch_is_before("2.13"):
+        patches.wrap(sys.modules["torch._decomp.decompositions"], "one_layer_lstm", _drop_extra_axis)
+
+
+def _drop_extra_axis(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    """When torch 2.8 takes an LSTM apart, the final states have one axis too many."""
+    output, states = call.unchanged()
+    return (output, tuple(each.squeeze(0) for each in states)) if states[0].dim() == 3 else call.unchanged()
 
 
 def _rules(module: Module) -> Mapping[Function, Wrapper]:
