@@ -39,11 +39,12 @@ def plan(route, seeds, since="1.0"):
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
-ONNX_EVERY = 3 if torch_in("1.13") else 6  # the older exporter is that much slower
+EVERY = 9 if torch_in("2.8") else 3  # to leave time for the export routes
+ONNX_EVERY = EVERY if torch_in("1.13") else 6  # the older exporter is that much slower
 PLANS = [
     plan(routes.saved, seeds_of(0)),
-    plan(routes.traced, seeds_of(1, every=3)),
-    plan(routes.closure, seeds_of(2, every=3)),
+    plan(routes.traced, seeds_of(1, every=EVERY)),
+    plan(routes.closure, seeds_of(2, every=EVERY)),
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
     plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
