@@ -108,6 +108,11 @@ def _put(changes: Changes, namespace: namespaces.Namespace, name: str, value: Pa
     namespace[name] = value
 
 
+def operands(args: Sequence[Passed]) -> Sequence[Passed]:
+    """What a call of `min` or `max` chooses among: its arguments, or the one sequence that it was given."""
+    return args[0] if len(args) == 1 and issubclass(type(args[0]), (tuple, list)) else args
+
+
 def numpy() -> Owner:
     """None if the program has not imported it."""
     return sys.modules.get("numpy")

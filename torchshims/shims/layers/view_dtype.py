@@ -2,8 +2,8 @@
 
 Symptom: "We don't have an op for aten::view but it isn't a special case", or after loading "shape
 '[3]' is invalid for input".
-Cause: to TorchScript a dtype is an int, and so a size. We put a tensor of the other dtype on the same
-memory instead, by `set_`.
+Cause: to TorchScript a dtype is an int, and so a size. We put a tensor of the other dtype on a copy
+of the memory instead, by `set_`.
 """
 
 from __future__ import annotations
@@ -25,9 +25,7 @@ def _repair(graph: Graph) -> bool:
     if nodes:
         tracing.hold_outputs()
     for node in nodes:
-        node.output().replaceAllUsesWith(_recast(graph, node).setType(node.output().type()))
-        node.removeAllInputs()
-        node.destroy()
+        graphs.replace(node, _recast(graph, node).setType(node.output().type()))
     return bool(nodes)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Sequence
 
-from torchshims.capture import exits, numbers, sizes, tracing
+from torchshims.capture import exits, numbers, shadows, sizes, tracing
 from torchshims.capture.exits import Way
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
@@ -17,14 +17,10 @@ def origin(listed: Passed) -> Tensor:
     return exits.origins.tensor_of(run, listed) if run else None
 
 
-def _operands(args: Sequence[Passed]) -> Sequence[Passed]:
-    return args[0] if len(args) == 1 and issubclass(type(args[0]), (tuple, list)) else args
-
-
 def has_tensors(args: Sequence[Passed]) -> bool:
     import torch
 
-    kinds = set(map(type, _operands(args)))
+    kinds = set(map(type, shadows.operands(args)))
     return any(issubclass(kind, torch.Tensor) for kind in kinds) or origin(args[0]) is not None
 
 
@@ -35,10 +31,10 @@ def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
         result = None
     elif len(args) == 1 and origin(args[0]) is not None:
         result = conversions.here(Way.TOLIST, "pos", lambda plain: plain, [_of_vector(name, origin(args[0]))])
-    elif len(args) == 1 and _operands(args) is args:
+    elif len(args) == 1 and shadows.operands(args) is args:
         result = _of_vector(name, args[0]) if conversions.varies(args[0]) and _is_vector(args[0]) else None
     else:
-        result = _of_several(name, list(_operands(args)))
+        result = _of_several(name, list(shadows.operands(args)))
     return call.unchanged() if result is None else result
 
 

@@ -111,17 +111,13 @@ def _has_unknown_number(tensor: Tensor) -> bool:
     return is_single and tensor.constant is None and not tensor.is_complex()
 
 
-def _operands(args: Sequence[Passed]) -> Sequence[Passed]:
-    return args[0] if len(args) == 1 and issubclass(type(args[0]), (tuple, list)) else args
-
-
 def _has_symbols(args: Sequence[Passed]) -> bool:
-    kinds = set(map(type, _operands(args)))
+    kinds = set(map(type, shadows.operands(args)))
     return bool(kinds & _SYMBOLIC) and kinds <= {*_SYMBOLIC, int, float}
 
 
 def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Passed) -> Size:
-    operands = _operands(args)
+    operands = shadows.operands(args)
     are_floats = {type(each) in (float, torch.SymFloat) for each in operands}
     if set(options) - {"default"} or (are_floats == {False} and len(args) < 3 and not options):
         return call.unchanged()  # torch follows two ints itself

@@ -28,10 +28,6 @@ def _name(node: Node) -> str:
     return str(node.kind()).partition("aten::")[2]
 
 
-def _first(node: Node) -> Value:
-    return next(node.inputs())
-
-
 def _is_write(node: Node) -> bool:
     name = _name(node)
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
@@ -42,15 +38,15 @@ def _is_view(node: Node) -> bool:
     if node.kind() == "prim::ListUnpack":
         return _is_view(node.input().node())
     if _name(node) in _VIEWS_IF_CONTIGUOUS:
-        held = _first(node).type()
-        return bool(_first(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
+        held = graphs.source(node).type()
+        return bool(graphs.source(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
     return _name(node) in _VIEWS
 
 
 def _tensor(value: Value) -> Value:
     """The first of the values that stand for this tensor: a write gives it another."""
     while _is_write(value.node()) or _name(value.node()) in _CHANGE_NO_VALUES:
-        value = _first(value.node())
+        value = graphs.source(value.node())
     return value
 
 
@@ -58,13 +54,13 @@ def _chain(value: Value) -> list[Value]:
     """From the base to this tensor."""
     chain = [_tensor(value)]
     while _is_view(chain[0].node()):
-        chain.insert(0, _tensor(_first(chain[0].node())))
+        chain.insert(0, _tensor(graphs.source(chain[0].node())))
     return chain
 
 
 def rewrite(graph: Graph) -> bool:
     nodes = [*graph.nodes(), graph.return_node()]
-    bases = {base.unique(): base for base in (_chain(_first(node))[0] for node in nodes if _is_write(node))}
+    bases = {base.unique(): base for base in (_chain(graphs.source(node))[0] for node in nodes if _is_write(node))}
     order = {node: place for place, node in enumerate(nodes)}
     for base in bases.values():
         family = _Family(graph, base, nodes, order)
@@ -135,7 +131,7 @@ class _Family:
             elif is_written and not (offset == 0 and _is_view(user)):
                 user.replaceInput(offset, self._replay(chain, latest, user))
         for node in replaced:
-            graphs.replace(node, _first(node))
+            graphs.replace(node, graphs.source(node))
 
     def _places(self, chain: list[Value], base: Value, before: Node) -> Value:
         """Where each element of this member lies in the flat base. With no Reshape, which misreads a size of 0."""
@@ -186,7 +182,7 @@ def _reaches_base(write: Node, chain: list[Value]) -> bool:
 
 def _is_assigned(value: Value, base: Value) -> bool:
     return any(
-        _chain(_first(use.user))[0] is base
+        _chain(graphs.source(use.user))[0] is base
         if use.offset and _name(use.user) in ("copy_", "index_put_")
         else not use.offset
         and _name(use.user) in ("view", "expand", "expand_as")
