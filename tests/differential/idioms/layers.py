@@ -24,7 +24,7 @@ IDIOMS = [
     "{Out} = {lengths} ^ 5",
     "{Out} = self.gru({packed})[1][-1]",
     "{Packed} = {packed}._replace(data={packed}.data.tanh())",
-    # Devices, attention and autograd Functions.
+    # Devices, dtypes and attention.
     "{Seq} = {seq} + torch.ones(3, device={seq}.device) + torch.arange(3).to({seq})",
     ("1.11", "{Out} = {seq}.contiguous().view(torch.int32) // 2**23"),
     ("1.11", "{Seq} = self.attend({seq}, {seq}, {seq})[0]"),
