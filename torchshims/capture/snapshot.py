@@ -34,14 +34,13 @@ class Snapshot:
             return
         self.modules.append(model)
         if not is_lazy(model):  # its first call changes its class, which cannot be taken back
-            for held in (vars(model), *vars(model).values()):
+            # The tensors do not come from the containers: a ScriptModule has views instead.
+            tensors = (*(() if self._quick else model._parameters.items()), *model._buffers.items())
+            for held in (vars(model), *vars(model).values(), *dict(tensors).values()):
                 if isinstance(held, (dict, list, set)):
                     self._containers.setdefault(id(held), (held, copy.copy(held) if held else {}))
-            # Not from the containers: a ScriptModule has views instead.
-            parameters = () if self._quick else model._parameters.items()
-            for _, value in (*vars(model).items(), *parameters, *model._buffers.items()):
-                if isinstance(value, torch.Tensor):
-                    self.add_tensor(value)
+                elif issubclass(type(held), torch.Tensor):
+                    self.add_tensor(held)
         for child in model.children():
             self.add(child)
 

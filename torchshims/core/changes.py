@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import threading
-from typing import Callable, NamedTuple, TypeVar
+from functools import partial
+from typing import Callable, Tuple, TypeVar
 
 from torchshims.core.aliases import Owner
 
@@ -15,10 +16,8 @@ _ABSENT = object()
 lock = threading.RLock()
 
 
-class _Change(NamedTuple):
-    on_top: Callable[[], bool]
-    restore: Callable[[], None]  # may run twice, if Ctrl-C comes between it and its removal
-
+# Whether it is on top, and how to restore. That may run twice, if Ctrl-C comes between it and its removal.
+_Change = Tuple[Callable[[], bool], Callable[[], None]]
 
 # Undone changes with a later patch on top. They pass calls through until they surface again.
 _buried: list[_Change] = []
@@ -39,13 +38,11 @@ class Changes:
             before = vars(owner).get(name, _ABSENT)
             if before is value:
                 return
-            self.on_undo(
-                lambda: delattr(owner, name) if before is _ABSENT else setattr(owner, name, before),
-                on_top=lambda: vars(owner).get(name, _ABSENT) is value,
-            )
+            restore = partial(delattr, owner, name) if before is _ABSENT else partial(setattr, owner, name, before)
+            self._changes.append((lambda: vars(owner).get(name, _ABSENT) is value, restore))
             setattr(owner, name, value)
             if _buried:  # setting the same value again must not make an old change look as if it had surfaced
-                _buried[:] = [change for change in _buried if not change.on_top()]
+                _buried[:] = [(on_top, restore) for on_top, restore in _buried if not on_top()]
 
     def join(self, members: list[Member], member: Member) -> None:
         """Be on a list until undone."""
@@ -55,7 +52,7 @@ class Changes:
 
     def on_undo(self, restore: Callable[[], None], on_top: Callable[[], bool] = lambda: True) -> None:
         with lock:
-            self._changes.append(_Change(on_top, restore))
+            self._changes.append((on_top, restore))
 
     def undo(self) -> None:
         with lock:
@@ -68,13 +65,13 @@ class Changes:
 def _restore_surfaced() -> None:
     while _buried:
         index = len(_buried) - 1
-        while not _buried[index].on_top():
+        while not _buried[index][0]():
             index -= 1
             if index < 0:
                 return
-        change = _buried.pop(index)  # first, as `restore` may undo another group
+        on_top, restore = _buried.pop(index)  # first, as `restore` may undo another group
         try:
-            change.restore()
+            restore()
         except KeyboardInterrupt:
-            _buried.append(change)
+            _buried.append((on_top, restore))
             raise

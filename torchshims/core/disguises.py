@@ -22,7 +22,7 @@ class Method:
     """
 
     def __init__(self, owner: type, name: str, route: Route, is_near: Callable[[], object], only: Filter) -> None:
-        self._stock = stock = inspect.getattr_static(owner, name)
+        self._stock = stock = _inherited(owner, name)
         self._get = get = getattr(stock, "__get__", lambda instance, owner: stock)
         self._is_near, self._only = is_near, only
         self._routed = route(lambda *args, **kwargs: as_caller(get(args[0], type(args[0])))(*args[1:], **kwargs))
@@ -37,7 +37,7 @@ class Property:
     """Like `Method`, for a property."""
 
     def __init__(self, owner: type, name: str, read: Route, write: Route, is_near: Callable[[], object]) -> None:
-        self._stock = stock = inspect.getattr_static(owner, name)
+        self._stock = stock = _inherited(owner, name)
         self._is_near = is_near
         self._read = read(lambda instance: as_caller(stock.__get__)(instance, type(instance)))
         self._write = write(lambda instance, value: as_caller(stock.__set__)(instance, value))
@@ -52,6 +52,14 @@ class Property:
 
     def __delete__(self, instance: object) -> None:
         self._stock.__delete__(instance)
+
+
+def _inherited(owner: type, name: str) -> Passed:
+    """A quicker `inspect.getattr_static`."""
+    for base in owner.__mro__:
+        if name in vars(base):
+            return vars(base)[name]
+    raise AttributeError(name)
 
 
 def plain_function(owner: Owner, name: str) -> FunctionType | None:
@@ -69,9 +77,9 @@ def plain_function(owner: Owner, name: str) -> FunctionType | None:
 def exchange_code(changes: Changes, function: FunctionType, route: Route) -> None:
     """Change what a Python function does, but not which object it is."""
     code, keywords, attributes = function.__code__, function.__kwdefaults__, dict(vars(function))
-    stock = FunctionType(code, function.__globals__, None, function.__defaults__)
-    stock.__kwdefaults__ = keywords
-    functools.update_wrapper(stock, function)
+    stock = FunctionType(code, function.__globals__, function.__name__, function.__defaults__)
+    stock.__kwdefaults__, stock.__doc__, stock.__module__ = keywords, function.__doc__, function.__module__
+    stock.__qualname__, stock.__annotations__ = function.__qualname__, function.__annotations__
     stock.__dict__ = attributes
     ours = dict(keywords or {}, _torchshims_routed=route(stock))
     # The script compiler reads source and signature through `inspect`, which follows these.

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
 import sys
 from types import FrameType
-from typing import Callable, Iterator
+from typing import Callable
 
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Passed, Tensor
@@ -24,22 +23,23 @@ def past_our_frames(argument: Passed) -> Passed:
 
 def _lookup(frames_up: int) -> Callable[[Tensor], str]:
     def name_of(tensor: Tensor) -> str:
-        user = sys._getframe(1)
-        if frames.is_ours(user):
+        frame: FrameType | None = sys._getframe(1)
+        if frame and frames.is_ours(frame):
             return ""
-        for frame in itertools.islice(_without_ours(user), frames_up, frames_up + 1):
-            name = next((name for name, value in frame.f_locals.items() if value is tensor), "")
-            return "" if name == "self" else name
+        steps = frames_up
+        while frame and (steps or not _counts(frame)):
+            steps -= _counts(frame)
+            frame = frame.f_back
+        for name, value in frame.f_locals.items() if frame else ():
+            if value is tensor:
+                return "" if name == "self" else name
         return ""
 
     return name_of
 
 
-def _without_ours(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        if not frames.is_ours(frame) and not frames.is_stand_in(frame):
-            yield frame
-        frame = frame.f_back
+def _counts(frame: FrameType) -> bool:
+    return not frames.is_ours(frame) and not frames.is_stand_in(frame)
 
 
 def copy_inputs(source: Graph, target: Graph) -> None:
