@@ -7,9 +7,13 @@ We drop the view, and strip only the axes that the target does not have.
 
 from __future__ import annotations
 
+import dis
+import functools
 import itertools
+from types import CodeType
 
 from torchshims.capture import graphs, tracing
+from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value, ValueType
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -17,6 +21,7 @@ from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 
 VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
+_STORES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
 
 
 class _UsersViews:
@@ -27,9 +32,20 @@ class _UsersViews:
 def apply(patches: Patches) -> None:
     import torch
 
-    tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view))
+    tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view, _is_near_an_assignment))
     tracing.after(patches, _repair)
     tracing.may_drop(patches)
+
+
+def _is_near_an_assignment(tensor: Tensor) -> bool:
+    """Any other view of the user's is told by its stack, and is spared the wrapper's cost."""
+    return _assigns(frames.caller().f_code)
+
+
+@functools.lru_cache(maxsize=4096)
+def _assigns(code: CodeType) -> bool:
+    calls_one = any(word in name for name in code.co_names for word in ("copy_", "index_put", "setitem"))
+    return calls_one or not _STORES.isdisjoint(code.co_code[::2])
 
 
 def _view(call: Call, *args: Passed, **kwargs: Passed) -> Tensor:
@@ -46,6 +62,8 @@ def _repair(graph: Graph) -> bool:
             if kind == "aten::copy_" and view.kind() == "aten::expand":  # old releases fix the broadcast too
                 view = next(view.inputs()).node()
             if not _strips_leading_ones(view) or not _ranks_are_known(node):
+                continue
+            if graphs.source_stack(view) != graphs.source_stack(node):  # one call of torch's makes both
                 continue
             # ONNX can assign through a mask one value, or one per element, but cannot broadcast.
             if tracing.for_onnx() and any(map(_is_mask, _indices(node))) and not view.output().type().sizes():
