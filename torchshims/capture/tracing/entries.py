@@ -23,6 +23,7 @@ class _Check:
 
     def __init__(self) -> None:
         self.is_pending = False
+        self.has_begun = False
         self.choices: list[bool] = []  # of the trace that is being checked
 
 
@@ -54,7 +55,7 @@ def _checked(patches: Patches, stock: Function) -> Function:
     def trace(*args: Passed, **kwargs: Passed) -> Passed:
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
-        for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs.get("example_inputs")]))):
+        for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs]))):
             with run:
                 run.state(_Check).is_pending = True
                 traced = stock(*args, **kwargs)
@@ -73,11 +74,11 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             outer.state(onnx_entry.Export).is_pending = False  # that run lasts until the graph is converted
             return stock(*_begin(outer, entry, for_onnx=True), **kwargs)
         checking = outer if outer and outer.state(_Check).is_pending else None
-        for run in TRACER.attempts(Checkpoint(entry.function, tensors_in(entry.inputs))):
+        for run in TRACER.attempts(_start(entry, checking)):
             with run:
                 if checking:
                     run.left_out |= checking.left_out
-                    _join_check(run.state(Recording), checking.state(_Check))
+                    _join_check(run.state(Recording), checking)
                 try:
                     traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
                 except Exception as error:
@@ -92,8 +93,17 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
     return enter
 
 
-def _join_check(now: Recording, check: _Check) -> None:
-    now.is_checked = True
+def _start(entry: Entry, checking: Run | None) -> Checkpoint:
+    """The first trace of a module finds it as the run around it did, and need not note it all again."""
+    if checking and entry.is_method and not checking.state(_Check).has_begun:
+        checking.state(_Check).has_begun = True
+        if checking.start.model is getattr(entry.function, "__self__", entry.function):
+            return checking.start
+    return Checkpoint(entry.function, tensors_in(entry.inputs))
+
+
+def _join_check(now: Recording, checking: Run) -> None:
+    check, now.is_checked, now.acted_before = checking.state(_Check), True, checking.acted
     now.is_repeat = any(frame.f_code.co_name == "_check_trace" for frame, _ in traceback.walk_stack(sys._getframe()))
     if now.is_repeat:
         now.choices = check.choices[:]

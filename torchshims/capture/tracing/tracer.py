@@ -39,6 +39,7 @@ class Recording:
         self.is_checked = False  # whether `check_trace` will trace again, and compare the graphs
         self.choices: list[bool] = []  # for `as_before`
         self.is_repeat = False  # whether this is the second trace of `check_trace`
+        self.acted_before: set[str] = set()  # in the first
         self.failed_with_sizes = False  # whether the model raised, after it had read a size
         self.tracer: Passed = None  # torch's TracingState
         self.inputs: tuple[Passed, ...] = ()
@@ -93,6 +94,12 @@ def as_before(choice: bool) -> bool:
     if not now.is_repeat:
         now.choices.append(choice)
     return now.choices.pop(0) if now.is_repeat and now.choices else choice
+
+
+def found_nothing_before(shim: Patches) -> bool:
+    """Lets a shim skip its search in the second trace of `check_trace`, which fails anyway if the graph is another."""
+    now = recording()
+    return now.is_repeat and shim.name not in now.acted_before
 
 
 def depends_on_input(value: Value) -> bool:

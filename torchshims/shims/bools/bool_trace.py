@@ -19,7 +19,7 @@ FOLDING = {f"aten::{op}" for op in "add sub subtract mul multiply div divide tru
 
 
 def apply(patches: Patches) -> None:
-    tracing.after(patches, _repair)
+    tracing.after(patches, lambda graph: not tracing.found_nothing_before(patches) and _repair(graph))
 
 
 def _repair(traced: Graph) -> bool:

@@ -19,26 +19,30 @@ def found_in(graph: Graph) -> bool:
 
 
 def _promotions(pending: list[Value]) -> Iterator[bool]:
+    """It takes long to tell a size from another tensor with no axes, so that is asked last."""
     seen = set()
     while pending:
         size = pending.pop()
-        for node in (use.user for use in size.uses()):
-            if node.kind() in _PROMOTING and node.output().unique() not in seen:
-                seen.add(node.output().unique())
-                if sizes.is_size_value(node.output()):
-                    pending.append(node.output())
-                else:
-                    yield any(_is_misread_beside(size, other) for other in node.inputs())
+        for node in [use.user for use in size.uses() if use.user.kind() in _PROMOTING]:
+            result = node.output()
+            if any(_is_misread_beside(size, other) for other in node.inputs()):
+                yield sizes.is_size_value(size)
+            if result.unique() not in seen and result.type().kind() == "TensorType" and result.type().dim() == 0:
+                seen.add(result.unique())
+                pending.append(result)
 
 
 def _is_misread_beside(size: Value, other: Value) -> bool:
     """A tensor with no axes is widened to a size's int64 or float32, and a float32 has too few digits for a float64."""
     held = other.type()
-    if held.kind() != "TensorType" or sizes.is_number(other.node()) or sizes.is_size_value(other):
+    dtype = held.scalarType() if held.kind() == "TensorType" else None
+    if dtype in (None, "Long", "Float"):
         return False
     if size.type().scalarType() == "Long":
-        return held.dim() == 0 and held.scalarType() in ("Int", "Short", "Char", "Byte")
-    return held.scalarType() == "Double" or (held.dim() == 0 and held.scalarType() in ("Half", "BFloat16"))
+        differs = held.dim() == 0 and dtype in ("Int", "Short", "Char", "Byte")
+    else:
+        differs = dtype == "Double" or (held.dim() == 0 and dtype in ("Half", "BFloat16"))
+    return differs and not sizes.is_number(other.node()) and not sizes.is_size_value(other)
 
 
 def _indexing(graph: Graph) -> Iterator[Node]:

@@ -90,7 +90,8 @@ def _ints_after_failure(shim: Patches, run: Run, error: Exception) -> bool:
 
 def _ints_where_misread(shim: Patches, graph: Graph) -> bool:
     run = tracing.run()
-    if not run.lessons(_Tried).ints and _misreadings.found_in(graph) and _use_ints(shim, run):
+    is_settled = run.lessons(_Tried).ints or tracing.found_nothing_before(shim)
+    if not is_settled and _misreadings.found_in(graph) and _use_ints(shim, run):
         run.again()
     return False
 
