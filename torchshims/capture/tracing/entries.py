@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
-import traceback
+from traceback import walk_stack
 
 from torchshims.capture import graphs
 from torchshims.capture.run import Run
@@ -74,11 +74,14 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             outer.state(onnx_entry.Export).is_pending = False  # that run lasts until the graph is converted
             return stock(*_begin(outer, entry, for_onnx=True), **kwargs)
         checking = outer if outer and outer.state(_Check).is_pending else None
+        is_repeat = bool(checking) and any(f.f_code.co_name == "_check_trace" for f, _ in walk_stack(sys._getframe()))
+        if checking and is_repeat and not checking.acted:  # the first trace was stock's, so its check is too
+            return stock(*args, **kwargs)
         for run in TRACER.attempts(_start(entry, checking)):
             with run:
                 if checking:
                     run.left_out |= checking.left_out
-                    _join_check(run.state(Recording), checking)
+                    _join_check(run.state(Recording), checking, is_repeat)
                 try:
                     traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
                 except Exception as error:
@@ -102,9 +105,9 @@ def _start(entry: Entry, checking: Run | None) -> Checkpoint:
     return Checkpoint(entry.function, tensors_in(entry.inputs))
 
 
-def _join_check(now: Recording, checking: Run) -> None:
+def _join_check(now: Recording, checking: Run, is_repeat: bool) -> None:
     check, now.is_checked, now.acted_before = checking.state(_Check), True, checking.acted
-    now.is_repeat = any(frame.f_code.co_name == "_check_trace" for frame, _ in traceback.walk_stack(sys._getframe()))
+    now.is_repeat = is_repeat
     if now.is_repeat:
         now.choices = check.choices[:]
     else:

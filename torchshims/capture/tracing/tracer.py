@@ -135,14 +135,21 @@ def hold_outputs() -> None:
 def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
     for shim, adapt in _present(_adapters):
         try:
-            function, inputs = adapt(function, inputs)
+            before, (function, inputs) = function, adapt(function, inputs)
+            if function is not before:
+                TRACER.credit(shim.name)
         except Exception as error:
             shim.report(error)
     return function, inputs
 
 
 def rescued(entry: Entry, error: Exception) -> Callable[[], Passed] | None:
-    return next(filter(None, (rescuer(entry, error) for _, rescuer in _present(_rescuers))), None)
+    for shim, rescuer in _present(_rescuers):
+        other_way = rescuer(entry, error)
+        if other_way:
+            TRACER.credit(shim.name)
+            return other_way
+    return None
 
 
 def repair_graph() -> None:
