@@ -27,6 +27,14 @@ class _Check:
         self.choices: list[bool] = []  # of the trace that is being checked
 
 
+class _Repeat:
+    """Where no shim has acted, the check's trace is spared the swaps. Its graph must match down to the line numbers."""
+
+    def __init__(self) -> None:
+        self.needs_swaps = sys.version_info[:2] == (3, 10)  # there torch miscounts lines, but not a wrapper's
+        self.was_spared = False
+
+
 def hook(patches: Patches) -> None:
     import torch
 
@@ -58,7 +66,14 @@ def _checked(patches: Patches, stock: Function) -> Function:
         for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs]))):
             with run:
                 run.state(_Check).is_pending = True
-                traced = stock(*args, **kwargs)
+                try:
+                    traced = stock(*args, **kwargs)
+                except Exception as error:
+                    repeat = run.lessons(_Repeat)
+                    if repeat.needs_swaps or not repeat.was_spared or "Graphs differed" not in str(error):
+                        raise
+                    repeat.needs_swaps = True
+                    run.again()
         return traced
 
     return trace
@@ -75,7 +90,8 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             return stock(*_begin(outer, entry, for_onnx=True), **kwargs)
         checking = outer if outer and outer.state(_Check).is_pending else None
         is_repeat = bool(checking) and any(f.f_code.co_name == "_check_trace" for f, _ in walk_stack(sys._getframe()))
-        if checking and is_repeat and not checking.acted:  # the first trace was stock's, so its check is too
+        if checking and is_repeat and not checking.acted and not checking.lessons(_Repeat).needs_swaps:
+            checking.lessons(_Repeat).was_spared = True
             return stock(*args, **kwargs)
         for run in TRACER.attempts(_start(entry, checking)):
             with run:
