@@ -38,6 +38,27 @@ def index_items(code: CodeType) -> dict[int, int]:
     return found
 
 
+@functools.lru_cache(maxsize=4096)
+def takers(code: CodeType, offset: int) -> list[range] | None:
+    """Where this instruction's result is used, at once or by way of one local. None if that cannot be told."""
+    steps = Steps(code)
+    place = max(place for start, place in steps.places.items() if start <= offset)
+    places = [steps.taker(place + (steps.name(place) == "PRECALL"))[0]]
+    if steps.name(places[0]) == "STORE_FAST":
+        name = steps.all[places[0]].argval
+        loads = [each for each, step in enumerate(steps.all) if "LOAD_FAST" in step.opname and step.argval == name]
+        # From Python 3.13, one instruction may load two locals.
+        pairs = [each for each, step in enumerate(steps.all) if "_LOAD_FAST" in step.opname and name in step.argval]
+        places = [
+            steps.taker(each, below=steps.all[each].argval[-1] != name and each in pairs)[0] for each in loads + pairs
+        ]
+    if -1 in places:
+        return None
+    return [
+        range(steps.all[each].offset, steps.offsets(each + (steps.name(each) == "PRECALL")).stop) for each in places
+    ]
+
+
 class Steps:
     def __init__(self, code: CodeType) -> None:
         self.all = list(dis.get_instructions(code))
@@ -51,9 +72,12 @@ class Steps:
         first = place - 1 if place and self.name(place - 1) == "EXTENDED_ARG" else place
         return range(self.all[first].offset, self.all[min(place + 1, len(self.all) - 1)].offset)
 
-    def taker(self, place: int) -> tuple[int, int]:
-        """The first instruction that reaches down to this one's result, or -1, and the stack's height after it."""
-        height = 0
+    def taker(self, place: int, below: bool = False) -> tuple[int, int]:
+        """The first instruction that reaches down to this one's result, or -1, and the stack's height after it.
+
+        `below` asks about the first of two results.
+        """
+        height = int(below)
         while True:
             step = self.all[place]
             is_jump = step.opcode in _JUMPS

@@ -34,6 +34,7 @@ class Run:
         self._state: dict[type, object] = {}
         self._again = False
         self.at_end: list[Callable[[], None]] = []  # of this attempt
+        self.on_success: list[Callable[[], None]] = []  # run if this attempt is the one that counts
 
     def state(self, kind: type[Kind]) -> Kind:
         """This attempt's one instance of a class."""
@@ -56,13 +57,15 @@ class Run:
         return True
 
     def __enter__(self) -> None:
-        self._state, self._again, self.acted = {}, False, set()
+        self._state, self._again, self.acted, self.on_success = {}, False, set(), []
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
         while self.at_end:
             self.at_end.pop()()
         if not isinstance(error, Exception):
             self.is_over = not self._again  # the model may have caught the Refusal
+            while self.is_over and error is None and self.on_success:
+                self.on_success.pop()()
             return False
         if self._again:
             return True

@@ -2,33 +2,50 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit, Taker, Way, Ways
+from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 _SHARING = (Way.NUMPY, Way.DATA)  # what leaves by these can be written to
+_OPS = (Way.UNBIND, Way.IS_NONZERO, Way.EQUAL, Way.ALLCLOSE)  # these are functions of `torch` too
+
+
+class _Index(NamedTuple):
+    exit: Exit
+    place: str
+    instruction: tuple[int, int]
+    moment: int  # a graph's values are numbered in the order in which they were made
 
 
 class _Indices:
     def __init__(self) -> None:
-        self.places: list[tuple[Exit, str]] = []
+        self.calls: list[_Index] = []
 
 
 class _Traced(Ways):
     def owners(self, way: Way) -> list[Owner]:
         import torch
 
-        return [torch.Tensor]
+        return [
+            owner
+            for owner in (torch.Tensor, torch)
+            if hasattr(owner, way.value) and (way in _OPS or owner is not torch)
+        ]
 
     def exit_of(self, way: Way, subject: Passed) -> Exit | None:
         if not tracing.is_activation(subject):
             return None
         exit = Exit(way, tracing.value_of(subject))
         if way is Way.INDEX:
-            tracing.run().state(_Indices).places.append((exit, place()))
+            frame, mark = frames.caller(), _mark()
+            call = _Index(exit, graphs.users_line(mark.node()), (id(frame), frame.f_lasti), mark.unique())
+            tracing.run().state(_Indices).calls.append(call)
         return exit
 
     def passed(self, exit: Exit, subject: Passed) -> None:
@@ -37,6 +54,8 @@ class _Traced(Ways):
 
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
         writes.note(tensor)
+        for notice in self.on_assignment[:]:
+            notice(tensor)
 
     def take(self, shim: Patches, way: Way, taker: Taker) -> None:
         super().take(shim, way, taker)
@@ -63,26 +82,35 @@ def _for_plain_tensors(taker: Taker) -> Taker:
 
 def place() -> str:
     """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
+    return graphs.users_line(_mark().node())
+
+
+def _mark() -> Value:
     import torch
 
     # Not `torch.empty`, whose wrapper would add a frame with the right number.
-    return graphs.users_line(tracing.value_of(torch._C._VariableFunctions.empty(0)).node())
+    return tracing.value_of(torch._C._VariableFunctions.empty(0))
 
 
 def _mark_indices(graph: Graph) -> bool:
-    """torch calls `__index__` for `x.view(n)` too, but then an op on that line takes the value."""
+    """torch calls `__index__` for `x.view(n)` too, but then an op takes the value before Python goes on."""
 
-    def is_taken(place: str, value: Value, depth: int = 3) -> bool:
+    def is_taken(place: str, value: Value, moments: range, depth: int = 3) -> bool:
         for use in value.uses() if depth else []:
-            if graphs.source_stack(use.user)[0] == place:
-                return True
-            is_plumbing = use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct")
-            if is_plumbing and is_taken(place, use.user.output(), depth - 1):
+            result = next(use.user.outputs(), None)
+            if result is None or result.unique() not in moments:
+                continue
+            if use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"):
+                if is_taken(place, result, moments, depth - 1):
+                    return True
+            elif graphs.source_stack(use.user)[0] == place:
                 return True
         return False
 
-    for exit, place in tracing.run().state(_Indices).places:
-        exit.followed = is_taken(place, exit.value)
+    calls, end = tracing.run().state(_Indices).calls, 2**62
+    for call, following in zip(reversed(calls), (None, *reversed(calls))):
+        end = following.moment if following and following.instruction != call.instruction else end
+        call.exit.followed = is_taken(call.place, call.exit.value, range(call.moment, end))
     return False
 
 

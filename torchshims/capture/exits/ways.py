@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import functools
+from types import FrameType
 from typing import Callable, Iterable, NamedTuple
 
 from torchshims.capture.hook import Capture
@@ -28,17 +29,29 @@ class Way(enum.Enum):
     BOOL = "__bool__"
     ITER = "__iter__"
     UNBIND = "unbind"
+    COMPLEX = "__complex__"
+    IS_NONZERO = "is_nonzero"
+    EQUAL = "equal"
+    ALLCLOSE = "allclose"
 
 
 class Exit:
-    """A value that left the graph, at the line of the innermost caller that is neither ours nor numpy's."""
+    """A value that left the graph, at the line of the innermost caller that does not merely pass the call on."""
 
-    def __init__(self, way: Way, value: Value) -> None:
+    def __init__(self, way: Way, value: Value, past_torch: bool = False) -> None:
         frame = frames.caller()
-        while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "numpy":
+        while frame.f_back and (_passes_on(frame) or (past_torch and not frames.is_users(frame.f_code.co_filename))):
             frame = frame.f_back
         self.way, self.value, self.file, self.line = way, value, frame.f_code.co_filename, frame.f_lineno
+        while frame.f_back and (frames.is_stand_in(frame) or frames.is_ours(frame)):
+            frame = frame.f_back
+        self.code, self.offset = frame.f_code, frame.f_lasti
         self.followed = False  # whether the graph goes on computing it
+
+
+def _passes_on(frame: FrameType) -> bool:
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    return package == "numpy" or (package == "torch" and frame.f_code.co_name in ("__format__", "__contains__"))
 
 
 Taker = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass
@@ -61,6 +74,7 @@ class Ways:
         self.capture = capture
         self._subscribers: dict[Way, list[_Subscriber]] = {way: [] for way in Way}
         self._wrapped: dict[Way, Patches] = {}
+        self.on_assignment: list[Callable[[Tensor], None]] = []  # told of `tensor.data = ...`, in a trace
 
     def owners(self, way: Way) -> Iterable[Owner]:
         raise NotImplementedError
@@ -114,16 +128,21 @@ class Ways:
         for owner in self.owners(way):
             if way is Way.DATA:
                 patches.wrap_property(owner, way.value, leave, self._assign)
-            else:
+            elif isinstance(owner, type):
                 patches.wrap_method(owner, way.value, leave)
+            else:
+                patches.wrap_op(owner, way.value, leave)
 
     def _assign(self, call: Call, tensor: Tensor, data: Tensor) -> None:
         self.assigning(tensor, data)
         call.unchanged()
 
-    def _leave(self, way: Way, call: Call, subject: Passed, *args: Passed, **kwargs: Passed) -> Passed:
-        exit = self.exit_of(way, subject)
-        if exit is None:
+    def _leave(self, way: Way, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+        for subject in (*args, *kwargs.values())[: 2 if way in (Way.EQUAL, Way.ALLCLOSE) else 1]:
+            exit = self.exit_of(way, subject)
+            if exit:
+                break
+        else:
             return call.unchanged()
         self.record(exit)
         for shim, taker in self._subscribers[way][:]:

@@ -99,7 +99,10 @@ def _plain(value: Passed) -> Passed:
 def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, entries: list[Entry]) -> Passed:
     if name in ("getitem", "setitem"):
         value = [mapped(each, lambda entry: entry.scalar().to(args[0].dtype)) for each in args[2:]]
-        return function(args[0], _index(args[1]), *value)
+        result = function(args[0], _index(args[1]), *value)
+        if value and entry_of(args[2]) and not rebinding.is_used(tracing.value_of(value[0])):
+            fix(args[2].entry)  # older releases read it as a plain number
+        return result
     operands = [*args, *kwargs.values()][name == "where" :]
     partner = next((each for each in operands if isinstance(each, torch.Tensor) and not entry_of(each)), None)
     passed: dict[Entry, Tensor] = {}

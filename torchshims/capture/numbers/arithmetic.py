@@ -118,6 +118,11 @@ def compute(name: str, plain: Plain, operands: Sequence[Operand]) -> Entry:
     return Entry(plain, result, entries)
 
 
+def compare(function: Function, operands: Sequence[Operand]) -> Tensor:
+    as_float = any(map(_is_float, operands))
+    return function(*(_tensor(operand, as_float) for operand in operands))
+
+
 def _is_float(operand: Operand) -> bool:
     """An entry can be a float in the graph and an int on the example, as `min(1, n / 8)` is."""
     return bool(operand.tensor.is_floating_point()) if isinstance(operand, Entry) else not ledger.is_int(operand)

@@ -7,6 +7,7 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import exits, sizes, tracing
+from torchshims.capture.conditions import claims
 from torchshims.capture.numbers import arithmetic, ledger, lifting
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.capture.numbers.number import Number, hand_out, operand_of
@@ -57,11 +58,15 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     entries = [operand for operand in operands if isinstance(operand, Entry)]
     exit.value = entries[0].value
     if name in ("min", "max"):  # these give one of their operands, which on stock may be a size that follows
-        entry = ledger.converted(arithmetic.compute(name, plain, operands), exit)
         winner = next(operand for operand in operands if ledger.plain_of(operand) is plain)
+        chosen = arithmetic.compute(name, plain, operands)
+        claims.make(exit, chosen.tensor, lambda: chosen.equals(winner))
+        entry = ledger.converted(chosen, exit)
         entry.on_stock = winner if isinstance(winner, Entry) else None
         entry.is_tensor_on_stock = bool(entry.on_stock and entry.on_stock.is_tensor_on_stock)
         return hand_out(entry)
+    if not claims.has(exit):  # in case the number has to be fixed after all
+        claims.make(exit, entries[0].tensor, lambda: arithmetic.compute(name, plain, operands).equals(plain))
     cut = [ledger.converted(operand, exit) if isinstance(operand, Entry) else operand for operand in operands]
     is_idle = name in ("pos", "trunc") and type(plain) is type(entries[0].plain) and len(cut) == 1
     is_idle = is_idle and ledger.is_int(plain) != entries[0].tensor.is_floating_point()

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import numbers
 import threading
-from typing import TYPE_CHECKING, Sequence, Union
+from typing import TYPE_CHECKING, Callable, Sequence, Union
 
 import torch
 
 from torchshims.capture import exits, tracing
+from torchshims.capture.conditions import claims, statements
 from torchshims.capture.numbers import Made, answers
 from torchshims.core.aliases import Tensor, Value
 
@@ -90,9 +91,17 @@ class Entry:
         """With no axes."""
         return self.tensor[0] if self.tensor.dim() else self.tensor
 
-    def note(self, way: exits.Way) -> exits.Exit:
+    def equals(self, other: Operand) -> statements.Statement:
+        """For a claim that this number stays what it is on the example, or stays equal to another."""
+        if isinstance(other, Entry):
+            return "that the same operand wins", [(self.scalar() == other.scalar(), True)]
+        return f"the value {other:.8g}", [(self.scalar() == constant(other, not is_int(other)), True)]
+
+    def note(self, way: exits.Way, state: Callable[[], statements.Statement] | None = None) -> exits.Exit:
+        """Python learns its value here, or else what `state` says."""
         exit = exits.Exit(way, self.value)
         exits.TRACED.record(exit)
+        claims.make(exit, self.tensor, state or (lambda: self.equals(self.plain)))
         self.ledger.notes.append(exit)
         return exit
 

@@ -14,7 +14,8 @@ from typing import NoReturn, Sequence
 
 import torch
 
-from torchshims.capture import exits, sizes, tracing
+from torchshims.capture import exits, printing, sizes, tracing
+from torchshims.capture.conditions import statements
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.traced import place as current_line
 from torchshims.capture.numbers import arguments, arithmetic, ledger, lifting, listing
@@ -108,6 +109,8 @@ class Number(torch.Tensor):
 
     def _consumed(self, way: Way) -> Plain:
         if self.entry.ledger.is_recording():
+            if printing.is_printing():
+                return self.entry.plain
             self.entry.note(way)
         return self.entry.consume()
 
@@ -172,7 +175,7 @@ def _compare(name: str, left: Passed, right: Passed) -> Passed:
         return function(*(each.scalar() if isinstance(each, Entry) else each for each in operands))
     side = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
     for entry in entries[:1]:
-        entry.note(exits.Way.BOOL)
+        entry.note(exits.Way.BOOL, lambda: statements.side(arithmetic.compare(function, operands), bool(side)))  # type: ignore[arg-type]
         entry.is_tested_for_zero |= side != function(*(0 if each in entries else each for each in operands))
     return side
 

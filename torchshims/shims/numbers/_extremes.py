@@ -31,6 +31,8 @@ def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
         result = None
     elif len(args) == 1 and origin(args[0]) is not None:
         result = conversions.here(Way.TOLIST, "pos", lambda plain: plain, [_of_vector(name, origin(args[0]))])
+        if result is not None:
+            exits.origins.serve(tracing.run(), args[0])
     elif len(args) == 1 and shadows.operands(args) is args:
         result = _of_vector(name, args[0]) if conversions.varies(args[0]) and _is_vector(args[0]) else None
     else:

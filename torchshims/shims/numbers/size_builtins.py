@@ -52,7 +52,11 @@ def _convert(way: exits.Way, name: str, function: Function, call: Call, tensor: 
 def _len(call: Call, sized: Passed) -> Passed:
     origin = _extremes.origin(sized)
     tensor = sized if origin is None else origin
-    return _convert(Way.LEN, "pos", int, call, tensor.size(0)) if _may_change_shape(tensor) else call.unchanged()
+    if not _may_change_shape(tensor):
+        return call.unchanged()
+    if origin is not None:
+        exits.origins.serve(tracing.run(), sized)
+    return _convert(Way.LEN, "pos", int, call, tensor.size(0))
 
 
 def _numel(call: Call, input: Tensor) -> Passed:

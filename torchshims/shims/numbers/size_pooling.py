@@ -10,7 +10,8 @@ from __future__ import annotations
 import functools
 import inspect
 
-from torchshims.capture import tracing
+from torchshims.capture import numbers, tracing
+from torchshims.capture.conditions import claims
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -61,8 +62,16 @@ def _wrappers(module: Owner) -> dict[str, Function]:
 def _is_single(value: Passed) -> bool:
     import torch
 
+    if not isinstance(value, torch.Tensor) or value.dim():
+        return False
+    if not tracing.for_onnx():
+        return True
     # In ONNX these are constants, so a size that stays dynamic would fail an export that stock makes.
-    return isinstance(value, torch.Tensor) and value.dim() == 0 and not tracing.for_onnx()
+    if numbers.among([value]):
+        value.entry.consume()
+    else:
+        claims.taken_unseen(value)
+    return False
 
 
 def _pool(names: list[str | None], axes: int, call: Call, *args: Passed, **kwargs: Passed) -> Passed:

@@ -10,40 +10,13 @@ from __future__ import annotations
 from typing import Sequence
 
 from torchshims.capture import exits, tracing
-from torchshims.core import frames
-from torchshims.core.aliases import Function, Packed, Passed, Tensor
+from torchshims.core.aliases import Packed, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
 from torchshims.shims.packed import _lost_lengths
-
-
-class Lengths(list):  # type: ignore[type-arg]
-    """A list from `.tolist()`. It forgets its tensor when written to, even with equal values."""
-
-    def __reduce__(self) -> tuple[object, ...]:
-        return list, (list(self),)
-
-    def __getitem__(self, index: Passed) -> Passed:
-        """`lengths[0]` is as good as `.item()`, where a shim follows that."""
-        item, run = super().__getitem__(index), tracing.TRACER.current()
-        origin = exits.origins.tensor_of(run, self) if run and type(index) is int else None
-        if origin is None or not tracing.TRACER.includes("pack-lengths") or not frames.is_users_call():
-            return item
-        return origin[index].item()
-
-
-def _forgetting(name: str) -> Function:
-    def method(self: Lengths, *args: Passed, **kwargs: Passed) -> Passed:
-        exits.origins.forget(tracing.TRACER.current(), self)
-        return getattr(list, name)(self, *args, **kwargs)
-
-    return method
-
-
-for _name in "__setitem__ __delitem__ __iadd__ __imul__ append clear extend insert pop remove reverse sort".split():
-    setattr(Lengths, _name, _forgetting(_name))
+from torchshims.shims.packed._listed import Lengths
 
 
 def apply(patches: Patches) -> None:
@@ -51,7 +24,8 @@ def apply(patches: Patches) -> None:
 
     counts = (torch.int64, torch.int32, torch.int16)
     exits.data.follow(patches, lambda tensor: tensor.dtype in counts)
-    exits.TRACED.follow(patches, {exits.Way.TOLIST: _tolist, exits.Way.NUMPY: _numpy})
+    exits.TRACED.follow(patches, {exits.Way.TOLIST: _tolist, exits.Way.NUMPY: _numpy, exits.Way.ARRAY: _array})
+    tracing.after(patches, exits.origins.settle)
     tracing.during(patches, _swap)
 
 
@@ -75,14 +49,20 @@ def _tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Lengths | None:
     if not _may_be_lengths(tensor):
         return None
     values = Lengths(tracing.read(tensor, call.unchanged))
-    exits.origins.remember(tracing.run(), values, exits.writes.copy_of(tensor))
+    exits.origins.remember(tracing.run(), values, exits.writes.copy_of(tensor), exit)
     return values
 
 
 def _numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
     if _may_be_lengths(tensor):
         # No copy here: the array shares the tensor's memory, and follows what is written to it.
-        exits.origins.remember(tracing.run(), call.unchanged(), tensor)
+        exits.origins.remember(tracing.run(), call.unchanged(), tensor, exit)
+
+
+def _array(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
+    """As for `np.asarray(lengths)`. Unless it makes a copy, that has come by `_numpy`."""
+    if exits.origins.tensor_of(tracing.run(), call.unchanged()) is tensor:
+        exits.origins.remember(tracing.run(), call.unchanged(), tensor, exit)
 
 
 def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: Passed) -> Packed:
@@ -93,6 +73,7 @@ def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: P
         if _lost_lengths.is_lost(call.unchanged()):
             exits.writes.note(call.unchanged().data)
         return call.unchanged()
+    exits.origins.serve(tracing.run(), lengths)
     return call.stock(input, exits.writes.copy_of(origin).cpu().long(), *args, **kwargs)
 
 

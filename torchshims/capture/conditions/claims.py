@@ -1,0 +1,122 @@
+"""At each exit of the user's, records the ops that test what Python has learnt there.
+
+They are dead nodes, which torch removes, unless the exit turns out to be unfollowed and somebody uses them.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+import traceback
+from typing import Callable, NamedTuple
+
+from torchshims.capture import exits, printing, tracing
+from torchshims.capture.conditions import statements
+from torchshims.capture.conditions.statements import Statement, Untestable
+from torchshims.capture.exits import Exit, Way
+from torchshims.core import frames
+from torchshims.core.aliases import Passed, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+
+class Claim(NamedTuple):
+    exit: Exit
+    words: str
+    marks: list[tuple[Value, bool]]
+    obstacle: str | None  # why it cannot be tested. The one mark is then on the value that left.
+    has_own_rule: bool  # whether it is in an autograd Function that translates itself
+
+
+class _Made:
+    def __init__(self) -> None:
+        self.claims: list[Claim] = []
+        self.is_busy = False
+
+
+_watchers: list[Patches] = []
+
+
+def watch(watcher: Patches) -> None:
+    """Have claims recorded until `watcher` is undone."""
+    first = Patches(watcher.name)  # ahead of every shim, as one that follows a value now may let it go later
+    watcher.on_undo(first.undo)
+    watcher.join(_watchers, watcher)
+    watcher.join(exits.TRACED.on_assignment, _assigned)
+    tracing.during(first, _swap)
+    for way in Way:
+        exits.TRACED.take(first, way, _take)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    patches.wrap_op(torch, "numel", _numel)
+    for name in ("numel", "nelement"):
+        patches.wrap_method(torch.Tensor, name, _numel)
+
+
+def _numel(call: Call, input: Tensor) -> Passed:
+    """That is an exit only on older releases, and only if no shim follows it."""
+
+    if type(call.unchanged()) is int and input.dim() and tracing.is_activation(input):
+        make(Exit(Way.LEN, tracing.value_of(input)), input, lambda: statements.elements(input, call.unchanged()))
+    return call.unchanged()
+
+
+def made() -> list[Claim]:
+    return tracing.run().state(_Made).claims
+
+
+def has(exit: Exit) -> bool:
+    return any(claim.exit is exit for claim in made()[-1:])
+
+
+def make(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
+    now = tracing.run().state(_Made)
+    is_wanted = any(watcher.name not in tracing.run().left_out for watcher in _watchers)
+    # torch's own exits are checks of its arguments.
+    if not is_wanted or now.is_busy or not frames.is_users(exit.file) or printing.is_printing():
+        return
+    now.is_busy, obstacle = True, None
+    try:
+        try:
+            words, tests = state()
+        except Exception as error:
+            tracing.TRACER.recover()
+            obstacle = str(error) if isinstance(error, Untestable) else "torch cannot compare such a tensor"
+            words, tests = "", [(subject, True)]
+        # ONNX's checks come at the end, when the tensor may have been written to, so they get a copy.
+        is_late = tracing.for_onnx() and not obstacle
+        marks = [(tracing.value_of(each.bool().long() if is_late else each.detach()), side) for each, side in tests]
+        if marks:
+            now.claims.append(Claim(exit, words, marks, obstacle, tracing.for_onnx() and _is_in_own_rule()))
+    finally:
+        now.is_busy = False
+
+
+def _is_in_own_rule() -> bool:
+    """The first argument of a Function's `forward` is its context."""
+    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "forward")
+    contexts = (frame.f_locals.get(frame.f_code.co_varnames[0]) for frame in callers if frame.f_code.co_argcount)
+    return any(hasattr(getattr(type(context), "_forward_cls", None), "symbolic") for context in contexts)
+
+
+def taken_unseen(tensor: Tensor) -> None:
+    """For a tensor that torch's parser is about to read as a plain number, by no way that can be wrapped."""
+    if tracing.is_activation(tensor):
+        exit = Exit(Way.INDEX, tracing.value_of(tensor), past_torch=True)
+        exits.TRACED.record(exit)
+        make(exit, tensor, lambda: statements.value(tensor))
+
+
+def _assigned(tensor: Tensor) -> None:
+    def state() -> Statement:
+        raise Untestable("the graph does not record an assignment to .data")
+
+    if tracing.is_activation(tensor):
+        make(Exit(Way.DATA, tracing.value_of(tensor)), tensor, state)
+
+
+def _take(call: Call, tensor: Tensor, exit: Exit) -> None:
+    make(exit, tensor, functools.partial(statements.BY_WAY.get(exit.way, statements.value), *call.args, **call.kwargs))

@@ -1,0 +1,151 @@
+"""What an export has assumed of its sizes. torch asks its ShapeEnv for every such answer, so we listen there.
+
+All of the model's own questions count. Most of torch's only choose a layout, or suppose that a size
+is not 0 or 1, and the graph is right either way.
+"""
+
+from __future__ import annotations
+
+import re
+import sys
+import traceback
+import weakref
+from types import FrameType
+from typing import NamedTuple
+
+from torchshims.capture import printing
+from torchshims.core import frames
+from torchshims.core.aliases import Function, Passed
+from torchshims.core.patches import Patches
+
+Expression = Passed  # sympy's
+Program = Passed  # an ExportedProgram
+
+_PLUMBING = re.compile(r"torch$|torch\.fx\.experimental\.(sym_node|symbolic_shapes|recording)$")
+
+
+class Assumption(NamedTuple):
+    expression: Expression
+    value: bool | int | float  # on the example
+    file: str
+    line: int
+    is_own: bool  # whether the model asked, and not one of torch's ops
+
+
+_by_environment: weakref.WeakKeyDictionary[Passed, dict[Expression, Assumption]] = weakref.WeakKeyDictionary()
+
+
+def listen(patches: Patches) -> None:
+    """A swap."""
+    from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+    patches.replace(ShapeEnv, "evaluate_expr", _evaluating)
+
+
+def _evaluating(patches: Patches, stock: Function) -> Function:
+    def evaluate(environment: Passed, expression: Expression, *args: Passed, **kwargs: Passed) -> Passed:
+        answer = stock(environment, expression, *args, **kwargs)
+        try:
+            if patches.live and getattr(expression, "free_symbols", None) and not environment._suppress_guards_tls():
+                _note(environment, expression, answer, sys._getframe(1))
+        except Exception as error:
+            patches.report(error)
+        return answer
+
+    return evaluate
+
+
+def _note(environment: Passed, expression: Expression, answer: Passed, frame: FrameType) -> None:
+    known = _by_environment.setdefault(environment, {})
+    if expression in known and known[expression].is_own:
+        return
+    while frame.f_back and (frames.is_ours(frame) or _PLUMBING.match(frame.f_globals.get("__name__", ""))):
+        frame = frame.f_back
+    is_own = _is_models(frame)
+    is_truth = isinstance(answer, bool) or getattr(answer, "is_Boolean", False)
+    value = bool(answer) if is_truth else int(answer) if answer == int(answer) else float(answer)
+    if printing.is_printing(frame) if is_own else expression in known or not _matters(expression, value, frame):
+        return
+    known[expression] = Assumption(expression, value, *_line(frame), is_own)
+
+
+def _is_models(frame: FrameType) -> bool:
+    """torch generates code too, for a graph and for its guards."""
+    file = frame.f_code.co_filename
+    is_generated = file.startswith("<eval_with_key>") or (file == "<string>" and "__name__" not in frame.f_globals)
+    return frames.is_users(file) and not is_generated
+
+
+def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
+    """Whether one of torch's ops has put this answer into the graph."""
+    if not isinstance(value, bool):
+        return True
+    if expression.is_Relational and expression.rel_op in ("==", "!="):
+        if (expression.rel_op == "==") == value and len(expression.free_symbols) == 1 and _is_linear(expression):
+            return True  # torch goes on with a constant in place of that size
+        is_remainder = type(expression.lhs).__name__.endswith("Mod") and expression.lhs.args[0].free_symbols
+        chooses = is_remainder and not expression.lhs.args[1].free_symbols  # as adaptive pooling does
+        return bool(chooses and "adaptive" in _op(frame))
+    # Older releases choose where a slice ends. From then on they may take its size for a constant.
+    return _op(frame).startswith("aten.slice.") and not _is_about_one(expression)
+
+
+def _is_linear(relation: Expression) -> bool:
+    difference = relation.lhs - relation.rhs
+    return bool(
+        difference.is_polynomial(*difference.free_symbols) and not difference.atoms(sys.modules["sympy"].Function)
+    )
+
+
+def _is_about_one(expression: Expression) -> bool:
+    return any(side.is_number and abs(side) <= 2 and side != 0 for side in expression.args)
+
+
+def _op(frame: FrameType) -> str:
+    """The innermost op that is being worked out."""
+    callers = (each for each, _ in traceback.walk_stack(frame) if each.f_code.co_name == "__torch_dispatch__")
+    return next((str(each.f_locals.get("func")) for each in callers), "")
+
+
+def _line(frame: FrameType) -> tuple[str, int]:
+    """While the graph is decomposed the model does not run, and its line is on the node."""
+    for each, line in traceback.walk_stack(frame):
+        if each.f_code.co_name == "run_node" and "n" in each.f_locals:
+            return line_of(each.f_locals["n"])
+        if _is_models(each):
+            return each.f_code.co_filename, line
+    return "", 0
+
+
+def line_of(node: Passed) -> tuple[str, int]:
+    """The innermost line of the user's behind a node of an exported graph, or else of torch's."""
+    stack = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")[::-1]
+    file, line = min(stack, key=lambda place: not frames.is_users(place[0]), default=("", 0))
+    return file, int(line)
+
+
+def symbols_of(program: Program) -> dict[Expression, tuple[str, int | None]]:
+    """The input and the axis that each symbol stands for. An input that is a number has no axis."""
+    found: dict[Expression, tuple[str, int | None]] = {}
+    for node in program.graph.find_nodes(op="placeholder"):
+        held = node.meta.get("val")
+        for axis, size in enumerate(held.shape) if hasattr(held, "shape") else [(None, held)]:
+            if hasattr(size, "node"):
+                found.setdefault(size.node._expr, (node.name, axis))  # `expr` may have become a constant by now
+    return found
+
+
+def of_program(program: Program) -> list[Assumption]:
+    """Those about the input's sizes. The program has to be one that was exported while we listened."""
+    held = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    modes = (each.fake_mode for each in held if hasattr(each, "fake_mode"))
+    environment = next((mode.shape_env for mode in modes if mode.shape_env), None)
+    if environment is None:
+        return []
+    hints = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+    free, found = symbols_of(program), []
+    for each in _by_environment.get(environment, {}).values():
+        if each.expression.free_symbols <= hints.keys():  # the others are asserted in the graph
+            fixed = {symbol: hints[symbol] for symbol in each.expression.free_symbols if symbol not in free}
+            found.append(each._replace(expression=each.expression.xreplace(fixed)))
+    return [each for each in found if getattr(each.expression, "free_symbols", None)]

@@ -1,0 +1,97 @@
+"""One pass over a traced graph: which values can change with the input, and which are the same as others."""
+
+from __future__ import annotations
+
+from typing import Hashable, Iterator
+
+from torchshims.capture import graphs, tracing
+from torchshims.core.aliases import Graph, Node, Value
+
+_SIZES = ("aten::size", "aten::numel")
+_FIXED, _WITH_SIZES, _WITH_VALUES = range(3)
+
+
+class Flow:
+    def __init__(self, graph: Graph) -> None:
+        self._nodes: set[Value] = set()
+        self._roots: dict[int, int] = {}  # the value that owns a view's memory
+        self._changes: dict[int, int] = {}
+        self._written: set[int] = set()
+        self._keys: dict[Hashable, int] = {}
+        self._numbers: dict[int, int] = {}
+        for value in graph.inputs():
+            self._changes[value.unique()] = _WITH_VALUES if tracing.depends_on_input(value) else _FIXED
+        self._changes.update(dict.fromkeys(_numbers_among_inputs(graph), _FIXED))
+        for node in _in_order(graph):
+            self._visit(node)
+
+    def _visit(self, node: Node) -> None:
+        kind, inputs = node.kind(), list(node.inputs())
+        change = max(map(self._change, inputs), default=_FIXED)
+        is_write = kind.startswith("aten::") and (kind.startswith("aten::__i") or kind[-1] == "_" != kind[-2])
+        if is_write and inputs:
+            root = self._root(inputs[0])
+            # A buffer that the model writes to is another on the next call.
+            is_state = root not in self._roots
+            self._changes[root] = _WITH_VALUES if is_state else max(change, self._changes[root])
+            self._written.add(root)
+        is_alias = bool(inputs) and (is_write or graphs.returns_alias(node))
+        for value in node.outputs():
+            self._nodes.add(value)
+            self._changes[value.unique()] = min(change, _WITH_SIZES) if kind in _SIZES else change
+            if is_alias or kind not in ("prim::TracedAttr", "prim::Constant"):
+                self._roots[value.unique()] = self._root(inputs[0]) if is_alias else value.unique()
+
+    def _root(self, value: Value) -> int:
+        return self._roots.get(value.unique(), value.unique())
+
+    def _change(self, value: Value) -> int:
+        return max(self._changes.get(value.unique(), _FIXED), self._changes.get(self._root(value), _FIXED))
+
+    def knows(self, value: Value) -> bool:
+        return value in self._nodes
+
+    def varies(self, value: Value) -> bool:
+        return self._change(value) != _FIXED
+
+    def has_values(self, value: Value) -> bool:
+        """Whether it depends on the input's values, and not on its sizes alone."""
+        return self._change(value) == _WITH_VALUES
+
+    def number(self, value: Value, user: Node, depth: int = 24) -> int:
+        """Equal for values that the same ops compute from the same tensors."""
+        node = value.node()
+        if self._root(value) in self._written and user.kind() not in _SIZES:
+            return self._keys.setdefault(object(), len(self._keys))  # it depends on when it is read
+        if value.unique() not in self._numbers:
+            key: Hashable = value.unique()
+            if node.kind() == "prim::Constant":
+                key = _held(node)
+            elif depth and node.kind().startswith(("aten::", "prim::NumTo", "prim::ListC")) and node.outputsSize() == 1:
+                key = (node.kind(), *(self.number(each, node, depth - 1) for each in node.inputs()))
+            self._numbers[value.unique()] = self._keys.setdefault(key, len(self._keys))
+        return self._numbers[value.unique()]
+
+
+def _numbers_among_inputs(graph: Graph) -> Iterator[int]:
+    """The ONNX exporter makes an input of a flag such as `augment=False`. A test of it would keep it in the file."""
+    args = tracing.run().state(tracing.Export).args
+    given = {id(tensor) for tensor in tracing.tensors_in(args)}
+    for value, tensor in zip(graph.inputs(), tracing.recording().inputs if args else ()):
+        if id(tensor) not in given and not tensor.dim():
+            yield value.unique()
+
+
+def _in_order(block: Graph) -> Iterator[Node]:
+    for node in block.nodes():
+        for inner in node.blocks():
+            yield from _in_order(inner)
+        yield node
+
+
+def _held(constant: Node) -> Hashable:
+    with tracing.paused():
+        held = constant.output().toIValue()
+        if not hasattr(held, "tolist"):
+            return repr(held)
+        return (held.dtype, repr(held.tolist())) if held.numel() <= 1024 else constant.output().unique()
