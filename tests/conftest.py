@@ -23,6 +23,7 @@ def pytest_configure():
 @pytest.fixture(autouse=True)
 def stock_torch(monkeypatch):
     monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
+    monkeypatch.delenv("TORCHSHIMS_GUARDS", raising=False)
     torchshims.uninstall()
     torch.manual_seed(0)
     died = []

@@ -15,14 +15,21 @@ __version__ = "0.1.0"
 __all__ = ["ShimError", "ShimWarning", "install", "status", "uninstall", "verify"]
 
 
-def install(*, only: "Iterable[str] | None" = None, skip: "Iterable[str] | None" = None, strict: bool = False) -> None:
+def install(
+    *,
+    only: "Iterable[str] | None" = None,
+    skip: "Iterable[str] | None" = None,
+    strict: bool = False,
+    guards: bool = False,
+) -> None:
     """Apply the shims that this torch needs: now if it is imported, or else as soon as it is.
 
     `only` and `skip` take shim names, and an unknown one is a ValueError. Calls add up: none
     removes what an earlier one applied. A shim that cannot apply gives a ShimWarning, or with
-    `strict` a ShimError. TORCHSHIMS_DISABLE wins over every argument.
+    `strict` a ShimError. With `guards`, or TORCHSHIMS_GUARDS=1, a captured model raises on an
+    input for which its capture does not hold. TORCHSHIMS_DISABLE wins over all of these.
     """
-    installer.install(_shims, only, skip, strict)
+    installer.install(_shims, only, skip, strict, guards)
 
 
 def uninstall() -> None:
@@ -31,7 +38,10 @@ def uninstall() -> None:
 
 
 def status() -> "list[Status]":
-    """Return one record per shim, with `name`, `summary`, `versions`, `state` and `reason`."""
+    """Return one record per shim, with `name`, `summary`, `versions`, `state` and `reason`.
+
+    The guards have one too, once they have been asked for.
+    """
     return installer.status(_shims)
 
 
@@ -59,11 +69,12 @@ def _advice(via: str, error: str) -> "list[str]":
 
     from torchshims.core import registry
     from torchshims.core.shim import Route
+    from torchshims.shims import SHIMS
 
-    return registry.advice(_shims(), torch.__version__, Route(via), error)
+    return registry.advice(SHIMS, torch.__version__, Route(via), error)
 
 
 def _shims() -> "installer.Table":
-    from torchshims.shims import SHIMS
+    from torchshims.shims import with_guards
 
-    return SHIMS
+    return with_guards()

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torchshims
-from tests.support import run
+from tests.support import run, torch_in
 from torchshims.cli import main, verdicts
 from torchshims.shims import SHIMS
 
@@ -34,6 +34,7 @@ def test_doctor_is_green():
     assert done.returncode == 0 and report["ok"], done.stdout
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
     assert list(report["shims"][0]) == "name summary versions state reason stock shimmed verdict".split()
+    assert report["guards"]["verdict"] == ("off" if torch_in("1.9") else "cannot-run")
     assert "pad-length: fault" in done.stderr
 
 
@@ -49,6 +50,8 @@ def test_doctor_is_red_while_a_fault_remains():
         ("failed", "ok", "ok", "repair-failed"),
         ("not-needed", "ok", "fault", "repair-failed"),
         ("not-needed", "fault", "fault", "outside-range"),
+        ("off", "fault", "ok", "off"),
+        ("off", "fault", "fault", "repair-failed"),
         ("applied", "ok", "ok", "gate-too-wide"),
         ("applied", "unavailable", "unavailable", "cannot-run"),
     ],

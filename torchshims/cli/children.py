@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from torchshims.cli import output, probes
-from torchshims.shims import SHIMS
+from torchshims.shims import with_guards
 
 # The child gets our sys.path, so that it sees the same torch and the same torchshims.
 _CHILD = (
@@ -31,12 +31,12 @@ class Findings:
     outcomes: dict[str, probes.Outcome] = field(default_factory=dict)
 
     def pending(self) -> list[str]:
-        return [name for name in SHIMS if name not in self.outcomes]
+        return [name for name in with_guards() if name not in self.outcomes]
 
     def add_next(self, outcome: probes.Outcome) -> None:
         name = self.pending()[0]
         self.outcomes[name] = outcome
-        output.progress(f"  [{len(self.outcomes)}/{len(SHIMS)}] {self.mode} {name}: {outcome['result']}")
+        output.progress(f"  [{len(self.outcomes)}/{len(with_guards())}] {self.mode} {name}: {outcome['result']}")
 
 
 def stock_and_shimmed() -> tuple[Findings, Findings]:

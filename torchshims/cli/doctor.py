@@ -1,6 +1,7 @@
 """Reproduce each fault on this torch, without and with shims.
 
 Exits with 1 if a fault is left unrepaired, or if stock torch has one outside its shim's range.
+The guards are tried too, and it is no failure that they are off.
 """
 
 from __future__ import annotations
@@ -14,7 +15,7 @@ from torchshims.cli import children, output
 from torchshims.cli.probes import Outcome
 from torchshims.cli.verdicts import LABELS, PROBLEMS, Verdict, verdict
 from torchshims.core.shim import State
-from torchshims.shims import SHIMS
+from torchshims.shims import with_guards
 
 
 class Row(NamedTuple):
@@ -35,10 +36,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    output.progress(f"Running {len(SHIMS)} probes, without and with shims")
+    output.progress(f"Running {len(with_guards())} probes, without and with shims")
     stock, shimmed = children.stock_and_shimmed()
     rows = []
-    for name, shim in SHIMS.items():
+    for name, shim in with_guards().items():
         state, reason = shimmed.states[name]
         before, after = stock.outcomes[name], shimmed.outcomes[name]
         found = verdict(state, before["result"], after["result"])
@@ -46,7 +47,8 @@ def run(options: argparse.Namespace) -> int:
     ok = not any(row.verdict in PROBLEMS for row in rows)
     if options.json:
         report = {"torchshims": torchshims.__version__, "torch": stock.torch, "ok": ok}
-        print(json.dumps({**report, "shims": [row._asdict() for row in rows]}, indent=2))
+        *shims, guards = (row._asdict() for row in rows)
+        print(json.dumps({**report, "guards": guards, "shims": shims}, indent=2))
     else:
         print(f"\ntorchshims {torchshims.__version__}, torch {stock.torch}\n")
         _print(rows)

@@ -9,8 +9,10 @@ import warnings
 from typing import Callable, Dict, Mapping, NoReturn, Sequence
 
 import torchshims
-from torchshims.core import registry
-from torchshims.shims import SHIMS
+from torchshims.cli.status import guards_status
+from torchshims.core import GUARDS, registry
+from torchshims.core.shim import State
+from torchshims.shims import SHIMS, with_guards
 from torchshims.shims.probing import Unavailable
 
 SECONDS_PER_PROBE = 120
@@ -35,13 +37,22 @@ def main(mode: str, names: Sequence[str]) -> NoReturn:
     if mode == SHIMMED:
         torchshims.install()
         registry.stop_waiting(SHIMS.values())
-    states = {record.name: (record.state, record.reason) for record in torchshims.status()}
+    states = {record.name: (record.state, record.reason) for record in (*torchshims.status(), guards_status())}
     send({"torch": str(torch.__version__), "states": states})
     for name in names:
         # This watchdog needs neither signals nor the GIL. Each call restarts its clock.
         faulthandler.dump_traceback_later(SECONDS_PER_PROBE, exit=True, file=2)
-        send(attempt(SHIMS[name].probe))
+        is_trial = name == GUARDS and mode == SHIMMED and states[name][0] == State.OFF.value
+        send(attempt(_try_guards if is_trial else with_guards()[name].probe))
     os._exit(0)  # a thread that a probe left behind must not keep `doctor` waiting
+
+
+def _try_guards() -> None:
+    """The last probe, so that the others run as the user has it."""
+    torchshims.install(guards=True)
+    if guards_status().state == State.DISABLED.value:
+        raise Unavailable(guards_status().reason)
+    with_guards()[GUARDS].probe()
 
 
 def attempt(probe: Callable[[], None]) -> Outcome:

@@ -19,7 +19,8 @@ STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s -- COMMAND [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--guards] -- COMMAND [ARGUMENT ...]"
+    parser.add_argument("--guards", action="store_true", help="make captured models raise where they would be wrong")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
 
@@ -29,6 +30,8 @@ def run(options: argparse.Namespace) -> int:
         raise output.UsageError("give a command, as in `torchshims run -- python script.py`")
     paths = filter(None, [STARTUP, os.environ.get("PYTHONPATH")])
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(paths))
+    if options.guards:
+        environment["TORCHSHIMS_GUARDS"] = "1"
     try:
         if sys.platform == "win32":  # its exec returns to the shell at once
             return subprocess.call([_on_path(command[0]), *command[1:]], env=environment)

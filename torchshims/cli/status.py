@@ -12,8 +12,8 @@ import torchshims
 from torchshims.cli import environment, output
 from torchshims.cli.run import STARTUP
 from torchshims.core import registry
-from torchshims.core.shim import State
-from torchshims.shims import SHIMS
+from torchshims.core.shim import State, Status
+from torchshims.shims import SHIMS, guards
 
 
 class Activation(NamedTuple):
@@ -35,6 +35,12 @@ def _activation() -> Activation:
     return Activation(True, str(marked[-1]) if marked else bundled or own)
 
 
+def guards_status() -> Status:
+    shim, reason = guards.SHIM, "TORCHSHIMS_GUARDS=1 or install(guards=True) turns them on"
+    off = Status(shim.name, shim.summary, shim.versions, State.OFF.value, reason)
+    return next((record for record in torchshims.status() if record.name == shim.name), off)
+
+
 def run(options: argparse.Namespace) -> int:
     activation = _activation()
     version, problem = None, None
@@ -46,12 +52,19 @@ def run(options: argparse.Namespace) -> int:
         problem = f"cannot be imported ({error})"
     torchshims.install()
     registry.stop_waiting(SHIMS.values())
-    records = torchshims.status()
+    records = [record for record in torchshims.status() if record.name in SHIMS]
+    guarding = guards_status()
     if options.json:
         report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation._asdict()}
-        print(json.dumps({**report, "shims": [record._asdict() for record in records]}, indent=2))
+        print(
+            json.dumps(
+                {**report, "guards": guarding._asdict(), "shims": [record._asdict() for record in records]}, indent=2
+            )
+        )
         return 0
     print(f"torchshims {torchshims.__version__}, torch {version or problem}")
+    is_on = guarding.state == State.APPLIED.value
+    print("Guards are on" if is_on else f"Guards are off: {guarding.reason}")
     if activation.active:
         print(f"Activation is on, through {activation.file or 'start-up code of your own'}\n")
     else:

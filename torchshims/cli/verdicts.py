@@ -13,6 +13,7 @@ class Verdict(str, enum.Enum):
     NOT_NEEDED = "not-needed"
     GATE_TOO_WIDE = "gate-too-wide"
     CANNOT_RUN = "cannot-run"
+    OFF = "off"  # of the guards
     DISABLED = "disabled"
     REPAIR_FAILED = "repair-failed"
     OUTSIDE_RANGE = "outside-range"
@@ -24,6 +25,7 @@ LABELS = {
     Verdict.NOT_NEEDED: "not needed",
     Verdict.GATE_TOO_WIDE: "no fault here: the range is wider than needed",
     Verdict.CANNOT_RUN: "the probe cannot run here",
+    Verdict.OFF: "off: TORCHSHIMS_GUARDS=1 turns them on",
     Verdict.DISABLED: "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
     Verdict.REPAIR_FAILED: "REPAIR FAILED",
     Verdict.OUTSIDE_RANGE: "FAULT OUTSIDE THE SHIM'S RANGE",
@@ -41,5 +43,5 @@ def verdict(state: str, stock: str, shimmed: str) -> Verdict:
     if UNAVAILABLE in (stock, shimmed):
         return Verdict.CANNOT_RUN
     if stock == FAULT:
-        return Verdict.REPAIRED
+        return Verdict.OFF if State(state) is State.OFF else Verdict.REPAIRED
     return Verdict.GATE_TOO_WIDE if State(state) is State.APPLIED else Verdict.NOT_NEEDED

@@ -1,8 +1,10 @@
 """The machinery under the shims. It knows no fault."""
 
+GUARDS = "guards"  # the one entry of the table that is off unless asked for
+
 
 class ShimWarning(UserWarning):
-    """A shim could not apply or left a call unrepaired, or TORCHSHIMS_DISABLE names an unknown one."""
+    """A shim could not apply or left a call unrepaired, a line has no guard, or a setting cannot be read."""
 
 
 class ShimError(RuntimeError):

@@ -7,6 +7,8 @@ import _thread
 import os
 import sys
 
+from torchshims.core import GUARDS
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     Table = Mapping[str, Shim]
 
 _lock = _thread.RLock()
-# One (names or None for all, strict) per call of install() that has not been carried out yet.
+# One (names or None for all shims, strict) per call of install() that has not been carried out yet.
 _requests: "list[tuple[set[str] | None, bool]]" = []
 
 
@@ -45,23 +47,35 @@ def _stop_waiting() -> bool:
 
 
 def install(
-    table: "Callable[[], Table]", only: "Iterable[str] | None", skip: "Iterable[str] | None", strict: bool
+    table: "Callable[[], Table]", only: "Iterable[str] | None", skip: "Iterable[str] | None", strict: bool, guards: bool
 ) -> None:
-    names = None
+    names, skipped = None, set()
     # Checking names loads every shim's module, which the usual start can do without.
     if only is not None or skip is not None or os.environ.get("TORCHSHIMS_DISABLE", "") not in ("", "0", "1"):
         from torchshims.core import settings
 
         known = table()
-        names = set(known) if only is None else settings.chosen("only", only, known)
-        names -= set() if skip is None else settings.chosen("skip", skip, known)
+        names = set(known) - {GUARDS} if only is None else settings.chosen("only", only, known)
+        skipped = set() if skip is None else settings.chosen("skip", skip, known)
+        names -= skipped
         settings.disabled(known)  # warns of a misspelt name now, not only if torch comes
+    requests = [(names, strict)]
+    if (guards or _has_guards_set()) and GUARDS not in skipped:
+        requests.append(({GUARDS}, strict))
     with _lock:
         if not _requests and sys.modules.get("torch") is None:
             sys.meta_path.insert(0, _TorchFinder(table))
-        if (names, strict) not in _requests:
-            _requests.append((names, strict))
+        _requests.extend(request for request in requests if request not in _requests)
     _carry_out(table)
+
+
+def _has_guards_set() -> bool:
+    value = os.environ.get("TORCHSHIMS_GUARDS", "")
+    if value in ("", "0", "1"):
+        return value == "1"
+    from torchshims.core import settings
+
+    return settings.is_on("TORCHSHIMS_GUARDS")
 
 
 def _carry_out(table: "Callable[[], Table]") -> None:

@@ -7,11 +7,11 @@ import re
 import sys
 from typing import Iterable, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
-from torchshims.core import ShimError, describe, imports, settings, warn
+from torchshims.core import GUARDS, ShimError, describe, imports, settings, warn
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim, State, Status
 
-Request = Tuple[Optional[Set[str]], bool]  # the names asked for (None for all), and strict
+Request = Tuple[Optional[Set[str]], bool]  # the names asked for (None for all but the guards), and strict
 
 
 class _Standing(NamedTuple):
@@ -27,7 +27,7 @@ _groups: list[Patches] = []
 
 
 def _asked(name: str, requests: Sequence[Request]) -> bool:
-    return any(names is None or name in names for names, _ in requests)
+    return any(name != GUARDS if names is None else name in names for names, _ in requests)
 
 
 def apply(shims: Mapping[str, Shim], requests: Sequence[Request], torch_version: object) -> None:
@@ -36,6 +36,8 @@ def apply(shims: Mapping[str, Shim], requests: Sequence[Request], torch_version:
     failures: dict[str, list[str]] = {}  # by reason, so that one cause gives one warning
     for rank, (name, shim) in enumerate(shims.items()):
         if _standings.get(name, _LEFT_OUT).state is not State.DISABLED:
+            continue
+        if name == GUARDS and not _asked(name, requests):
             continue
         if name in turned_off:
             _standings[name] = _TURNED_OFF
@@ -153,7 +155,10 @@ def status(shims: Mapping[str, Shim], waiting: Sequence[Request]) -> list[Status
             return _TURNED_OFF
         return _Standing(State.WAITING, "torch has not been imported") if _asked(name, waiting) else _LEFT_OUT
 
-    standings = {name: standing(name) for name in shims}
+    # Programs rely on it that no record is off after `install()`, so the guards have none until they are asked for.
+    standings = {
+        name: standing(name) for name in shims if name != GUARDS or name in _standings or _asked(name, waiting)
+    }
     return [
         Status(name, shims[name].summary, shims[name].versions, state.value, reason)
         for name, (state, reason) in standings.items()

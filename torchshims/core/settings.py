@@ -1,4 +1,4 @@
-"""Reads shim names as people type them, from TORCHSHIMS_DISABLE and from arguments."""
+"""Reads shim names and switches as people type them, from the environment and from arguments."""
 
 from __future__ import annotations
 
@@ -36,6 +36,16 @@ def disabled(names: Collection[str]) -> set[str]:
         _warned.add(word)
         warn(f"TORCHSHIMS_DISABLE: {_unknown(word, names)}")
     return words.intersection(names)
+
+
+def is_on(variable: str) -> bool:
+    """A switch. A value that is neither a yes nor a no gives a warning, and counts as no."""
+    value = os.environ.get(variable, "")
+    words = set(_words(value))
+    if words and not (words <= _EVERYTHING or words <= _NOTHING) and value not in _warned:
+        _warned.add(value)
+        warn(f"{variable}={value!r} is neither a yes (1, true, on) nor a no (0, false, off), so it counts as no")
+    return bool(words) and words <= _EVERYTHING
 
 
 def chosen(argument: str, given: Iterable[str], names: Collection[str]) -> set[str]:

@@ -1,5 +1,7 @@
 """The table of shims. Each module imports torch late, so the table can be read without it."""
 
+from torchshims.core.shim import Shim
+from torchshims.shims import guards
 from torchshims.shims.bools import bool_script, bool_trace, export_checks
 from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
 from torchshims.shims.jit import jit_names, save_function, script_function, trace_closure, trace_modules
@@ -88,3 +90,8 @@ SHIMS = {
         fx_method.SHIM,
     )
 }
+
+
+def with_guards() -> "dict[str, Shim]":
+    """They come last, as they check what no shim has repaired."""
+    return {**SHIMS, guards.SHIM.name: guards.SHIM}

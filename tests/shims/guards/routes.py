@@ -1,0 +1,45 @@
+"""Captures by each route, and what a guard has to do on them."""
+
+import pytest
+import torch
+
+import torchshims
+from tests.support import Wrapped, agrees, copied, extra, moving_axes, needs, reloaded, to_default_onnx, trace
+from torchshims.capture import onnx_runtime
+
+
+def saved(model, example, *others):
+    return reloaded(trace(Wrapped(model), tuple(copied(example))))
+
+
+def onnx(model, example, *others, opset=None):
+    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
+    return onnx_runtime.export(Wrapped(model).eval(), copied(example), dynamic, opset)
+
+
+def default_onnx(model, example, *others):
+    content = to_default_onnx(model, example, *others).SerializeToString()
+    return onnx_runtime.Session(content, [f"input{place}" for place in range(len(example))])
+
+
+traced = pytest.mark.parametrize("route", [saved, onnx])
+everywhere = pytest.mark.parametrize("route", [saved, onnx, pytest.param(default_onnx, marks=needs("2.8"))])
+
+
+def refusal(captured, given):
+    with pytest.raises(Exception, match="torchshims guard|A check of the model") as raised:
+        captured(*copied(given))
+    return str(raised.value).strip().splitlines()[-1]
+
+
+def guarded(route, model, example, alike, unlike):
+    """Right on `alike`. Returns the error on `unlike`."""
+    torchshims.install(guards=True, strict=True)
+    captured = route(model, example, alike, unlike)
+    agrees(captured, model, example, alike)
+    return refusal(captured, unlike)
+
+
+def ints(*values):
+    return (torch.tensor(values),)

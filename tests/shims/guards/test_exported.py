@@ -1,0 +1,59 @@
+import pytest
+import torch
+from torch import nn
+
+import torchshims
+from tests.shims.guards.routes import default_onnx, guarded, ints, refusal
+from tests.support import Wrapped, agrees, exported, needs, randn, to_default_onnx
+from torchshims.capture import onnx_runtime
+
+pytestmark = needs("2.8")
+
+
+def alone(x):
+    return x * 2 if x.size(0) == 1 else x + 1
+
+
+def test_a_branch_on_a_size_of_one():
+    example, alike, unlike = randn(2, 3, 1)
+    with pytest.raises(AssertionError):
+        agrees(exported(alone, example, alike).module(), alone, unlike)
+    for route in default_onnx, lambda *given: exported(*given).module():
+        assert "test_exported.py" in guarded(route, alone, example, alike, unlike)
+
+
+def test_what_torch_only_supposes_is_no_guard():
+    conv = nn.Conv1d(3, 3, 3, 2)
+    model = Wrapped(lambda x: (conv(x).transpose(1, 2) @ x).reshape(x.size(0), -1))
+    model.conv, (example, *others) = conv, randn((2, 3, 9), (1, 3, 3), (4, 3, 12))
+    torchshims.install(guards=True)
+    assert not [node for node in to_default_onnx(model, example, *others).graph.node if "guard" in node.name]
+    agrees(default_onnx(model, example, *others), model, *others)
+
+
+def test_an_op_that_torch_has_fixed_to_the_examples_size():
+    error = guarded(
+        default_onnx, lambda x: nn.functional.adaptive_avg_pool1d(x, 3), *randn((2, 2, 9), (1, 2, 9), (2, 2, 12))
+    )
+    assert "adaptive_avg_pool1d" in error
+
+
+def test_a_check_on_data():
+    def model(n):
+        assert (n >= 0).all()
+        return n * 2
+
+    assert "assert (n >= 0)" in guarded(default_onnx, model, ints(1, 2), ints(3, 0, 1), ints(1, -2))
+
+
+def test_a_program_that_is_converted_later():
+    def model(x):
+        return x * 2 if x.size(0) > 4 else x + 1
+
+    example, alike, unlike = randn(6, 9, 3)
+    torchshims.install(guards=True)
+    to_default_onnx(alone, example)  # skips without onnxscript
+    file = torch.onnx.export(exported(model, example, alike), input_names=["x"], verbose=False).model_proto
+    captured = onnx_runtime.Session(file.SerializeToString(), ["x"])
+    agrees(captured, model, alike)
+    assert "x.size(0) > 4" in refusal(captured, unlike)

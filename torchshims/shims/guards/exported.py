@@ -1,0 +1,36 @@
+"""Guards for `torch.export`. It has its own, but takes it for granted that a dynamic size is at least 2."""
+
+from __future__ import annotations
+
+from torchshims.capture import exporting, printing
+from torchshims.capture.conditions import exported, statements
+from torchshims.core import frames
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.shims.guards import new_onnx, words
+
+
+def apply(patches: Patches) -> None:
+    exporting.during(patches, _swap)
+    exporting.while_converting(patches, new_onnx.swap)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    exported.listen(patches)  # the program may go to ONNX later
+    patches.wrap_method(torch.SymBool, "__bool__", _branch, only=lambda symbol: symbol.node.has_hint())
+
+
+def _branch(call: Call, symbol: Passed) -> Passed:
+    import torch
+
+    condition, frame, side = symbol.node.expr, frames.caller(), call.unchanged()
+    if exporting.for_onnx() or not frames.is_users_call() or printing.is_printing() or not exporting.is_recording():
+        return side
+    if any(condition.xreplace({size: size / size}) == (not side) for size in condition.free_symbols):  # at a size of 1
+        message = words.failure(statements.in_words(side), frame.f_code.co_filename, frame.f_lineno)
+        holds = torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu")
+        torch._assert_async(holds if side else holds.logical_not(), message)
+    return side
