@@ -1,5 +1,6 @@
 """Captures one case on stock torch and with the shims, and finds what the shims made worse."""
 
+import re
 import warnings
 from collections import namedtuple
 
@@ -42,6 +43,11 @@ def difference(captured, given, want, tolerance):
         if not torch.allclose(g.double(), w.double(), rtol=room, atol=room, equal_nan=True):
             return f"result {place} is off by {float((g.double() - w.double()).abs().max()):.3g}"
     return None
+
+
+def is_silent(error):
+    """Whether this is a wrong result, and no exception."""
+    return bool(error and re.match(r"result \d|\d+ results", error))
 
 
 def outcome(case, route, tolerance):

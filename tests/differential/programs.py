@@ -94,9 +94,10 @@ def source(steps):
     results = [KINDS[kind(name)].format(name) for name in unread(steps) if KINDS[kind(name)]]
     body = [line for step in steps for line in statements(step)] + ["return " + ", ".join(results)]
     layers = [f"{name} = {LAYERS[name]}" for name in named_in(body, LAYERS)]
-    lines = ["import torch", "from torch import nn", *(IMPORTS[name] for name in named_in(body, IMPORTS))]
+    lines = ["import torch", "from torch import nn", *(IMPORTS[name] for name in named_in(body + layers, IMPORTS))]
     lines += ["", "class Model(nn.Module):"]
     if layers:
         lines += ["    def __init__(self):", *(" " * 8 + line for line in ["super().__init__()", *layers]), ""]
-    lines += ["    def forward(self, x, lengths):", *(" " * 8 + line for line in body), ""]
+    flag = ", flag=True" * bool(named_in(body, ["flag"]))
+    lines += [f"    def forward(self, x, lengths{flag}):", *(" " * 8 + line for line in body), ""]
     return "\n".join(lines)

@@ -5,24 +5,16 @@ setting that replays it. A seed's program depends on the table of idioms, so a n
 If torch itself crashes, the newest file in pytest's temporary folder is the program that did it.
 """
 
-import os
 import random
 import warnings
 
 import pytest
-import torch
 
 import torchshims
 from tests.differential import cases, compare, inputs, programs, routes
 from tests.differential.idioms import IDIOMS, exports, numbers, python_numbers
-from tests.support import extra, needs, states, torch_in
-
-CHOSEN = os.environ.get("DIFFERENTIAL_SEEDS")
-
-
-def seeds_of(lap, every=1):
-    """A lap of seeds has a program around each idiom. Laps that skip some start at different ones."""
-    return range(lap * len(IDIOMS) + lap % every, (lap + 1) * len(IDIOMS), every)
+from tests.differential.plans import CHOSEN, chosen, plan, require_runtime, seeds_of
+from tests.support import states, torch_in
 
 
 def about_numbers(seeds):
@@ -32,10 +24,6 @@ def about_numbers(seeds):
 
 def about_exports(seeds):
     return [seed for seed in seeds if IDIOMS[seed % len(IDIOMS)] in exports.IDIOMS]
-
-
-def plan(route, seeds, since="1.0"):
-    return pytest.param(route, seeds, id=route.__name__, marks=needs(since))
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
@@ -53,21 +41,6 @@ PLANS = [
 ]
 
 
-@pytest.fixture
-def folder(tmp_path):
-    yield tmp_path
-    cases.forget()
-
-
-@pytest.fixture(autouse=True)
-def no_fuser():
-    """The fuser is slow to compile, and has faults of its own that any change to a graph can set off."""
-    fuses = getattr(torch._C, "_jit_can_fuse_on_cpu", bool)()  # old releases cannot say, and do not
-    torch._C._jit_override_can_fuse_on_cpu(False)
-    yield
-    torch._C._jit_override_can_fuse_on_cpu(fuses)
-
-
 def report(seed, route, case, verdict):
     small, verdict = compare.smallest(case, route, verdict)
     lines = [
@@ -82,12 +55,8 @@ def report(seed, route, case, verdict):
 
 @pytest.mark.parametrize("route, seeds", PLANS)
 def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
-    if route in (routes.onnx, routes.onnx_unnamed):
-        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
-    if route is routes.onnx_dynamo:
-        extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
-    if CHOSEN:
-        seeds = range(*map(int, CHOSEN.split(":")))
+    require_runtime(route)
+    seeds = chosen(seeds)
     reports, telling, repaired = [], 0, 0
     for seed in seeds:
         case = cases.generate(seed, folder)

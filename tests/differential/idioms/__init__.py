@@ -2,13 +2,14 @@
 
 An idiom is a line or two of `forward(self, x, lengths)`, with "; " between statements. `{seq}` reads a variable of
 that kind, `{Seq}` makes a new one, and `{seq2}` or `{Seq2}` is a second one. An idiom may use `x`, `lengths`,
-`torch`, `nn`, the IMPORTS and the LAYERS. It must not read memory that it has not filled, nor draw random numbers.
+`flag` (an argument that is True by default), `torch`, `nn`, the IMPORTS and the LAYERS.
+It must not read memory that it has not filled, nor draw random numbers.
 
 An idiom that eager refuses on an old release is left out there. Give it a first release, as in ("2.0", text), only if
 torch 1.11 refuses it, or if old torch crashes on it or is not deterministic.
 """
 
-from tests.differential.idioms import basics, bools, exports, layers, legacy, numbers, packed, python_numbers
+from tests.differential.idioms import basics, bools, decisions, exports, layers, legacy, numbers, packed, python_numbers
 from tests.support import torch_in
 
 # A program has those that it names, so that only some have numpy or math among their globals.
@@ -24,6 +25,8 @@ IMPORTS = {
     "rnn": "from torch.nn.utils import rnn",
     "pack": "from torch.nn.utils.rnn import pack_padded_sequence as pack",
     "pad": "from torch.nn.utils.rnn import pad_packed_sequence as pad",
+    "Doubled": "from tests.differential.parts import Doubled",
+    "Normed": "from tests.differential.parts import Normed",
 }
 
 # Each kind, and how a program returns a variable of that kind that nothing has read.
@@ -49,6 +52,7 @@ LAYERS = {
     "self.linear": "nn.Linear(3, 3)",
     "self.attend": "nn.MultiheadAttention(3, 1)",
     "self.encode": "nn.TransformerEncoderLayer(4, 2, 4, 0.0, batch_first=True)",
+    "self.normed": "Normed()",
     "self.gain": "nn.Parameter(torch.tensor([0.5, 2.0, -1.0]))",
     "self.scale": "torch.tensor(2.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
@@ -60,5 +64,5 @@ def for_this_torch(table):
     return [text for since, text in pinned if torch_in(since)]
 
 
-SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers, exports]
+SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers, exports, decisions]
 IDIOMS = [idiom for subject in SUBJECTS for idiom in for_this_torch(subject.IDIOMS)]

@@ -34,4 +34,8 @@ IDIOMS = [
     "{Tmp} = self.linear; {Seq} = (lambda y: {Tmp}(y) + {number})({seq})",
     "{Seq} = self.unlisted[0]({seq})",
     "{Seq} = nn.Softplus()({seq})",
+    # An autograd Function, a flag, and a child that the tracer stumbles over.
+    "{Seq} = Doubled.apply({seq})",
+    "{Out} = {seq}.sum(0, keepdim=flag)",
+    "{Seq} = self.normed({seq})",
 ]
