@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [growth] [exported]
+Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards]
 """
 
 import platform
@@ -9,9 +9,9 @@ import warnings
 
 import torch
 
-from benchmarks import capture, exported, growth, startup
+from benchmarks import capture, exported, growth, guards, startup
 
-GROUPS = {"startup": startup, "capture": capture, "growth": growth, "exported": exported}
+GROUPS = {"startup": startup, "capture": capture, "growth": growth, "exported": exported, "guards": guards}
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)
