@@ -5,7 +5,8 @@ from torchshims.core import ShimError, ShimWarning, installer
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Iterable
+    from os import PathLike
+    from typing import Iterable, Mapping
 
     from torchshims.core.aliases import Function, Passed
     from torchshims.core.shim import Status
@@ -53,15 +54,29 @@ def verify(
     inputs: "Iterable[Passed]" = (),
     rtol: "float | None" = None,
     atol: "float | None" = None,
+    kwargs: "Mapping[str, Passed] | None" = None,
+    dynamic: "Mapping[str, Iterable[int]] | None" = None,
+    captured: "Passed" = None,
+    opset: "int | None" = None,
+    save: "str | PathLike[str] | None" = None,
+    timeout: "float | None" = None,
+    memory: "float | None" = None,
 ) -> "Report":
     """Capture `model` once, and compare it with eager on variations of the example and on `inputs`.
 
-    `via` is trace, script, fx, onnx or export. The tolerances default to 1e-4, or 1e-2 for 16-bit
-    floats. The report has `ok`, a readable `str()`, `to_dict()` and `to_json()`.
+    `via` is trace, script, fx, onnx, onnx-dynamo or export. With `captured`, a .pt, .onnx or .pt2
+    file or a captured object, that is compared instead. `kwargs` are the example's keyword inputs,
+    and `dynamic` names the axes that will vary, as in {"x": [0]}. A capture that passes is
+    `report.captured`, and is written to `save`. The tolerances default to 1e-4, or 1e-2 for 16-bit
+    floats. A variation is left out after `timeout` seconds or `memory` bytes. The report has `ok`,
+    a readable `str()`, `replay()`, `to_dict()` and `to_json()`.
     """
     from torchshims.verifier import check
+    from torchshims.verifier.request import Request
 
-    return check(model, example_inputs, via, inputs, rtol, atol, _advice)
+    asked = Request(model, example_inputs, via, inputs, rtol, atol)
+    asked = asked._replace(kwargs=kwargs, dynamic=dynamic, captured=captured, opset=opset, save=save)
+    return check(asked._replace(timeout=timeout, memory=memory), _advice)
 
 
 def _advice(via: str, error: str) -> "list[str]":
@@ -71,7 +86,8 @@ def _advice(via: str, error: str) -> "list[str]":
     from torchshims.core.shim import Route
     from torchshims.shims import SHIMS
 
-    return registry.advice(SHIMS, torch.__version__, Route(via), error)
+    route = Route.EXPORT if via == "onnx-dynamo" else Route(via)
+    return registry.advice(SHIMS, torch.__version__, route, error)
 
 
 def _shims() -> "installer.Table":

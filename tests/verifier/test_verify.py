@@ -53,7 +53,7 @@ def test_the_other_captures(via, since):
     assert verify(*RIGHT["a masked embedding"](), via=via).ok
     # script compiles len() properly, and FX refuses it.
     report = verify(with_len, torch.randn(3, 2), via=via)
-    assert (report.ok, bool(report.lines)) == (via == "script", via in ("onnx", "export")), report
+    assert (report.ok, bool(report.lines)) == (via == "script", via != "script"), report
 
 
 def test_a_failure_names_variation_output_error_and_ignored_input():
@@ -68,10 +68,10 @@ def test_a_failure_names_variation_output_error_and_ignored_input():
 
 def test_given_inputs_reach_what_variations_do_not():
     def model(x):
-        return x * 0 if x.max() > 1e6 else x + 1
+        return x * 0 if (x == 777).any() else x + 1
 
     assert verify(model, torch.ones(2)).ok
-    report = verify(model, torch.ones(2), inputs=[torch.full((2,), 1e7)])
+    report = verify(model, torch.ones(2), inputs=[torch.full((2,), 777.0)])
     assert [check.variation for check in report.checks if check.result == "wrong"] == ["inputs[0]"]
 
 

@@ -7,20 +7,24 @@ import inspect
 import io
 from typing import Container, Sequence
 
-from torchshims.core.aliases import Module, Tensor
+from torchshims.core.aliases import Module, Passed, Tensor
+
+
+def start(source: bytes | str) -> Passed:
+    """An InferenceSession, for a model's bytes or its path."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions
+    options.intra_op_num_threads = 1
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
 
 
 class Session:
-    """Called with the tensors among the model's inputs, in order; returns a list of tensors."""
+    """Called with one tensor for each of the names, of which the model may lack some; returns a list of tensors."""
 
-    def __init__(self, model_bytes: bytes, names: Sequence[str]) -> None:
-        import onnxruntime
-
-        options = onnxruntime.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions
-        options.intra_op_num_threads = 1
-        self._session = onnxruntime.InferenceSession(model_bytes, options, providers=["CPUExecutionProvider"])
-        self._names = names
+    def __init__(self, model: Passed, names: Sequence[str]) -> None:
+        self._session, self._names = start(model) if isinstance(model, bytes) else model, names
         self._used = {given.name for given in self._session.get_inputs()}
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
@@ -50,8 +54,11 @@ def write(module: Module, args: Sequence[object], opset: int | None = None, **op
 
     if "dynamo" in inspect.signature(torch.onnx.export).parameters:
         options["dynamo"] = False
-    # The default opset of old releases lacks many ops, so take the newest up to 17 that this torch has.
-    known = [n for n in range(9, 18) if importlib.util.find_spec(f"torch.onnx.symbolic_opset{n}")]
     file = io.BytesIO()
-    torch.onnx.export(module, tuple(args), file, opset_version=opset or known[-1], **options)
+    torch.onnx.export(module, tuple(args), file, opset_version=opset or newest_opset(), **options)
     return file.getvalue()
+
+
+def newest_opset() -> int:
+    """Up to 17. The default of old releases lacks many ops."""
+    return max(n for n in range(9, 18) if importlib.util.find_spec(f"torch.onnx.symbolic_opset{n}"))

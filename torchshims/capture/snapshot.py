@@ -7,12 +7,12 @@ import copy
 import inspect
 import random
 import sys
-from typing import Callable, Collection, Iterable, Union
+from typing import Callable, Collection, Deque, Iterable, Union
 
 from torchshims.capture.values import paused
 from torchshims.core.aliases import Module, Passed, Tensor
 
-Container = Union["dict[object, object]", "list[object]", "set[object]"]
+Container = Union["dict[object, object]", "list[object]", "set[object]", Deque[object]]
 
 _LARGE = 2**20  # elements
 
@@ -38,11 +38,15 @@ class Snapshot:
             tensors = (*(() if self._quick else model._parameters.items()), *model._buffers.items())
             for held in (vars(model), *vars(model).values(), *dict(tensors).values()):
                 if isinstance(held, (dict, list, set)):
-                    self._containers.setdefault(id(held), (held, copy.copy(held) if held else {}))
+                    self.add_container(held)
                 elif issubclass(type(held), torch.Tensor):
                     self.add_tensor(held)
         for child in model.children():
             self.add(child)
+
+    def add_container(self, held: Container) -> None:
+        if id(held) not in self._containers:
+            self._containers[id(held)] = (held, copy.copy(held) if held else {})
 
     def add_tensor(self, tensor: Tensor) -> None:
         import torch
@@ -56,11 +60,15 @@ class Snapshot:
         """What an attribute of a module, or its `__dict__`, held."""
         return self._containers.get(id(container), (None, None))[1]
 
+    def changed(self) -> list[Container | Tensor]:
+        containers = [held for held, saved in self._containers.values() if _identities(held) != _identities(saved)]
+        return [*containers, *(tensor for tensor, memory, values in self._tensors.values() if differ(memory, values))]
+
     def restore(self) -> None:
         for held, saved in self._containers.values():
             if _identities(held) != _identities(saved):
                 held.clear()
-                (held.extend if isinstance(held, list) else held.update)(saved)  # type: ignore[arg-type]
+                (held.update if isinstance(held, (dict, set)) else held.extend)(saved)  # type: ignore[arg-type]
         for tensor, memory, values in self._tensors.values():
             # Through `.data`, which leaves a pending backward pass valid.
             if differ(memory, values):
@@ -87,13 +95,15 @@ def _identities(container: Collection[object]) -> list[int]:
     return [*map(id, container), *map(id, container.values() if isinstance(container, dict) else ())]
 
 
-def random_state() -> Callable[[], None]:
+def random_state(only_torch: bool = False) -> Callable[[], None]:
     """A function that sets the generators back to where they are now."""
     import torch
 
     numpy = sys.modules.get("numpy.random")
-    generators = [(random.setstate, random.getstate()), (torch.set_rng_state, torch.get_rng_state())]
-    if numpy:
+    generators = [(torch.set_rng_state, torch.get_rng_state())]
+    if not only_torch:
+        generators.append((random.setstate, random.getstate()))
+    if numpy and not only_torch:
         generators.append((numpy.set_state, numpy.get_state()))
     if getattr(torch.cuda, "_initialized", False):  # asking would start CUDA
         generators.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))

@@ -1,7 +1,7 @@
 """Check that a captured model gives eager's result on inputs other than its example.
 
 Shims are installed first; set TORCHSHIMS_DISABLE=1 to check stock torch. Exits with 0 when the
-model is right, 1 when it is not, and 2 on a usage error.
+model is right, 1 when it is not, 2 on a usage error, and 3 on an error of torchshims' own.
 """
 
 from __future__ import annotations
@@ -10,49 +10,69 @@ import argparse
 import contextlib
 import importlib
 import importlib.util
+import io
 import os
+import re
 import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import Iterator
+from typing import TYPE_CHECKING, Iterator, Sequence
 
 import torchshims
 from torchshims.cli import output
 from torchshims.cli.output import UsageError
 from torchshims.core.aliases import Function, Passed
 
+if TYPE_CHECKING:
+    from torchshims.verifier.report import Report
+
+_ENTRY = r"\s*([^:,]+?)\s*:((?:\s*-?\d+\b\s*,?)*)\s*"
+
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "target",
         metavar="FILE_OR_MODULE:FACTORY",
-        help="a function that returns (model, example_inputs), as in model.py:make or package.model:make",
+        help="a function that returns (model, example_inputs) and perhaps kwargs, as in model.py:make",
     )
-    parser.add_argument("--via", default="trace", choices=["trace", "script", "fx", "onnx", "export"])
-    parser.add_argument("--rtol", type=float, help="relative tolerance")
-    parser.add_argument("--atol", type=float, help="absolute tolerance")
+    add("--via", default="trace", choices=["trace", "script", "fx", "onnx", "onnx-dynamo", "export"])
+    add("--captured", metavar="PATH", help="check this .pt, .onnx or .pt2 file, and make no capture")
+    add(
+        "--dynamic",
+        metavar="NAME:AXES",
+        action="append",
+        help="axes that will vary, as in x:0 or x:0,1, once for each input. All others are fixed.",
+    )
+    add("--opset", type=int, help="for the ONNX routes")
+    add("--save", metavar="PATH", help="write the capture there, if it is ok")
+    add("--save-failure", metavar="PATH", help="write (args, kwargs) of the first failure there, for torch.load")
+    add("--rtol", type=float, help="relative tolerance")
+    add("--atol", type=float, help="absolute tolerance")
+    add("--timeout", metavar="SECONDS", type=float, help="leave out a variation that takes longer")
+    add("--memory", metavar="BYTES", type=float, help="leave out a variation that needs more, as in 8e9")
     output.add_json_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
+    dynamic = None if options.dynamic is None else _axes(options.dynamic)
     torchshims.install()
     with _stdout_to_stderr():
-        model, example = _made_by(options.target)
+        made = _made_by(options.target)
         try:
-            from torchshims.verifier import check
-            from torchshims.verifier.report import LEFT_OUT
-
-            report = check(
-                model, example, options.via, (), options.rtol, options.atol, torchshims._advice, output.progress
-            )
-        except (ImportError, TypeError, ValueError) as error:
-            raise UsageError(str(error)) from None
+            report = _verified(options, *made, dynamic=dynamic)
+        except UsageError:
+            raise
+        except Exception:
+            traceback.print_exc()
+            output.progress("torchshims verify: this is a fault of torchshims, and says nothing about the model")
+            return 3
     if options.json:
         print(report.to_json())
     else:
         if report.checks:
-            checks = sorted(report.checks, key=lambda check: check.result == LEFT_OUT)
+            checks = sorted(report.checks, key=lambda check: check.result == "left-out")
             rows = [[check.variation, check.result, check.detail[:90]] for check in checks]
             output.print_table(["variation", "result", "detail"], rows)
             print()
@@ -60,7 +80,44 @@ def run(options: argparse.Namespace) -> int:
     return 0 if report.ok else 1
 
 
-def _made_by(target: str) -> tuple[Function, Passed]:
+def _verified(
+    options: argparse.Namespace, model: Function, example: Passed, kwargs: Passed = None, *, dynamic: Passed
+) -> Report:
+    with _blaming("importing torch"):
+        import torch
+
+    from torchshims.verifier import check, errors
+    from torchshims.verifier.request import Request
+    from torchshims.verifier.routes import saving
+
+    flags = {name: getattr(options, name) for name in "via rtol atol captured opset save timeout memory".split()}
+    try:
+        target = None if options.save_failure is None else saving.target(options.save_failure)
+        asked = Request(model, example, kwargs=kwargs, dynamic=dynamic, **flags)
+        report = check(asked, torchshims._advice, output.progress)
+        if target and report.failures:
+            file = io.BytesIO()
+            with _blaming("saving the input that fails"):
+                torch.save(report.replay(), file)
+            saving.write(target, file.getvalue())
+    except errors.Mistake as error:
+        raise UsageError(str(error)) from None
+    return report
+
+
+def _axes(flags: list[str]) -> dict[str, list[int]]:
+    found: dict[str, list[int]] = {}
+    for flag in flags:
+        # The comma that parts two axes may part two inputs too, as in x:0,mask:0.
+        entries = re.findall(_ENTRY, flag)
+        if not entries or re.sub(_ENTRY, "", flag):
+            raise UsageError(f"--dynamic takes an input's name and its axes, as in x:0 or x:0,1, not {flag!r}")
+        for name, axes in entries:
+            found.setdefault(name, []).extend(map(int, re.findall(r"-?\d+", axes)))
+    return found
+
+
+def _made_by(target: str) -> Sequence[Passed]:
     source, _, name = target.rpartition(":")
     if not source or not name.isidentifier():
         raise UsageError(f"{target!r} should name a function, as in model.py:make or package.model:make")
@@ -74,9 +131,10 @@ def _made_by(target: str) -> tuple[Function, Passed]:
         raise UsageError(f"{source} has no function {name}")
     with _blaming(f"{name}()"):
         made = getattr(module, name)()
-    if not isinstance(made, (tuple, list)) or len(made) != 2:
-        raise UsageError(f"{name}() must return (model, example_inputs), not {type(made).__name__}")
-    return made[0], made[1]
+    if not isinstance(made, (tuple, list)) or len(made) not in (2, 3):
+        found = f"{len(made)} items" if isinstance(made, (tuple, list)) else type(made).__name__
+        raise UsageError(f"{name}() must return (model, example_inputs), and may add kwargs, not {found}")
+    return made
 
 
 def _load(path: Path) -> ModuleType:

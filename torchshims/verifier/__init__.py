@@ -6,53 +6,52 @@ The package is not called `verify`, as importing it would then hide the function
 from __future__ import annotations
 
 import warnings
-from typing import Callable, Iterable
-
-import torch
+from typing import Callable
 
 from torchshims.capture.snapshot import random_state
 from torchshims.core import ShimWarning, warn
-from torchshims.core.aliases import Function, Passed
-from torchshims.verifier import captures, trees
-from torchshims.verifier.compare import Tolerance
+from torchshims.verifier import request
+from torchshims.verifier.errors import BadValue
 from torchshims.verifier.report import Report
+from torchshims.verifier.request import Request
+from torchshims.verifier.routes import own, saving
+from torchshims.verifier.routes.captured import tensors_only
+from torchshims.verifier.state import State
 from torchshims.verifier.trial import Trial
+
+_AS_IT_WAS_MADE = "The lines and conditions are the model's as it would be traced now, with the shims that are on now."
 
 
 def check(
-    model: Function,
-    example_inputs: Passed,
-    via: str,
-    inputs: Iterable[Passed],
-    rtol: float | None,
-    atol: float | None,
-    advise: Callable[[str, str], list[str]],
-    progress: Callable[[str], None] = lambda message: None,
+    asked: Request, advise: Callable[[str, str], list[str]], progress: Callable[[str], None] = lambda message: None
 ) -> Report:
     """`advise` turns `via` and the text of an error into notes for the user."""
-    captures.require(via)
-    if not callable(model):
-        raise TypeError(f"model must be a module or a function, not {type(model).__name__}")
-    if not all(limit is None or (isinstance(limit, (int, float)) and limit >= 0) for limit in (rtol, atol)):
-        raise ValueError(f"rtol and atol must be numbers of at least 0, not {rtol!r} and {atol!r}")
-    example, given = trees.as_arguments(example_inputs), [trees.as_arguments(each) for each in inputs]
-    if isinstance(inputs, torch.Tensor) or any(len(arguments) != len(example) for arguments in given):
-        raise ValueError(f"inputs must be a list, and each entry must have the example's {len(example)} argument(s)")
-    trial = Trial(model, example, via, Tolerance(rtol, atol), progress)
-    reset_generators = random_state()
+    if asked.captured is None or asked.via not in own.ROUTES:
+        own.require(asked.via)
+    request.validate(asked)
+    if asked.save is not None and (asked.captured is not None or asked.via == "fx"):
+        raise BadValue("save is for a capture that verify makes itself, by a route that has a file: not via fx")
+    target = None if asked.save is None else saving.target(asked.save)
+    state, reset_generators = State(), random_state()
     with warnings.catch_warnings(record=True) as ours:
         warnings.simplefilter("ignore")  # torch's say little about right or wrong
         warnings.simplefilter("always", ShimWarning)
         try:
-            error = trial.judge(given)
+            trial = Trial(asked, state, progress)
+            is_to_blame = trial.run()
         finally:
-            trial.snapshot.restore()
+            state.restore()
             reset_generators()
-    for warning in ours:
-        if warning.category is ShimWarning:
-            warn(str(warning.message))
-            trial.report.notes.append(str(warning.message))
-    if error is not None:
-        trial.report.lines = trial.blame.lines()
-        trial.report.notes += advise(via, error)
-    return trial.report
+    report, captured = trial.report, trial.captured
+    for message in dict.fromkeys(str(each.message) for each in ours if each.category is ShimWarning):
+        warn(message)
+        report.notes.append(message)
+    if is_to_blame:
+        report.notes += advise(report.via, "\n".join(trial.errors)) if asked.captured is None else [_AS_IT_WAS_MADE]
+    if target and report.ok and captured and captured.content:
+        saving.write(target, captured.content)
+        names = ", ".join(trial.example.arguments.identifiers())
+        report.notes.append(f"Saved as {asked.save}." + f" Its inputs are: {names}." * (captured.feed is tensors_only))
+    elif target:
+        report.notes.append(f"Nothing was written to {asked.save}.")
+    return report

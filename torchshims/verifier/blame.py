@@ -2,70 +2,91 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
+import functools
 import linecache
 import threading
-from typing import ContextManager, Iterable, Iterator
+from typing import Iterator
 
 from torchshims.capture import exits, exporting
+from torchshims.capture.conditions import exported
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.ways import Ways
 from torchshims.capture.run import Run
 from torchshims.core import frames
 from torchshims.core.patches import Patches
-from torchshims.verifier.report import Line
-
-_LOOP = "use an op on the whole axis, or put the loop in a torch.jit.script function"
-_NUMBER = "keep it a tensor, as in n.max() for int(n.max())"
-_NUMPY = ("a tensor went to numpy", "use torch ops instead")
-
-# For each way out of a tensor: what happened, and the usual rewrite.
-CAUSES = {
-    Way.LEN: ("len() gives a constant", "write x.size(0) for len(x)"),
-    Way.INT: ("int() gives a constant", _NUMBER),
-    Way.ITEM: (".item() gives a constant", _NUMBER),
-    Way.FLOAT: (
-        "float() and math.* give constants",
-        "use tensor arithmetic, as in (n + k - 1) // k for math.ceil(n / k)",
-    ),
-    Way.INDEX: ("a Python int was needed, as for range()", _LOOP),
-    Way.ITER: ("a Python loop is unrolled", _LOOP),
-    Way.UNBIND: ("the number of pieces is fixed", _LOOP),
-    Way.BOOL: ("a branch keeps the example's side", "use torch.where, or put it in a torch.jit.script function"),
-    Way.TOLIST: (".tolist() gives constants", "pass the tensor on, and compute with torch ops"),
-    Way.NUMPY: _NUMPY,
-    Way.ARRAY: _NUMPY,
-    Way.DATA: (".data is a constant", "write x.detach() for x.data"),
-}
+from torchshims.core.shim import torch_is_before
+from torchshims.verifier.errors import Place
+from torchshims.verifier.request import EXPORTS
 
 
-class Blame:
+class Exits:
+    """Those of one capture."""
+
     def __init__(self) -> None:
         self._runs: dict[Run, Ways] = {}
-
-    def lines(self) -> list[Line]:
-        first: dict[tuple[str, int], Line] = {}
-        for exit in (exit for run, ways in self._runs.items() for exit in ways.recorded(run)):
-            # torch's own conversions are checks of its arguments, and nothing that a user can rewrite.
-            if not exit.followed and frames.is_users(exit.file):
-                code = linecache.getline(exit.file, exit.line).strip()
-                first.setdefault((exit.file, exit.line), Line(exit.file, exit.line, code, *CAUSES[exit.way]))
-        return list(first.values())
-
-    def while_tracing(self) -> ContextManager[None]:
-        return self._watching(exits.TRACED, CAUSES)
-
-    def while_exporting(self) -> ContextManager[None]:
-        """Export refuses most ways out. These it takes, by fixing the size."""
-        if not exporting.is_hookable():
-            return contextlib.nullcontext()
-        return self._watching(exits.EXPORTED, [Way.LEN, Way.INT, Way.INDEX])
+        self.are_complete = False  # whether every kind of decision would have been seen
 
     @contextlib.contextmanager
-    def _watching(self, ways: Ways, which: Iterable[Way]) -> Iterator[None]:
+    def watching(self, via: str) -> Iterator[None]:
         thread, watcher = threading.get_ident(), Patches()
-        try:
+
+        def watch(ways: Ways, which: list[Way]) -> None:
             ways.watch(watcher, which, lambda run: run.thread == thread and self._runs.setdefault(run, ways))
+
+        try:
+            if via in ("trace", "onnx"):
+                watch(exits.TRACED, list(Way))
+                self.are_complete = not torch_is_before("1.9")
+            elif via in EXPORTS and exporting.is_hookable():
+                watch(exits.EXPORTED, [Way.LEN, Way.INT, Way.INDEX])  # export refuses the others
+                self.are_complete = not torch_is_before("2.8")
+                if self.are_complete:
+                    exporting.during(watcher, exported.listen)
+                    exporting.while_converting(watcher, exported.listen)
             yield
         finally:
             watcher.undo()
+
+    def unfollowed(self) -> dict[Place, Way | None]:
+        found: dict[Place, Way | None] = {}
+        for exit in (exit for run, ways in self._runs.items() for exit in ways.recorded(run)):
+            # torch's own conversions are checks of its arguments, and nothing that a user can rewrite.
+            if not exit.followed and frames.is_users(exit.file):
+                found.setdefault((exit.file, exit.line), exit.way)
+        return found
+
+
+def code_at(place: Place) -> str:
+    return linecache.getline(*place).strip()
+
+
+def is_check(place: Place) -> bool:
+    """Whether a line is an `assert`, or an `if` that only raises. Eager takes no input that turns it."""
+    return place[1] in _checks("".join(linecache.getlines(place[0])))
+
+
+@functools.lru_cache(maxsize=32)
+def _checks(source: str) -> set[int]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):  # the file has changed since
+        return set()
+    caught = {inner for node in nodes if isinstance(node, ast.Try) and node.handlers for inner in node.body}
+    found: set[int] = set()
+    for node in nodes:
+        if isinstance(node, (ast.Assert, ast.If)) and node not in caught:
+            if isinstance(node, ast.Assert) or _only_raises(node.body) or _only_raises(node.orelse):
+                found.update(_lines(node, node.test))
+    # A lambda on such a line is code of its own.
+    return found - {line for node in nodes if isinstance(node, ast.Lambda) for line in _lines(node, node)}
+
+
+def _lines(first: ast.stmt | ast.expr, last: ast.AST) -> range:
+    return range(first.lineno, max(getattr(each, "lineno", 0) for each in ast.walk(last)) + 1)
+
+
+def _only_raises(body: list[ast.stmt]) -> bool:
+    is_straight = all(isinstance(each, (ast.Assign, ast.Expr)) for each in body[:-1])
+    return bool(body) and is_straight and isinstance(body[-1], ast.Raise)

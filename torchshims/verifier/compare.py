@@ -3,12 +3,19 @@
 from __future__ import annotations
 
 import math
-from typing import NamedTuple
+from typing import Dict, Iterator, Mapping, NamedTuple
 
 import torch
 
 from torchshims.capture.snapshot import unequal
 from torchshims.core.aliases import Passed
+from torchshims.verifier.inputs import kinds
+
+Leaves = Dict[str, Passed]  # of a result, by path
+
+_CHUNK = 2**18  # elements that are compared at a time, so that a large result needs little more memory
+_USUAL_SCALE = 0.01
+_FILL = 1e3  # from this magnitude on, a number may be a fill such as -1e9
 
 
 class Difference(NamedTuple):
@@ -20,60 +27,105 @@ class Difference(NamedTuple):
 class Tolerance(NamedTuple):
     rtol: float | None
     atol: float | None
+    scales: Mapping[str, float] = {}  # by path: the magnitude of that output on the example
+    slack: Mapping[str, float] = {}  # by path: what may be added to `atol`
 
 
-def difference(got: dict[str, Passed], eager: dict[str, Passed], tolerance: Tolerance) -> Difference | None:
-    """The first way in which `got` is not `eager`. Both map paths to leaves."""
+EXACT = Tolerance(0, 0)
+
+
+def flat(leaves: Leaves) -> Leaves:
+    """As ONNX has a result: with no structure and no None."""
+    return {f"output {index}": leaf for index, leaf in enumerate(each for each in leaves.values() if each is not None)}
+
+
+def _floats(leaves: Leaves) -> Leaves:
+    tensors = {path: kinds.plain(leaf) for path, leaf in leaves.items() if isinstance(leaf, torch.Tensor)}
+    return {path: each for path, each in tensors.items() if each.is_floating_point() or each.is_complex()}
+
+
+def has_nan(leaves: Leaves) -> bool:
+    # A sum is NaN if any term is, and is far quicker to take.
+    return any(bool(each.sum() != each.sum()) and bool((each != each).any()) for each in _floats(leaves).values())
+
+
+def scales(leaves: Leaves) -> dict[str, float]:
+    return {path: _magnitude(each, each) for path, each in _floats(leaves).items()}
+
+
+def distances(got: Leaves, eager: Leaves) -> dict[str, float]:
+    """By path, the largest difference in value, where there is a finite one."""
+    found = (difference({path: got.get(path)}, {path: leaf}, EXACT) for path, leaf in _floats(eager).items())
+    return {each.output: each.error for each in found if each and each.output and each.error and each.error < math.inf}
+
+
+def difference(got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference | None:
+    """The first way in which `got` is not `eager`."""
     if set(got) != set(eager):
         path = min(set(got) ^ set(eager))
         return Difference(
             f"the structure differs: {'only eager has' if path in eager else 'eager has no'} {path}", path
         )
     for path, want in eager.items():
-        found = _leaf(got[path], want, tolerance)
+        found = _leaf(got[path], want, tolerance, path)
         if found:
             return Difference(f"{path} {found[0]}", path, found[1])
     return None
 
 
-def _leaf(got: Passed, want: Passed, tolerance: Tolerance) -> tuple[str, float | None] | None:
+def _leaf(got: Passed, want: Passed, tolerance: Tolerance, path: str) -> tuple[str, float | None] | None:
     if isinstance(want, (int, float)) and isinstance(got, (int, float, torch.Tensor)):
         # A trace returns a size as a tensor.
         got, want = (torch.as_tensor(number, dtype=torch.float64) for number in (got, want))
     if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):
-        is_same = type(got) is type(want) and got == want
-        return None if is_same is True else (f"is {got!r:.60}, eager's is {want!r:.60}", None)
+        is_opaque = " at 0x" in repr(want)  # an object with nothing to compare, of which each call makes a new one
+        is_same = type(got) is type(want) and (is_opaque or (got == want) is not False)
+        return None if is_same else (f"is {got!r:.60}, eager's is {want!r:.60}", None)
     if got.shape != want.shape:
         return f"has shape {tuple(got.shape)}, eager's has {tuple(want.shape)}", None
     if got.dtype != want.dtype:
         return f"has dtype {got.dtype}, eager's has {want.dtype}", None
-    error = _largest_error(_plain(got), _plain(want), tolerance)
+    default = 1e-4 if want.element_size() > 2 or kinds.is_quantized(want) else 1e-2
+    error = _largest_error(kinds.plain(got).cpu(), kinds.plain(want).cpu(), default, tolerance, path)
     if error is None:
         return None
     return "differs in where it is NaN or infinite" if error == math.inf else f"is off by {error:.3g}", error
 
 
-def _plain(tensor: torch.Tensor) -> torch.Tensor:
-    tensor = tensor.to_dense() if tensor.is_sparse else tensor
-    tensor = tensor.dequantize() if getattr(tensor, "is_quantized", False) else tensor
-    return (torch.stack([tensor.real, tensor.imag]) if tensor.is_complex() else tensor).cpu()
+def _chunks(got: torch.Tensor, want: torch.Tensor) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+    for a, b in zip(got.reshape(-1).split(_CHUNK), want.reshape(-1).split(_CHUNK)) if want.numel() else ():
+        if b.is_complex():
+            a, b = (torch.cat([each.real, each.imag]) for each in (a, b))
+        yield a.double(), b.double()
 
 
-def _largest_error(got: torch.Tensor, want: torch.Tensor, tolerance: Tolerance) -> float | None:
+def _magnitude(got: torch.Tensor, want: torch.Tensor) -> float:
+    """The mean of `want`, without its fills: those are huge, and exactly equal."""
+    total, count = 0.0, 0
+    for a, b in _chunks(got, want):
+        counted = b[(unequal(a, b) | (b.abs() < _FILL)) & torch.isfinite(b)]
+        total, count = total + float(counted.abs().sum()), count + counted.numel()
+    return total / max(count, 1)
+
+
+def _largest_error(got: Passed, want: Passed, default: float, tolerance: Tolerance, path: str) -> float | None:
     """None where all is within tolerance. Ints and bools have to be equal."""
-    if not want.is_floating_point():
-        return None if torch.equal(got, want) else float((got.long() - want.long()).abs().max())
-    default = 1e-4 if want.element_size() > 2 else 1e-2
-    got, want = got.double().reshape(-1), want.double().reshape(-1)
-    differs = unequal(got, want)
-    if not differs.any():
+    if not want.is_complex() and torch.equal(got, want):
         return None
-    errors = (got - want)[differs].abs()
-    if not torch.isfinite(errors).all():
-        return math.inf
-    # Rounding grows with the size of the numbers, also in those results that come out near zero.
-    # A fill such as -1e9 is none of them: it is huge, and exactly equal.
-    typical = max(0.01, float(want[differs | (want.abs() < 1e3)].abs().mean()))
-    rtol = default if tolerance.rtol is None else tolerance.rtol
-    atol = default * typical if tolerance.atol is None else tolerance.atol
-    return float(errors.max()) if (errors > atol + rtol * want[differs].abs()).any() else None
+    if not want.is_floating_point() and not want.is_complex():
+        return float((got.long() - want.long()).abs().max())
+    rtol, atol = default if tolerance.rtol is None else tolerance.rtol, tolerance.atol
+    if atol is None:
+        # Rounding grows with the size of the numbers, also in those results that come out near zero.
+        least = min(_USUAL_SCALE, tolerance.scales.get(path) or _USUAL_SCALE)
+        atol = default * max(least, _magnitude(got, want)) + tolerance.slack.get(path, 0)
+    largest, is_beyond = 0.0, False
+    for a, b in _chunks(got, want):
+        differs = unequal(a, b)
+        errors = (a - b)[differs].abs()
+        if not torch.isfinite(errors).all():
+            return math.inf
+        if errors.numel():
+            largest = max(largest, float(errors.max()))
+            is_beyond = is_beyond or bool((errors > atol + rtol * b[differs].abs()).any())
+    return largest if is_beyond else None

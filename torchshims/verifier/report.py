@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import json
 import math
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from dataclasses import dataclass, field, fields
+from typing import Callable, NamedTuple
 
-SHOWN_FAILURES = 5
+from torchshims.core.aliases import Passed
+from torchshims.verifier.inputs.arguments import Arguments
+
+SHOWN = 5  # entries of each kind, in the text
 OK, WRONG, RAISES, LEFT_OUT = "ok", "wrong", "raises", "left-out"  # the results of a check
 
 
@@ -27,9 +30,27 @@ class Line(NamedTuple):
     rewrite: str
 
 
+class Condition(NamedTuple):
+    file: str
+    line: int
+    code: str
+    turned: bool  # whether an input that eager takes has gone another way there
+
+
+class Failure(NamedTuple):
+    """One cause, by the smallest input that shows it."""
+
+    variation: str
+    result: str
+    detail: str
+    inputs: int  # how many fail so
+    file: str | None  # where this input turned a condition
+    line: int | None
+
+
 @dataclass
 class Report:
-    """`ok` is evidence that the captured model is right, not proof."""
+    """`ok` is evidence that the captured model is right, not proof. If it is ok, `captured` is that model."""
 
     via: str
     torch: str
@@ -39,32 +60,69 @@ class Report:
     lines: list[Line] = field(default_factory=list)
     ignored_inputs: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    conditions: list[Condition] = field(default_factory=list)
+    dynamic: dict[str, list[int]] = field(default_factory=dict)
+    opset: int | None = None
+
+    def __post_init__(self) -> None:
+        # These are no fields, as they can be neither pickled nor written as JSON.
+        self.captured: Passed = None
+        self._makers: dict[str, Callable[[], Arguments]] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "captured": None, "_makers": {}}
 
     def __bool__(self) -> bool:
         return self.ok  # so that `assert verify(...)` can fail
 
+    def replay(self, variation: str | None = None) -> tuple[tuple[Passed, ...], dict[str, Passed]]:
+        """The `(args, kwargs)` of a check, by its `variation`. By default those of the first failure."""
+        if variation is None and not self.failures:
+            raise ValueError("no input has failed")
+        name = self.failures[0].variation if variation is None else variation
+        if name not in self._makers:
+            raise ValueError(f"this report holds no input named {name!r}")
+        made = self._makers[name]().cloned()
+        return made.args, made.kwargs
+
     def to_dict(self) -> dict[str, object]:
+        found = {each.name: getattr(self, each.name) for each in fields(self)}
         # JSON has no infinity, which is the error where only one side is NaN.
-        checks = [check._replace(error=None) if check.error == math.inf else check for check in self.checks]
-        return {
-            **vars(self),
-            "checks": [dict(check._asdict()) for check in checks],
-            "lines": [dict(line._asdict()) for line in self.lines],
-        }
+        found["checks"] = [check._replace(error=None) if check.error == math.inf else check for check in self.checks]
+        for name in "checks", "lines", "failures", "conditions":
+            found[name] = [dict(entry._asdict()) for entry in found[name]]
+        return found
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        failures = [check for check in self.checks if check.result in (WRONG, RAISES)]
         text = [f"{'OK' if self.ok else 'NOT OK'} via {self.via} on torch {self.torch}: {self.summary}"]
-        text += [f"  {check.variation}: {check.detail}" for check in failures[:SHOWN_FAILURES]]
-        if len(failures) > SHOWN_FAILURES:
-            text.append(f"  and {len(failures) - SHOWN_FAILURES} more")
-        if self.lines:
-            text.append("A value left the graph at:")
-        for line in self.lines:
-            text += [f"  {line.file}:{line.line}: {line.code}", f"      {line.cause}: {line.rewrite}"]
+        lines = {(line.file, line.line): _shown(line) for line in self.lines}
+        for failure in self.failures[:SHOWN]:
+            more = f" (and {failure.inputs - 1} more like it)" if failure.inputs > 1 else ""
+            text.append(f"  {failure.variation}: {failure.detail}{more}")
+            text += ["  " + part for part in lines.pop((failure.file or "", failure.line or 0), [])]
+        text += [f"  and {len(self.failures) - SHOWN} more causes"] * (len(self.failures) > SHOWN)
+        unturned = {(each.file, each.line): each.code for each in self.conditions if not each.turned}
+        others = [parts for place, parts in lines.items() if place not in unturned]
+        text += _listed("A value left the graph at:" if self.checks else "At:", others)
+        unturned_lines = [[f"  {file}:{line}: {code}"] for (file, line), code in unturned.items()]
+        text += _listed("No input turned these conditions, so the capture may be wrong where one does:", unturned_lines)
         if self.ignored_inputs:
             text.append(f"The graph ignores the values of: {', '.join(self.ignored_inputs)}")
+        if self.checks:
+            axes = "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in self.dynamic.items())
+            opset = f"Opset {self.opset}. " if self.opset else ""
+            text.append(f"{opset}Dynamic axes: {axes[:400] or 'none'}.")
         return "\n".join(text + self.notes)
+
+
+def _shown(line: Line) -> list[str]:
+    return [f"  {line.file}:{line.line}: {line.code}", f"      {line.cause}: {line.rewrite}"]
+
+
+def _listed(title: str, entries: list[list[str]]) -> list[str]:
+    more = [f"  and {len(entries) - 4 * SHOWN} more"] * (len(entries) > 4 * SHOWN)
+    return [title, *(part for entry in entries[: 4 * SHOWN] for part in entry), *more] if entries else []

@@ -1,164 +1,164 @@
-"""One verification: eager on every variation, one capture, and the comparison."""
+"""One verification: eager on the variations, one capture, the comparison, and then inputs aimed at its conditions."""
 
 from __future__ import annotations
 
-import functools
-from typing import Callable, NamedTuple
+import contextlib
+from typing import Callable
 
 import torch
 
-from torchshims.capture.modules import watching
-from torchshims.capture.snapshot import Snapshot, is_lazy
-from torchshims.core.aliases import Function, Module, Passed
-from torchshims.verifier import captures, trees, variations
-from torchshims.verifier.blame import Blame
-from torchshims.verifier.compare import Tolerance, difference
-from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Report
-
-
-class Case(NamedTuple):
-    name: str
-    arguments: Callable[[], Passed]
-    values_of: str | None = None
-    is_example: bool = False
-    is_given: bool = False
+from torchshims.core.shim import torch_is_before
+from torchshims.verifier import advice, errors, request
+from torchshims.verifier.aiming import exported, probe, traced
+from torchshims.verifier.aiming.search import Search
+from torchshims.verifier.blame import Exits, is_check
+from torchshims.verifier.compare import Tolerance, scales
+from torchshims.verifier.eager import Eager, Unusable
+from torchshims.verifier.errors import BadValue
+from torchshims.verifier.findings import Findings
+from torchshims.verifier.inputs.arguments import Unfit
+from torchshims.verifier.inputs.variations import Axis, Example, Variation, as_given
+from torchshims.verifier.judge import Judge
+from torchshims.verifier.limits import Exceeded, Limits
+from torchshims.verifier.report import LEFT_OUT, OK, Check, Report
+from torchshims.verifier.request import ONNX, Request
+from torchshims.verifier.routes import given, own, wrapper
+from torchshims.verifier.routes.captured import Captured
+from torchshims.verifier.state import State
 
 
 class Trial:
-    def __init__(
-        self, model: Function, example: Passed, via: str, tolerance: Tolerance, progress: Callable[[str], None]
-    ):
-        self.model, self.example, self.via, self.tolerance, self.progress = model, example, via, tolerance, progress
-        self.report, self.snapshot, self.blame = Report(via, str(torch.__version__)), Snapshot(), Blame()
-        self.dynamic: set[variations.Axis] = set()
-        self.errors: list[str] = []
-        self.fixed: list[str] = []  # the cases whose sizes an exported program refuses
-        self.on_example: dict[str, Passed] = {}
-        self.moves: dict[str, bool] = {}  # by input: whether the captured result ever changed with its values
+    def __init__(self, asked: Request, state: State, progress: Callable[[str], None]) -> None:
+        self.asked, self.state, self.progress = asked, state, progress
+        arguments = request.example_of(asked)
+        self.declared = request.declared_axes(asked, arguments)
+        self.example = Example(arguments, self.declared)
+        self.given = [as_given(f"inputs[{n}]", each) for n, each in enumerate(request.given_inputs(asked, arguments))]
+        for each in self.given:
+            fixed = request.moved_axes(arguments, each.make()) - (self.declared or set())
+            if fixed and self.declared is not None:
+                place = self.example.place(min(fixed))
+                raise BadValue(f"{each.name} differs from the example on {place}, which dynamic= leaves fixed")
+            state.add_held(list(each.make().constants().values()), "an input")
+        self.captured = None if asked.captured is None else given.opened(asked.captured, asked.via, arguments)
+        self.report = Report(self.captured.via if self.captured else asked.via, str(torch.__version__))
+        self.eager = Eager(asked.model, self.example, state, Limits(asked.timeout, asked.memory))
+        self.tolerance = Tolerance(asked.rtol, asked.atol, scales(self.eager.on_example))
+        self.exits, self.is_noisy = Exits(), False
+        self.errors: list[str] = []  # the text of the capture's, for advice
 
-    def remember(self, module: Module) -> None:
-        known = len(self.snapshot.modules)
-        self.snapshot.add(module)
-        if any(map(is_lazy, self.snapshot.modules[known:])):
-            raise ValueError("it has lazy parameters, which verify would initialise: run it once first")
+    def run(self) -> bool:
+        """Fill in the report. True if the capture is to blame."""
+        if not self._is_repeatable():
+            return False
+        cases, moved = self._accepted()
+        self.captured = self.captured or self._capture(moved if self.declared is None else self.declared)
+        if self.captured is None:
+            return True
+        found = self._probe(self.captured)
+        search = Search(found.tests, lambda variation: self._read(found, variation), self.example)
+        judge = Judge(self.captured, self.eager, self.tolerance, search, self.state)
+        for number, case in enumerate(cases, 1):
+            self.progress(f"  [{number}/{len(cases)}] {case.name}: {judge.check(case).result}")
 
-    def outputs(self, function: Function, case: Case) -> dict[str, Passed]:
-        self.snapshot.restore()
-        leaves = dict(trees.outputs(function(*trees.cloned(case.arguments()))))
-        if self.via == "onnx":  # it keeps no structure and no None
-            return {f"output {i}": leaf for i, leaf in enumerate(v for v in leaves.values() if v is not None)}
-        return leaves
+        def verdict(variation: Variation) -> bool | None:
+            result = judge.check(variation, is_aimed=True).result
+            self.progress(f"  [aimed] {variation.name}: {result}")
+            return None if result == LEFT_OUT else result == OK
 
-    def judge(self, given: list[Passed]) -> str | None:
-        """Fill in the report. If the capture is to blame, return the text of its errors."""
-        example, report = Case("the example", lambda: self.example, is_example=True), self.report
-        try:
-            with watching(self.remember):
-                self.outputs(self.model, example)
-        except Exception as error:
-            raise ValueError(f"the model fails on the example in eager mode: {_brief(error)}") from error
-        if self.is_random(example):
-            return None
-        cases = self.accepted_by_eager(given)
-        self.progress(f"Capturing via {self.via}")
-        try:
-            self.snapshot.restore()
-            captured = captures.CAPTURES[self.via](self.model, trees.cloned(self.example), self.dynamic, self.blame)
-        except Exception as error:
-            report.summary = f"the capture failed: {type(error).__name__}: {str(error).strip()[:1500]}"
-            return str(error)
-        for number, case in enumerate([example, *cases], 1):
-            report.checks.append(self.compare(captured, case))
-            self.progress(f"  [{number}/{len(cases) + 1}] {case.name}: {report.checks[-1].result}")
-            if report.checks[-1].result == WRONG and self.is_random(case):
-                report.checks.pop()
-                return None
-        return self.conclude()
+        if judge.checks[0].result == OK:
+            search.aim(list(dict.fromkeys(case.axes for case in cases if case.axes)), verdict)
+        self.errors += judge.errors
+        findings = Findings(self.report, self.example, judge, search, self.eager)
+        findings.state_axes(moved, self.declared)
+        findings.state_lines({} if self.asked.captured is not None else self.exits.unfollowed(), found.harmless)
+        findings.conclude(self.exits.are_complete and not self.is_noisy)
+        return bool(self.report.failures)
 
-    def is_random(self, case: Case) -> bool:
-        found = difference(self.outputs(self.model, case), self.outputs(self.model, case), self.tolerance)
+    def _is_repeatable(self) -> bool:
+        eager = self.eager
+        found = eager.disagreement(self.example.itself, eager.on_example, self.tolerance)
+        why = "It draws random numbers from Python or numpy, or keeps state outside the model."
+        noise = None if found else eager.noise(self.tolerance)
+        self.is_noisy = noise is not None
+        if noise and any(each.training for each in self.state.modules):
+            found, why = noise, "Dropout in training mode does this: call model.eval() first."
+        elif noise and self.report.via in ONNX:
+            found, why = noise, "It draws random numbers, and onnxruntime cannot draw the same: pass them as an input."
+        elif noise:
+            self.report.notes.append("The model draws random numbers. It was compared under one seed.")
         if found:
-            self.report.summary = (
-                f"eager disagrees with itself, so there is nothing to compare with (on {case.name}, {found.detail}). "
-                "Dropout in training mode does this: call model.eval() first."
-            )
-        return found is not None
+            what = f"on the example, {found.detail}"
+            self.report.summary = f"eager disagrees with itself, so there is nothing to compare with ({what}). {why}"
+        return found is None
 
-    def accepted_by_eager(self, given: list[Passed]) -> list[Case]:
-        def rebuilt(variation: variations.Variation) -> Passed:
-            return trees.rebuild(self.example, variation.make())
-
-        derived = variations.derive(trees.flatten(self.example, trees.parameter_names(self.model)))
-        self.progress(f"Trying {len(derived) + len(given)} variations in eager mode")
-        options = [[(Case(v.name, functools.partial(rebuilt, v), v.values_of), v.axes) for v in vs] for vs in derived]
-        for number, arguments in enumerate(given):
-            pairs = enumerate(zip(trees.flatten(self.example).values(), trees.flatten(arguments).values()))
-            axes = frozenset((i, a) for i, (x, y) in pairs for a, (m, n) in enumerate(zip(x.shape, y.shape)) if m != n)
-            options.append([(Case(f"inputs[{number}]", functools.partial(tuple, arguments), is_given=True), axes)])
-        cases: dict[str, Case] = {}
-        for guesses in options:
+    def _accepted(self) -> tuple[list[Variation], set[Axis]]:
+        """The inputs to compare on, and the axes on which they differ. Those have to be known for the capture."""
+        derived = self.example.derive()
+        self.progress(f"Trying {len(derived) + len(self.given)} variations in eager mode")
+        cases: dict[str, Variation] = {}
+        moved: set[Axis] = set()
+        for guesses in [*derived, *([each] for each in self.given)]:
             refusals = []
-            for case, axes in guesses:
+            for case in guesses:
                 try:
-                    self.outputs(self.model, case)
-                except Exception as error:
-                    refusals.append(Check(case.name, LEFT_OUT, f"eager refuses it: {_brief(error)}"))
-                    continue
-                cases[case.name] = case
-                self.dynamic |= axes
+                    if not case.values_of:
+                        self.eager.on(case)
+                except Unusable as reason:
+                    refusals.append(Check(case.name, LEFT_OUT, str(reason)))
+                    if case.name not in self.eager.exceeded:
+                        continue
+                else:
+                    cases[case.name], refusals = case, []
+                    moved |= case.axes if case.is_derived else request.moved_axes(self.example.arguments, case.make())
                 break
-            else:
-                self.report.checks.append(refusals[0])
-                if guesses[0][0].is_given:
-                    self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
-        return list(cases.values())
+            self.report.checks += refusals[:1]
+            if refusals and not guesses[0].is_derived:
+                self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
+        first = next((case for case in cases.values() if case.values_of), self.example.itself)
+        second_call = first._replace(name="a second call in a row", values_of=None, is_second_call=True)
+        return [self.example.itself, *cases.values(), second_call], moved
 
-    def compare(self, captured: Function, case: Case) -> Check:
-        eager = self.outputs(self.model, case)
+    def _capture(self, dynamic: set[Axis]) -> Captured | None:
+        asked, report = self.asked, self.report
+        self.progress(f"Capturing via {asked.via}")
+        job = own.Job(asked.model, self.example.arguments, dynamic, asked.opset, bool(asked.save), self.eager.restore)
+        self.eager.restore()
         try:
-            got = self.outputs(captured, case)
+            with self.exits.watching(asked.via):
+                return own.ROUTES[asked.via](job)
         except Exception as error:
-            # torch fixes some axes itself, and says so. That is a fault only if the user's code caused it.
-            if captures.is_shape_guard(self.via, error) and not self.blame.lines():
-                self.fixed.append(case.name)
-                return Check(case.name, LEFT_OUT, f"the exported program has fixed this size: {_brief(error)}")
-            self.errors.append(str(error))
-            return Check(case.name, RAISES, f"the captured model raises {_brief(error)}")
-        if case.is_example:
-            self.on_example = got
-        found = difference(got, eager, self.tolerance)
-        if case.values_of:
-            moved = difference(got, self.on_example, Tolerance(0, 0)) is not None
-            self.moves[case.values_of] = moved or self.moves.get(case.values_of, False)
-        return Check(case.name, WRONG, *found) if found else Check(case.name, OK)
+            if errors.is_ours(error):
+                raise
+            place = errors.users_place(error)
+            report.lines = [advice.of_failed_capture(place, asked.via)] if place else []
+            report.summary = f"the capture failed{f' at {place[0]}:{place[1]}' if place else ''}: {errors.brief(error)}"
+            self.errors.append(errors.full_text(error))
+            if self.eager.objects and not place:
+                kinds = ", ".join(self.eager.objects)
+                report.notes.append(f"The output holds a {kinds}. Have the model return only tensors and their tuples.")
+            return None
 
-    def conclude(self) -> str | None:
-        report = self.report
-        results = [check.result for check in report.checks]
-        failed, left_out = results.count(WRONG) + results.count(RAISES), results.count(LEFT_OUT)
-        tried = len(results) - left_out
-        counted = f" ({left_out} more left out)" if left_out else ""
-        if self.fixed:
-            report.notes.append(
-                f"The exported program refuses {len(self.fixed)} sizes that eager takes, such as {self.fixed[0]}."
-            )
-        if failed:
-            report.summary = f"{failed} of {tried} inputs do not give eager's result{counted}"
-            report.ignored_inputs = [name for name, moved in self.moves.items() if not moved]
-            training = any(each.training and hasattr(each, "running_mean") for each in self.snapshot.modules)
-            if training and self.via == "onnx":
-                report.notes.append("The model is in training mode, and ONNX exports it in eval mode.")
-            return "\n".join(self.errors)
-        report.ok = tried > 1
-        if report.ok:
-            report.summary = f"all {tried} inputs give eager's result{counted}. That is evidence, not proof."
-        else:
-            why = report.checks[0].detail if left_out else "the example holds no tensor to vary"
-            report.summary = f"no variation could be tried{counted}: {why}. Pass some as inputs=."
-        return None
+    def _probe(self, captured: Captured) -> probe.Probe:
+        if captured.program is not None:
+            return exported.probe(captured.program) if self.exits.are_complete else probe.NONE
+        has_exits = not all(map(is_check, self.exits.unfollowed()))
+        if torch_is_before("1.9") or not (has_exits or self.asked.captured is not None):
+            return probe.NONE
+        # The user's capture may be of a model that cannot be traced. Its conditions then go unsought.
+        with contextlib.suppress(Exception):
+            parts = wrapper.parts_of(self.asked.model, self.example.arguments)
+            self.eager.restore()
+            return traced.probe(self.asked.model, self.example.arguments, parts)
+        self.report.notes.append("The model's conditions could not be traced, so no input was aimed at them.")
+        return probe.NONE
 
-
-def _brief(error: Exception) -> str:
-    # TorchScript puts the cause last, behind a traceback.
-    lines = str(error).strip().splitlines() or [""]
-    return f"{type(error).__name__}: {(lines[-1] if 'TorchScript' in str(error) else lines[0])[:200]}"
+    def _read(self, found: probe.Probe, variation: Variation) -> probe.Reading:
+        if not found.tests or variation.is_second_call:
+            return probe.BLANK
+        try:
+            arguments = variation.make().cloned()
+            self.eager.restore()
+            return self.eager.limits.run(lambda: found.read(arguments))
+        except (Exceeded, Unfit):
+            return probe.BLANK

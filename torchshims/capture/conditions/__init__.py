@@ -6,7 +6,7 @@ Guards turn these conditions into checks, and the verifier looks for inputs that
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Hashable, NamedTuple
 
 from torchshims.capture import exits, graphs, tracing
 from torchshims.capture.conditions import claims
@@ -29,13 +29,13 @@ class Condition(NamedTuple):
     is_on_values: bool = True  # and not on sizes alone
 
 
-def of_trace(graph: Graph) -> list[Condition]:
-    """The model's own conditions, each once. Ask when every shim has repaired the graph."""
+def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
+    """The model's own conditions, each once, or once for each line. Ask when every shim has repaired the graph."""
     open_claims = [claim for claim in claims.made() if not claim.exit.followed]
     if not open_claims:
         return []
     flow, found = Flow(graph), []
-    seen: set[tuple[int, bool]] = set()
+    seen: set[Hashable] = set()
     for claim in open_claims:
         if not flow.knows(claim.marks[0][0]):
             # That is inside an autograd Function. A trace calls its Python code again, and ONNX cannot.
@@ -47,7 +47,8 @@ def of_trace(graph: Graph) -> list[Condition]:
         if obstacle:
             found.append(Condition(claim.exit, obstacle, []))
             continue
-        new = {(flow.number(graphs.source(test.mark), test.mark), test.side): test for test in tests}
+        line = (claim.exit.file, claim.exit.line) if by_line else None
+        new = {(flow.number(graphs.source(test.mark), test.mark), test.side, line): test for test in tests}
         tests = [test for key, test in new.items() if key not in seen]
         seen.update(new)
         if tests:

@@ -1,0 +1,130 @@
+"""The eager model as the reference: each call from the same state, and within limits."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from typing import Callable
+
+import torch
+
+from torchshims.capture.modules import watching
+from torchshims.capture.snapshot import random_state
+from torchshims.core.aliases import Function, Passed
+from torchshims.verifier import compare, errors, ties
+from torchshims.verifier.compare import Difference, Leaves, Tolerance
+from torchshims.verifier.errors import BadValue, Mistake
+from torchshims.verifier.inputs import kinds, trees, values
+from torchshims.verifier.inputs.arguments import Arguments, Unfit
+from torchshims.verifier.inputs.variations import Example, Variation
+from torchshims.verifier.limits import Exceeded, Limits
+from torchshims.verifier.state import State
+
+Caller = Callable[[Arguments], Passed]
+
+_ROUNDINGS = 8  # an error within this many times the effect of an input's last bit is rounding
+
+
+class Unusable(Exception):
+    """Says why eager gives nothing to compare with on an input."""
+
+
+class Eager:
+    def __init__(self, model: Function, example: Example, state: State, limits: Limits) -> None:
+        self.model, self._example, self._state, self.limits = model, example, state, limits
+        self._reset_generators = random_state(only_torch=True)  # a capture keeps none of Python's or numpy's draws
+        self.exceeded: dict[str, str] = {}  # by variation
+        state.add_model(model)
+        state.add_held(list(example.arguments.constants().values()), "an input")
+        arguments = example.arguments.cloned()
+        try:
+            with watching(state.add_module):
+                result = limits.measure(lambda: arguments.call(model))
+        except Mistake:
+            raise
+        except Exception as error:
+            place = errors.users_place(error)
+            where = f" at {place[0]}:{place[1]}" if place else ""
+            raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
+        self.on_example = dict(trees.outputs(result))
+        self.objects = sorted(set(trees.objects_in(result)))
+        self.kept = state.changed_names()
+        self.has_nan = compare.has_nan(self.on_example)
+
+    def has_batch_norm_in_training(self) -> bool:
+        return any(each.training and hasattr(each, "running_mean") for each in self._state.modules)
+
+    def restore(self) -> None:
+        self._state.restore()
+        self._reset_generators()
+
+    def prepared(self, caller: Caller, variation: Variation) -> Callable[[], Leaves]:
+        """The call, apart from the making of its input, as an error there is ours."""
+        calls = [self._example.arguments.cloned()] * variation.is_second_call + [variation.make().cloned()]
+        self.restore()
+
+        def call() -> Leaves:
+            while len(calls) > 1:
+                caller(calls.pop(0))
+            result = caller(calls.pop())
+            return dict(trees.outputs(result))
+
+        return call
+
+    def on(self, variation: Variation) -> Leaves:
+        try:
+            if variation.is_derived and variation.elements * 16 > self.limits.memory:  # two copies, of 8 bytes each
+                raise self.limits.too_large()
+            call = self.prepared(lambda arguments: arguments.call(self.model), variation)
+        except (Exceeded, Unfit) as error:
+            raise self._left_out(variation, error) from None
+        try:
+            leaves = call() if variation is self._example.itself else self.limits.run(call)
+        except Exception as error:
+            raise self._left_out(variation, error) from None
+        if variation.is_derived and not self.has_nan and compare.has_nan(leaves):
+            raise Unusable("eager gives NaN on it")
+        return leaves
+
+    def _left_out(self, variation: Variation, error: Exception) -> Unusable:
+        if isinstance(error, Exceeded):
+            self.exceeded[variation.name] = str(error)
+            return Unusable(str(error))
+        return Unusable(f"eager refuses it: {errors.brief(error)}")
+
+    def disagreement(self, variation: Variation, first: Leaves, tolerance: Tolerance) -> Difference | None:
+        """With an earlier result of its own, although torch's generator starts alike."""
+        try:
+            return compare.difference(self.on(variation), first, tolerance)
+        except Unusable as reason:
+            return Difference(f"at another time {reason}")
+
+    def noise(self, tolerance: Tolerance) -> Difference | None:
+        """How the result on the example depends on torch's generator."""
+        call = self.prepared(lambda arguments: arguments.call(self.model), self._example.itself)
+        device = next((each.device for each in self.on_example.values() if isinstance(each, torch.Tensor)), "cpu")
+        torch.rand(7, device="cpu"), torch.rand(7, device=device)
+        return compare.difference(call(), self.on_example, tolerance)
+
+    def rounding(self, variation: Variation, leaves: Leaves) -> dict[str, float]:
+        """By output, how far rounding alone may move it."""
+        nudged = variation._replace(make=functools.partial(_nudged, variation))
+        with contextlib.suppress(Unusable):
+            return {path: _ROUNDINGS * moved for path, moved in compare.distances(self.on(nudged), leaves).items()}
+        return {}
+
+    def has_ties(self, variation: Variation, leaves: Leaves, tolerance: Tolerance) -> bool:
+        with ties.broken_the_other_way():
+            return self.disagreement(variation, leaves, tolerance) is not None
+
+
+def _nudged(variation: Variation) -> Arguments:
+    arguments = variation.make()
+    tensors = list(arguments.tensors().values())
+    for index, tensor in enumerate(tensors):
+        if tensor.layout == torch.strided and tensor.is_floating_point() and kinds.can_vary(tensor):
+            plain = kinds.plain(tensor.detach())
+            if values.is_data(plain):
+                nudged = kinds.like(values.jittered(plain, torch.finfo(tensor.dtype).eps, index), tensor)
+                tensors[index] = nudged.requires_grad_(tensor.requires_grad)
+    return arguments.rebuilt(tensors)

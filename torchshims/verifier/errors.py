@@ -1,0 +1,100 @@
+"""The user's mistakes, as errors of their own kind, and torch's errors in a few words."""
+
+from __future__ import annotations
+
+import os
+import re
+import sysconfig
+import traceback
+from typing import Iterator, Tuple
+
+from torchshims.capture import graphs
+from torchshims.capture.conditions import exported
+from torchshims.core import frames
+
+Place = Tuple[str, int]  # a file, and a line in it
+
+_TOOLS = re.compile(r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|sympy|numpy|wrapt|typing_extensions)\b")
+_BOILERPLATE = re.compile(
+    r"\x1b\[[\d;]*m"  # colours
+    r"|^.*INTERNAL ASSERT FAILED at .*?report a bug to PyTorch\. *"
+    r"|\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\S+\.(?:cpp|cc|h):\d+ (?:[\w:<>,*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"  # a C++ file, and its function
+    r"|\s*(?:Please (?:feel free|open|report|submit|file)|For (?:more|further) |To debug|Exception raised from).*"
+)
+
+
+class Mistake(Exception):
+    """Something that the caller can mend. Any other error that leaves `verify` is ours."""
+
+
+class BadValue(Mistake, ValueError):
+    pass
+
+
+class BadType(Mistake, TypeError):
+    pass
+
+
+class Missing(Mistake, ImportError):
+    pass
+
+
+def chain(error: BaseException) -> list[BaseException]:
+    """The error, and then what it was raised from."""
+    found = [error]
+    while found[-1].__cause__ is not None and found[-1].__cause__ not in found:
+        found.append(found[-1].__cause__)
+    return found
+
+
+def is_ours(error: BaseException) -> bool:
+    """Whether a slip of this package's own has raised it, as against a refusal that it passes on."""
+    last = traceback.extract_tb(error.__traceback__)[-1]
+    is_slip = isinstance(error, (AttributeError, LookupError, NameError))
+    return is_slip and last.filename.startswith(os.path.dirname(__file__) + os.sep)
+
+
+def full_text(error: BaseException) -> str:
+    return "\n".join(map(str, chain(error)))
+
+
+def brief(error: BaseException) -> str:
+    """The cause, on one line."""
+    if type(error).__module__.startswith("torch.onnx"):  # it says which step failed, and whom to tell
+        error = chain(error)[-1]
+    text = str(error).strip()
+    if text.startswith("The following operation failed"):  # TorchScript puts the cause last, behind a traceback
+        text = re.split(r"\n[\w.]+(?:Error|Exception): ", text)[-1]
+    opening = re.split(r'\n\s*\n(?!\w+::)|\n\s*File "', text)[0]
+    words = " ".join(_BOILERPLATE.sub("", line) for line in opening.splitlines()[:4]).split()
+    return f"{type(error).__name__}: {' '.join(words).rstrip(':')[:300]}"
+
+
+def users_place(error: BaseException) -> Place | None:
+    """The innermost line of the user's behind an error, whether the model was still running or not."""
+    return next((place for place in _places(error) if _is_users(place[0])), None)
+
+
+def _places(error: BaseException) -> Iterator[Place]:
+    stack = [step for each in chain(error) for step in traceback.walk_tb(each.__traceback__)][::-1]
+    yield from ((frame.f_code.co_filename, line) for frame, line in stack)
+    for frame, _ in stack:  # an exporter was translating a node, which knows where it came from
+        node = frame.f_locals.get("node", frame.f_locals.get("n"))
+        if type(node).__module__ == "torch.fx.node":
+            yield exported.line_of(node)
+        elif hasattr(type(node), "sourceRange"):
+            for file, line in re.findall(r"^(.*)\((\d+)\): ", "\n".join(graphs.source_stack(node)), re.MULTILINE):
+                yield file, int(line)
+    for file, line in re.findall(r'File "(.*?)", line (\d+)', full_text(error)):  # as the script compiler says it
+        yield file, int(line)
+
+
+def is_standard(file: str) -> bool:
+    """Whether a file is part of Python's own library."""
+    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and "-packages" not in file
+
+
+def _is_users(file: str) -> bool:
+    is_generated = not file or file.startswith(("<eval_with_key", "<frozen"))
+    return frames.is_users(file) and not (is_generated or is_standard(file) or _TOOLS.search(file))

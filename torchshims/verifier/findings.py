@@ -1,0 +1,124 @@
+"""Turns the checks into a verdict, its causes and the lines to blame."""
+
+from __future__ import annotations
+
+import re
+from typing import Collection
+
+from torchshims.capture.exits import Way
+from torchshims.core import frames
+from torchshims.verifier import advice
+from torchshims.verifier.aiming.search import Search
+from torchshims.verifier.blame import code_at, is_check
+from torchshims.verifier.eager import Eager
+from torchshims.verifier.errors import Place
+from torchshims.verifier.inputs.variations import Axis, Example
+from torchshims.verifier.judge import Judge
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Condition, Failure, Report
+from torchshims.verifier.request import EXPORTS, ONNX
+
+_REFUSAL = re.compile(r"Guard failed|Expected input at|Got invalid dimensions for input")
+
+
+class Findings:
+    def __init__(self, report: Report, example: Example, judge: Judge, search: Search, eager: Eager) -> None:
+        self._report, self._example, self._judge, self._search, self._eager = report, example, judge, search, eager
+        report.checks += judge.checks
+        report.opset = judge.captured.opset
+        report.notes += filter(None, [judge.captured.note])
+        report._makers = {name: variation.make for name, variation in judge.variations.items()}
+        failed = [check for check in judge.checks if check.result in (WRONG, RAISES)]
+        # If the example fails too, that is what to look at.
+        self._failed = sorted(failed, key=lambda check: (check is not judge.checks[0], self._size(check)))
+        self._has_conditions = False
+
+    def _size(self, check: Check) -> int:
+        return self._judge.variations[check.variation].elements
+
+    def _turned(self, check: Check) -> list[Place]:
+        return [place for place in self._search.turned_by(self._judge.variations[check.variation]) if _is_shown(place)]
+
+    def state_axes(self, moved: set[Axis], declared: set[Axis] | None) -> None:
+        report, example = self._report, self._example
+        for index, axis in sorted(moved if declared is None else declared):
+            report.dynamic.setdefault(example.names[index], []).append(axis)
+        stuck = [example.place(axis) for axis in sorted((declared or set()) - moved)]
+        if stuck:
+            report.notes.append(
+                f"Eager took no other size for {', '.join(stuck)}, so that is unchecked. "
+                "Declare the axes that have to change with it, or pass such a size in inputs=."
+            )
+        if example.held:
+            report.notes.append(f"These could not be varied: {', '.join(example.held)}.")
+        refused = [self._judge.variations[check.variation] for check in self._failed if _REFUSAL.search(check.detail)]
+        ones = sorted({axis for each in refused for axis in each.axes if example.size(axis) == 1})
+        if ones and report.via in EXPORTS:
+            places = ", ".join(map(example.place, ones))
+            report.notes.append(f"torch.export fixes an axis whose size is 1: give the example 2 or more on {places}.")
+        elif refused and declared is None:
+            report.notes.append("It refuses sizes that eager takes. If they will never come, say so with dynamic=.")
+
+    def state_lines(self, exits: dict[Place, Way | None], harmless: Collection[Place]) -> None:
+        report, tests = self._report, self._search.tests
+        turned = {tests[number].place for number in self._search.turned}
+        ways = {**{test.place: test.way for test in reversed(tests)}, **exits}
+        # No other size has changed the count of such pieces, so their axis is a fixed one.
+        pieces = {test.place for test in tests} - {t.place for t in tests if t.way not in (Way.UNBIND, Way.ITER)}
+        places = [*exits, *(test.place for test in tests)]
+        places = [each for each in dict.fromkeys(places) if each not in harmless and each not in pieces - turned]
+        self._has_conditions = not all(map(is_check, places))
+        places = list(filter(_is_shown, places))
+        report.conditions = [Condition(*place, code_at(place), place in turned) for place in places]
+        if self._failed:
+            firsts = [place for check in self._failed for place in self._turned(check)[:1]]
+            others = [place for check in self._failed for place in self._turned(check)]
+            on_sizes = {test.place for test in tests} - {test.place for test in tests if test.is_on_values}
+            report.lines = [
+                advice.of_exit(place, ways[place], report.via, place not in on_sizes)
+                for place in dict.fromkeys([*firsts, *others, *places])
+            ]
+
+    def conclude(self, is_all_seen: bool) -> None:
+        report, judge = self._report, self._judge
+        results = [check.result for check in report.checks]
+        left_out = results.count(LEFT_OUT)
+        tried, counted = len(results) - left_out, f" ({left_out} more left out)" if left_out else ""
+        for reason in dict.fromkeys(self._eager.exceeded.values()):
+            names = [name for name, each in self._eager.exceeded.items() if each == reason]
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            report.notes.append(f'Left out "{names[0]}"{more}, as {reason}.')
+        passed = [judge.variations[check.variation] for check in judge.checks[1:] if check.result == OK]
+        if self._failed:
+            report.summary = f"{len(self._failed)} of {tried} inputs do not give eager's result{counted}"
+            self._explain()
+        elif judge.checks[0].result == OK and not all(each.is_second_call for each in passed):
+            report.ok, report.captured = True, judge.product()
+            report.summary = f"all {tried} inputs give eager's result{counted}. " + (
+                "The capture has no condition: the model took no decision on an input's sizes or values."
+                if is_all_seen and not self._has_conditions
+                else "That is evidence, not proof."
+            )
+        else:
+            reasons = [check.detail for check in report.checks if check.result == LEFT_OUT]
+            why = reasons[0] if reasons else "the example holds no tensor to vary"
+            report.summary = f"no variation could be tried{counted}: {why}. Pass some as inputs=."
+
+    def _explain(self) -> None:
+        report, judge = self._report, self._judge
+        causes: dict[object, list[Check]] = {}
+        for check in self._failed:
+            kind = re.sub(r"-?[\d.]+(e[-+]\d+)?|\(.*?\)|\[.*?\]|\{.*?\}", "", check.detail)
+            causes.setdefault(next(iter(self._turned(check)), kind), []).append(check)
+        for first, *others in causes.values():
+            file, line = next(iter(self._turned(first)), (None, None))
+            report.failures.append(Failure(first.variation, first.result, first.detail, len(others) + 1, file, line))
+        report.ignored_inputs = [name for name, moved in judge.moves.items() if not moved]
+        if self._eager.kept and any(judge.variations[check.variation].is_second_call for check in self._failed):
+            kept = ", ".join(self._eager.kept[:5])
+            report.notes.append(f"The model keeps state between calls, in {kept}. Make that an input and an output.")
+        if report.via in ONNX and self._eager.has_batch_norm_in_training():
+            report.notes.append("The model is in training mode, and ONNX exports it in eval mode.")
+
+
+def _is_shown(place: Place) -> bool:
+    return bool(place[0]) and frames.is_users(place[0]) and not is_check(place)

@@ -1,0 +1,1 @@
+"""The example, and the inputs that are derived from it."""

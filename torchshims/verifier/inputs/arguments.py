@@ -1,0 +1,112 @@
+"""One call's arguments, and the tensors in them by name."""
+
+from __future__ import annotations
+
+import inspect
+import keyword
+import re
+from typing import Mapping, NamedTuple, Sequence
+
+import torch
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
+
+from torchshims.core.aliases import Function, Passed
+from torchshims.verifier.errors import BadValue
+from torchshims.verifier.inputs.trees import Walk
+
+MOST_TENSORS = 512
+
+
+class Unfit(RuntimeError):
+    """These tensors make no input of the example's kind."""
+
+
+class Arguments(NamedTuple):
+    args: tuple[Passed, ...]
+    kwargs: dict[str, Passed]  # in the order of the parameters
+    names: tuple[str, ...]  # of `args`
+
+    def call(self, function: Function) -> Passed:
+        return function(*self.args, **self.kwargs)
+
+    def by_name(self) -> dict[str, Passed]:
+        return {**dict(zip(self.names, self.args)), **self.kwargs}
+
+    def _walked(self, walk: Walk) -> Arguments:
+        args = tuple(map(walk, self.args, self.names))
+        return Arguments(args, {name: walk(value, name) for name, value in self.kwargs.items()}, self.names)
+
+    def cloned(self) -> Arguments:
+        """A copy that a model may write to."""
+        return self._walked(Walk(_clone))
+
+    def tensors(self) -> dict[str, torch.Tensor]:
+        """A PackedSequence counts as two: its padded data, and its lengths."""
+        found: dict[str, torch.Tensor] = {}
+
+        def note(value: Passed, path: str) -> Passed:
+            if isinstance(value, PackedSequence):
+                found[path], found[f"lengths of {path}"] = pad_packed_sequence(value)
+            else:
+                found[path] = value
+            if len(found) > MOST_TENSORS:
+                raise BadValue(f"the inputs hold more than {MOST_TENSORS} tensors, which is verify's limit")
+            return value
+
+        self._walked(Walk(note))
+        return found
+
+    def constants(self) -> dict[str, Passed]:
+        found: dict[str, Passed] = {}
+        self._walked(Walk(lambda value, path: value, lambda value, path: found.setdefault(path, value)))
+        return found
+
+    def rebuilt(self, tensors: Sequence[torch.Tensor]) -> Arguments:
+        """With these in place of its `tensors()`."""
+        remaining = iter(tensors)
+
+        def take(value: Passed, path: str) -> Passed:
+            if not isinstance(value, PackedSequence):
+                return next(remaining)
+            order = {} if getattr(value, "sorted_indices", None) is None else {"enforce_sorted": False}
+            try:
+                return pack_padded_sequence(next(remaining), next(remaining), **order)
+            except (RuntimeError, ValueError) as error:
+                raise Unfit(f"{path} cannot be packed") from error
+
+        return self._walked(Walk(take))
+
+    def identifiers(self) -> list[str]:
+        """Names for its `tensors()` that Python and ONNX take."""
+        found: list[str] = []
+        for path in self.tensors():
+            name = re.sub(r"[\W]+", "_", path).rstrip("_")
+            name = name if name.isidentifier() else f"input_{name}"
+            while name in found or name == "self" or keyword.iskeyword(name):
+                name += "_"
+            found.append(name)
+        return found
+
+
+def _clone(value: Passed, path: str) -> Passed:
+    if isinstance(value, PackedSequence):
+        return value._make(Walk(_clone)(tuple(value), path))
+    return value.detach().clone().requires_grad_(value.requires_grad and value.is_leaf)
+
+
+def positional(inputs: Passed) -> tuple[Passed, ...]:
+    """As in `jit.trace`: a tuple or list holds the arguments, and anything else is the only one."""
+    is_many = isinstance(inputs, (tuple, list)) and not isinstance(inputs, PackedSequence)
+    return tuple(inputs) if is_many else (inputs,)
+
+
+def of_call(model: Function, args: tuple[Passed, ...], kwargs: Mapping[str, Passed]) -> Arguments:
+    try:
+        parameters = list(inspect.signature(getattr(model, "forward", model)).parameters.values())
+    except (TypeError, ValueError):  # a builtin, or a scripted method
+        parameters = []
+    names = [each.name for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    names += [f"input {index}" for index in range(len(names), len(args))]
+    places = {each.name: place for place, each in enumerate(parameters)}
+    ordered = sorted(kwargs, key=lambda name: places.get(name, len(places)))
+    return Arguments(args, {name: kwargs[name] for name in ordered}, tuple(names[: len(args)]))

@@ -1,0 +1,87 @@
+"""Compares the capture with eager on one input, and makes sure that a difference is the capture's doing."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from torchshims.verifier import compare, errors
+from torchshims.verifier.aiming.search import Search
+from torchshims.verifier.compare import Difference, Leaves, Tolerance
+from torchshims.verifier.eager import Eager, Unusable
+from torchshims.verifier.inputs.variations import Variation
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check
+from torchshims.verifier.request import ONNX
+from torchshims.verifier.routes.captured import Captured
+from torchshims.verifier.state import State
+
+
+class Judge:
+    def __init__(self, captured: Captured, eager: Eager, tolerance: Tolerance, search: Search, state: State) -> None:
+        self.captured, self._eager, self._tolerance, self._search = captured, eager, tolerance, search
+        self._function = captured.start()
+        if captured.content is None and isinstance(self._function, torch.nn.Module):
+            state.add_module(self._function)  # it may be the caller's, or become so
+        self.checks: list[Check] = []
+        self.variations: dict[str, Variation] = {}
+        self.errors: list[str] = []
+        self.moves: dict[str, bool] = {}  # by input: whether the captured result ever changed with its values
+        self._on_example: Leaves = {}
+
+    def product(self) -> object:
+        return self.captured.start() if self.captured.product is None else self.captured.product
+
+    def check(self, variation: Variation, is_aimed: bool = False) -> Check:
+        try:
+            check = self._compare(variation)
+        except Unusable as reason:
+            check = Check(variation.name, LEFT_OUT, str(reason))
+        else:
+            self._search.note(variation, check.result == OK)
+        if check.result != LEFT_OUT or not is_aimed:
+            self.checks.append(check)
+            self.variations[variation.name] = variation
+        return check
+
+    def _compare(self, variation: Variation) -> Check:
+        eager, is_example = self._eager.on(variation), not self.checks
+        function = self.captured.start() if self._eager.kept else self._function
+        call = self._eager.prepared(lambda arguments: self.captured.feed(arguments, function), variation)
+        try:
+            got = call()
+        except Exception as error:
+            self.errors.append(errors.full_text(error))
+            return Check(variation.name, RAISES, f"the captured model raises {errors.brief(error)}")
+        if is_example:
+            self._on_example = got
+        if variation.values_of and not self.moves.get(variation.values_of):
+            self.moves[variation.values_of] = compare.difference(got, self._on_example, compare.EXACT) is not None
+        found = self._difference(got, eager, self._tolerance)
+        if found is None or self._is_rounding(found, variation, got, eager):
+            return Check(variation.name, OK)
+        if not is_example and self._eager.disagreement(variation, eager, self._tolerance):
+            raise Unusable("eager disagrees with itself on it")
+        if (
+            variation.is_derived
+            and self.captured.via in ONNX
+            and self._eager.has_ties(variation, eager, self._tolerance)
+        ):
+            raise Unusable("it has ties, which a sort may break either way")
+        return Check(variation.name, WRONG, *found)
+
+    def _difference(self, got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference | None:
+        if not self.captured.is_flat or set(got) == set(eager):
+            return compare.difference(got, eager, tolerance)
+        names = dict(zip((path for path, leaf in eager.items() if leaf is not None), compare.flat(eager)))
+        scales, slack = ({names.get(path, ""): each[path] for path in each} for each in tolerance[2:])
+        return compare.difference(
+            compare.flat(got), compare.flat(eager), tolerance._replace(scales=scales, slack=slack)
+        )
+
+    def _is_rounding(self, found: Difference, variation: Variation, got: Leaves, eager: Leaves) -> bool:
+        """As where large terms cancel. A tolerance of the user's stands, and so does a condition that has turned."""
+        if found.error in (None, math.inf) or self._tolerance[:2] != (None, None) or self._search.turned_by(variation):
+            return False
+        slack = self._eager.rounding(variation, eager)
+        return self._difference(got, eager, self._tolerance._replace(slack=slack)) is None

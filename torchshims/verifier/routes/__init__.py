@@ -1,0 +1,1 @@
+"""Gets the capture to check: `own` makes one, and `given` opens the user's."""
