@@ -5,17 +5,32 @@ from __future__ import annotations
 import _imp
 import contextlib
 import importlib.util
+import sys
 from importlib.machinery import ModuleSpec
 from typing import Callable, Iterator
 
 from torchshims.core import warn
+
+_waiting: dict[str, list[Callable[[], None]]] = {}  # by module: the actions of a hook that is still to fire
 
 
 def after(name: str, action: Callable[[], None]) -> None:
     """Run `action` when the module has been imported, or now if it already is."""
     import wrapt
 
-    wrapt.register_post_import_hook(lambda module: action(), name)
+    # wrapt would run it at once, although the module's names are not there yet.
+    if name in _waiting and getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+        _waiting[name].append(action)
+        return
+    actions = _waiting[name] = [action]
+
+    def run(module: object) -> None:
+        if _waiting.get(name) is actions:
+            del _waiting[name]
+        for each in actions:
+            each()
+
+    wrapt.register_post_import_hook(run, name)
 
 
 def hand_over(name: str, action: Callable[[], None]) -> ModuleSpec | None:
