@@ -9,7 +9,7 @@ from torchshims.capture.bytecode import Steps
 from torchshims.core import frames
 
 _MODULES = {"logging", "warnings", "pprint"}
-_FUNCTIONS = set("print pprint debug info warn warning error exception critical log write".split())
+_FUNCTIONS = set("print pprint debug info warn warning error exception critical log write _assert".split())
 
 
 def is_printing(frame: FrameType | None = None) -> bool:

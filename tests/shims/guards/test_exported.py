@@ -4,7 +4,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, guarded, ints, refusal
-from tests.support import Wrapped, agrees, exported, needs, randn, to_default_onnx
+from tests.support import Wrapped, agrees, exported, extra, needs, python, randn, to_default_onnx
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("2.8")
@@ -32,10 +32,11 @@ def test_what_torch_only_supposes_is_no_guard():
 
 
 def test_an_op_that_torch_has_fixed_to_the_examples_size():
-    error = guarded(
-        default_onnx, lambda x: nn.functional.adaptive_avg_pool1d(x, 3), *randn((2, 2, 9), (1, 2, 9), (2, 2, 12))
-    )
-    assert "adaptive_avg_pool1d" in error
+    class Pool(nn.Module):
+        def forward(self, x):
+            return nn.functional.adaptive_avg_pool1d(x, 3)
+
+    assert "adaptive_avg_pool1d" in guarded(default_onnx, Pool(), *randn((2, 2, 9), (1, 2, 9), (2, 2, 12)))
 
 
 def test_a_check_on_data():
@@ -57,3 +58,29 @@ def test_a_program_that_is_converted_later():
     captured = onnx_runtime.Session(file.SerializeToString(), ["x"])
     agrees(captured, model, alike)
     assert "x.size(0) > 4" in refusal(captured, unlike)
+
+
+def test_a_branch_that_is_no_range_of_sizes():
+    def model(x):
+        return x + 1 if x.size(0) != 3 else x - 1
+
+    torchshims.install(guards=True)
+    example, alike, unlike = randn(4, 6, 3)
+    program = exported(model, example, alike).module()
+    agrees(program, model, alike)
+    with pytest.raises(Exception, match="[Gg]uard"):
+        program(*unlike)
+
+
+def test_an_onnx_export_that_is_the_first_to_load_the_exporter():
+    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    python("""
+        import torch, torchshims
+        class Model(torch.nn.Module):
+            def forward(self, x):
+                return x + 1 if x.size(0) != 3 else x - 1
+        torchshims.install(guards=True)
+        shapes = ({0: torch.export.Dim.AUTO},)
+        made = torch.onnx.export(Model().eval(), (torch.zeros(4),), dynamo=True, dynamic_shapes=shapes)
+        assert any("torchshims guard" in node.name for node in made.model_proto.graph.node)
+    """)

@@ -9,8 +9,8 @@ from torch import nn
 from torch.nn.utils import rnn
 
 import torchshims
-from tests.shims.guards.routes import everywhere, guarded, ints, onnx, refusal, saved, traced
-from tests.support import Wrapped, agrees, needs, python, randn, reloaded, to_onnx, trace
+from tests.shims.guards.routes import default_onnx, everywhere, guarded, ints, onnx, refusal, saved, traced
+from tests.support import Wrapped, agrees, needs, python, randn, reloaded, to_onnx, torch_in, trace
 from torchshims.capture import jit
 
 pytestmark = needs("1.9")
@@ -49,6 +49,8 @@ def test_a_branch_keeps_its_side_until_undo(route):
     ],
 )
 def test_a_loop_keeps_its_count(route, model):
+    if route is default_onnx and torch_in("2.8", "2.9"):
+        pytest.skip("that release may fix the axis of the file's input, and then no guard speaks")
     assert " 5, " in guarded(route, model, *randn((2, 5), (3, 5), (2, 9)))
 
 

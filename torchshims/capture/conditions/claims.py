@@ -5,10 +5,11 @@ They are dead nodes, which torch removes, unless the exit turns out to be unfoll
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 import traceback
-from typing import Callable, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
 from torchshims.capture import exits, printing, tracing
 from torchshims.capture.conditions import statements
@@ -78,21 +79,42 @@ def make(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
     # torch's own exits are checks of its arguments.
     if not is_wanted or now.is_busy or not frames.is_users(exit.file) or printing.is_printing():
         return
-    now.is_busy, obstacle = True, None
+    now.is_busy, obstacle, value = True, None, tracing.value_of(subject)
     try:
-        try:
+        with _recorded():
             words, tests = state()
-        except Exception as error:
-            tracing.TRACER.recover()
-            obstacle = str(error) if isinstance(error, Untestable) else "torch cannot compare such a tensor"
-            words, tests = "", [(subject, True)]
-        # ONNX's checks come at the end, when the tensor may have been written to, so they get a copy.
-        is_late = tracing.for_onnx() and not obstacle
-        marks = [(tracing.value_of(each.bool().long() if is_late else each.detach()), side) for each, side in tests]
-        if marks:
-            now.claims.append(Claim(exit, words, marks, obstacle, tracing.for_onnx() and _is_in_own_rule()))
+            marks = [(_mark(each), side) for each, side in tests]
+    except Exception as error:
+        tracing.TRACER.recover()
+        obstacle = str(error) if isinstance(error, Untestable) else "torch cannot compare such a tensor"
+        words, marks = "", [(value, True)]
     finally:
         now.is_busy = False
+    if marks:
+        now.claims.append(Claim(exit, words, marks, obstacle, tracing.for_onnx() and _is_in_own_rule()))
+
+
+def _mark(test: Tensor) -> Value:
+    # ONNX's checks come at the end, when the tensor may have been written to, so they get a copy.
+    return tracing.value_of(test.bool().long() if tracing.for_onnx() else test.detach())
+
+
+@contextlib.contextmanager
+def _recorded() -> Iterator[None]:
+    """A constructor such as `torch.LongTensor([n])` reads its numbers with the tracer switched off."""
+    import torch
+
+    is_off = getattr(torch._C, "_dispatch_tls_is_dispatch_key_excluded", None)
+    if is_off and is_off("Tracer"):
+        torch._C._dispatch_tls_set_dispatch_key_excluded("Tracer", False)
+        try:
+            yield
+        finally:
+            torch._C._dispatch_tls_set_dispatch_key_excluded("Tracer", True)
+    elif not is_off and tracing.value_of(torch._C._VariableFunctions.empty(0)).node().kind() == "prim::Constant":
+        raise Untestable("torch's constructor reads the number unrecorded, which torch.tensor does not")
+    else:
+        yield
 
 
 def _is_in_own_rule() -> bool:

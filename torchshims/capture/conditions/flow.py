@@ -13,7 +13,7 @@ _FIXED, _WITH_SIZES, _WITH_VALUES = range(3)
 
 class Flow:
     def __init__(self, graph: Graph) -> None:
-        self._nodes: set[Value] = set()
+        self._nodes: set[Value] = set(graph.inputs())
         self._roots: dict[int, int] = {}  # the value that owns a view's memory
         self._changes: dict[int, int] = {}
         self._written: set[int] = set()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from typing import Callable, List, Tuple
+from typing import Callable, Iterable, Tuple
 
 from torchshims.capture import tracing
 from torchshims.capture.exits import Way
@@ -13,7 +13,7 @@ from torchshims.core.aliases import Passed, Tensor
 MOST_ELEMENTS = 2**16
 TOLERANCE = 1e-5  # another runtime rounds differently, and must still take the example
 
-Tests = List[Tuple[Tensor, bool]]  # tensors of one element, each with the truth that it must have
+Tests = Iterable[Tuple[Tensor, bool]]  # tensors of one element, each with the truth that it must have
 Statement = Tuple[str, Tests]  # what is assumed, in words and as tests
 
 
@@ -64,14 +64,20 @@ def value(tensor: Tensor, *args: Passed, **options: Passed) -> Statement:
         finite = example[torch.isfinite(example)]
         scale = float(finite.abs().max()) if finite.numel() else 0.0
         has_nan = bool((example != example).any())
-    given = _comparable(tensor)
-    differs = given != example
-    if example.is_floating_point():
-        room = max(TOLERANCE, torch.finfo(tensor.dtype).eps)
-        differs = differs & ~((given - example).abs() < room * scale)
-        differs = differs & ((given == given) | (example == example)) if has_nan else differs
-    sizes = [(_size(tensor, axis) == size, True) for axis, size in enumerate(shape)]
-    return words, [*sizes, (_any(differs), False)]
+
+    def tests() -> Tests:
+        """One at a time, so that the sizes are checked before values of another shape are compared."""
+        for axis, size in enumerate(shape):
+            yield _size(tensor, axis) == size, True
+        given = _comparable(tensor)
+        differs = given != example
+        if example.is_floating_point():
+            room = max(TOLERANCE, torch.finfo(tensor.dtype).eps)
+            differs = differs & ~((given - example).abs() < room * scale)
+            differs = differs & ((given == given) | (example == example)) if has_nan else differs
+        yield _any(differs), False
+
+    return words, tests()
 
 
 def _comparable(tensor: Tensor) -> Tensor:
@@ -97,8 +103,12 @@ def _equal(input: Tensor, other: Tensor) -> Statement:
     sizes = [_size(input, axis) != _size(other, axis) for axis in range(input.dim())]
     if not is_alike:
         return "that these differ in shape", [(functools.reduce(lambda a, b: a | b, sizes), True)]
-    words = f"that these are {'equal' if is_equal else 'unequal'}"
-    return words, [*((each, False) for each in sizes), (_any(input != other), not is_equal)]
+
+    def tests() -> Tests:
+        yield from ((each, False) for each in sizes)
+        yield _any(input != other), not is_equal
+
+    return f"that these are {'equal' if is_equal else 'unequal'}", tests()
 
 
 def _allclose(

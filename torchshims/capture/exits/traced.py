@@ -98,12 +98,13 @@ def _mark_indices(graph: Graph) -> bool:
     def is_taken(place: str, value: Value, moments: range, depth: int = 3) -> bool:
         for use in value.uses() if depth else []:
             result = next(use.user.outputs(), None)
-            if result is None or result.unique() not in moments:
+            if result is None:
                 continue
+            # For a single int, as in `linspace(0, 1, n)`, the parser makes its node before it calls us.
             if use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"):
                 if is_taken(place, result, moments, depth - 1):
                     return True
-            elif graphs.source_stack(use.user)[0] == place:
+            elif result.unique() in moments and graphs.source_stack(use.user)[0] == place:
                 return True
         return False
 

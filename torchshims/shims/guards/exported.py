@@ -8,6 +8,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.guards import new_onnx, words
 
 
@@ -29,7 +30,8 @@ def _branch(call: Call, symbol: Passed) -> Passed:
     condition, frame, side = symbol.node.expr, frames.caller(), call.unchanged()
     if exporting.for_onnx() or not frames.is_users_call() or printing.is_printing() or not exporting.is_recording():
         return side
-    if any(condition.xreplace({size: size / size}) == (not side) for size in condition.free_symbols):  # at a size of 1
+    turns_at_one = any(condition.xreplace({size: size / size}) == (not side) for size in condition.free_symbols)
+    if turns_at_one or (condition.free_symbols and torch_is_before("2.9")):  # which checks only the sizes' ranges
         message = words.failure(statements.in_words(side), frame.f_code.co_filename, frame.f_lineno)
         holds = torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu")
         torch._assert_async(holds if side else holds.logical_not(), message)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, Iterator, Mapping
 
-_GRAPH, _NODE, _OUTPUT, _NAME = 7, 1, 2, 3  # the numbers of these fields in onnx.proto
+# The numbers of these fields in onnx.proto.
+_GRAPH, _NODE, _OUTPUT, _NAME, _FUNCTION, _NODE_OF_FUNCTION = 7, 1, 2, 3, 25, 7
 
 
 def renamed(model: bytes, names: Mapping[str, str]) -> bytes:
@@ -16,6 +17,7 @@ def renamed(model: bytes, names: Mapping[str, str]) -> bytes:
         others = (whole for number, whole, _ in fields if number != _NAME)
         return node if name is None else b"".join([*others, _field(_NAME, name.encode())])
 
+    model = _changed(model, _FUNCTION, lambda function: _changed(function, _NODE_OF_FUNCTION, rename))
     return _changed(model, _GRAPH, lambda graph: _changed(graph, _NODE, rename))
 
 
@@ -44,7 +46,8 @@ def _read(message: bytes, place: int) -> tuple[int, int]:
 
 
 def _field(number: int, content: bytes) -> bytes:
-    size, head = len(content), [number << 3 | 2]
-    while size > 127:
-        head, size = [*head, size & 127 | 128], size >> 7
-    return bytes([*head, size]) + content
+    return _varint(number << 3 | 2) + _varint(len(content)) + content
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number]) if number < 128 else bytes([number & 127 | 128]) + _varint(number >> 7)

@@ -76,7 +76,8 @@ def name_nodes(patches: Patches) -> None:
 def _write(call: Call) -> Passed:
     """torch names the nodes itself as it writes the file, and older releases cannot be told otherwise."""
     names: dict[str, str] = {}
-    for node in graphs.find(call.args[0], "onnx::Gather"):
+    functions = [each.g("graph") for each in graphs.find(call.args[0], "onnx::LocalFunctionDef")]
+    for node in (node for graph in (call.args[0], *functions) for node in graphs.find(graph, "onnx::Gather")):
         if node.hasAttribute(_MESSAGE):
             names[node.output().debugName()] = f"{node.s(_MESSAGE)} [{len(names) + 1}]"
             node.removeAttribute(_MESSAGE)

@@ -1,0 +1,62 @@
+"""Exits that torch's own argument parser makes, and exports with unusual options."""
+
+import pytest
+import torch
+from torch import nn
+
+import torchshims
+from tests.shims.guards.routes import guarded, refusal, saved, traced
+from tests.support import agrees, extra, needs, randn, torch_in
+from torchshims.capture import onnx_runtime
+
+pytestmark = needs("1.9")
+
+
+def with_a_message(x):
+    torch._assert(x.size(1) == 4, f"bad input {x.shape}")
+    return x + 1
+
+
+@pytest.mark.parametrize("model", [with_a_message, lambda x: torch.linspace(0, 1, x.size(0))[:, None] * x])
+def test_what_the_graph_follows_is_not_refused(model):
+    torchshims.install(guards=True)
+    agrees(saved(model, *randn((3, 4))), model, *randn((5, 4)))
+
+
+@traced
+@pytest.mark.parametrize("make", [torch.LongTensor, torch.Tensor])
+def test_a_size_in_a_legacy_constructor(route, make):
+    def model(x):
+        return x * make([x.size(0)]).float()
+
+    inputs = randn((3, 4), (3, 2), (5, 4))
+    if torch_in("1.13"):
+        assert "the value 3" in guarded(route, model, *inputs)
+    else:
+        torchshims.install(guards=True)
+        with pytest.warns(torchshims.ShimWarning, match="make.*constructor"):
+            route(model, *inputs)
+
+
+def test_an_array_of_another_shape_is_refused_by_the_guard():
+    def model(x):
+        return x + float(x.numpy().sum())
+
+    (example,) = randn(3)
+    assert "numpy()" in guarded(saved, model, example, example, *randn(5))
+
+
+@needs("1.13")
+def test_modules_as_functions():
+    extra("onnxruntime", "1.13.1", "2.13.0", "2.16.0")
+
+    class Block(nn.Module):
+        def forward(self, x):
+            return x + 1 if x.size(0) > 2 else x
+
+    torchshims.install(guards=True)
+    model, (example, alike, unlike) = nn.Sequential(Block(), Block()), randn(3, 4, 2)
+    options = {"export_modules_as_functions": {Block}, "input_names": ["x"], "dynamic_axes": {"x": [0]}}
+    captured = onnx_runtime.Session(onnx_runtime.write(model, example, **options), ["x"])
+    agrees(captured, model, alike)
+    assert "x.size(0) > 2" in refusal(captured, unlike)
