@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards]
+Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards] [verify]
 """
 
 import platform
@@ -9,9 +9,16 @@ import warnings
 
 import torch
 
-from benchmarks import capture, exported, growth, guards, startup
+from benchmarks import capture, exported, growth, guards, startup, verifying
 
-GROUPS = {"startup": startup, "capture": capture, "growth": growth, "exported": exported, "guards": guards}
+GROUPS = {
+    "startup": startup,
+    "capture": capture,
+    "growth": growth,
+    "exported": exported,
+    "guards": guards,
+    "verify": verifying,
+}
 
 warnings.simplefilter("ignore")
 torch.set_num_threads(1)

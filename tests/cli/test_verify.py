@@ -2,6 +2,7 @@ import json
 import sys
 
 import pytest
+import torch
 
 from tests.support import needs, run
 from torchshims.cli import main
@@ -14,6 +15,8 @@ def right(): return (lambda x: x + 1), torch.ones(2)
 def wrong(): return (lambda x: x * 2 if x.sum() > 0 else x), torch.ones(2)
 def broken(): return 1 / 0
 def empty(): return None
+def steps(x, y): return sum(x[:, n] * y for n in range(x.size(1)))
+def keyed(): return steps, torch.ones(2, 5), {"y": torch.ones(2)}
 """
 
 
@@ -52,3 +55,34 @@ def test_a_right_model_as_a_table(folder, capfd):
 def test_usage_errors(folder, capfd, target, message):
     assert main(["verify", target]) == 2
     assert message in capfd.readouterr().err
+
+
+def test_keywords_axes_and_a_saved_file(folder, capfd):
+    assert main(["verify", "my_model:keyed", "--save", "model.pt", "--save-failure", "input.pt"]) == 1
+    (x,), kwargs = torch.load("input.pt")
+    assert x.shape == (2, 2) and set(kwargs) == {"y"} and not (folder / "model.pt").exists()
+    assert main(["verify", "my_model:keyed", "--dynamic", "x:0", "--dynamic", "y:0", "--save", "model.pt"]) == 0
+    for axes in "x:0,y:0", " x: 0 y: -1 ", "x:":
+        assert main(["verify", "my_model:keyed", "--captured", "model.pt", "--dynamic", axes]) == 0
+    assert main(["verify", "my_model:keyed", "--captured", "model.pt", "--dynamic", "x:0,1", "--dynamic", "y:0"]) == 1
+
+
+@pytest.mark.parametrize(
+    "flags, message",
+    [
+        (["--dynamic", "x"], "as in x:0"),
+        (["--dynamic", "x:batch"], "as in x:0"),
+        (["--dynamic", "z:0"], "'x', 'y'"),
+        (["--captured", "gone.pt"], "no file gone.pt"),
+        (["--save-failure", "no/input.pt"], "no folder"),
+    ],
+)
+def test_wrong_flags(folder, capfd, flags, message):
+    assert main(["verify", "my_model:keyed", *flags]) == 2
+    assert message in capfd.readouterr().err
+
+
+def test_an_error_of_ours_is_not_the_users(folder, capfd, monkeypatch):
+    monkeypatch.setattr("torchshims.verifier.inputs.values.noise", lambda *args: int("ours"))
+    assert main(["verify", "my_model:right"]) == 3
+    assert "a fault of torchshims" in capfd.readouterr().err

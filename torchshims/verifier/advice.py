@@ -60,7 +60,7 @@ def of_exit(place: Place, way: Way | None, via: str, is_on_values: bool) -> Line
     elif cause == _BRANCH:
         # torch.where computes both sides and needs them alike in shape, which those of a branch on a size seldom are.
         other_way = "use torch.cond" if via in EXPORTS else scripted
-        first_way = "use torch.where" if is_on_values else "drop the test if a pad by 0 or a full slice does no harm"
+        first_way = "use torch.where" if is_on_values else "write one path for all sizes, as in a pad that may be 0"
         rewrite = f"{first_way}, or {other_way}{ruled_out}"
     else:
         rewrite = _REWRITES.get(way, _NUMBER)

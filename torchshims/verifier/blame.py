@@ -6,17 +6,20 @@ import ast
 import contextlib
 import functools
 import linecache
+import re
 import threading
 from typing import Iterator
 
-from torchshims.capture import exits, exporting
+from torchshims.capture import exits, exporting, graphs, tracing
 from torchshims.capture.conditions import exported
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.ways import Ways
 from torchshims.capture.run import Run
 from torchshims.core import frames
+from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
+from torchshims.verifier import errors
 from torchshims.verifier.errors import Place
 from torchshims.verifier.request import EXPORTS
 
@@ -26,6 +29,7 @@ class Exits:
 
     def __init__(self) -> None:
         self._runs: dict[Run, Ways] = {}
+        self._graph: Graph = None
         self.are_complete = False  # whether every kind of decision would have been seen
 
     @contextlib.contextmanager
@@ -35,9 +39,14 @@ class Exits:
         def watch(ways: Ways, which: list[Way]) -> None:
             ways.watch(watcher, which, lambda run: run.thread == thread and self._runs.setdefault(run, ways))
 
+        def keep(graph: Graph) -> bool:
+            self._graph = graph if threading.get_ident() == thread else self._graph
+            return False
+
         try:
             if via in ("trace", "onnx"):
                 watch(exits.TRACED, list(Way))
+                tracing.after(watcher, keep)
                 self.are_complete = not torch_is_before("1.9")
             elif via in EXPORTS and exporting.is_hookable():
                 watch(exits.EXPORTED, [Way.LEN, Way.INT, Way.INDEX])  # export refuses the others
@@ -48,6 +57,13 @@ class Exits:
             yield
         finally:
             watcher.undo()
+
+    def place_of_op(self, error: Exception) -> Place | None:
+        """For an error of torch's passes over a trace, which name an op but not its line."""
+        kinds = re.findall(r"aten::\w+", str(error))[:1] if self._graph and self.are_complete else []
+        nodes = [node for kind in kinds for node in graphs.find(self._graph, kind)]
+        unknown = [node for node in nodes if node.schema() == "(no schema)"]
+        return next((place for node in unknown or nodes for place in errors.users_places_of(node)), None)
 
     def unfollowed(self) -> dict[Place, Way | None]:
         found: dict[Place, Way | None] = {}

@@ -22,6 +22,8 @@ from torchshims.verifier.state import State
 
 Caller = Callable[[Arguments], Passed]
 
+_LARGE = 2**20  # elements
+_NUDGES = 3
 _ROUNDINGS = 8  # an error within this many times the effect of an input's last bit is rounding
 
 
@@ -46,9 +48,9 @@ class Eager:
             place = errors.users_place(error)
             where = f" at {place[0]}:{place[1]}" if place else ""
             raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
-        self.on_example = dict(trees.outputs(result))
         self.objects = sorted(set(trees.objects_in(result)))
         self.kept = state.changed_names()
+        self.on_example = self._leaves(result)
         self.has_nan = compare.has_nan(self.on_example)
 
     def has_batch_norm_in_training(self) -> bool:
@@ -60,20 +62,27 @@ class Eager:
 
     def prepared(self, caller: Caller, variation: Variation) -> Callable[[], Leaves]:
         """The call, apart from the making of its input, as an error there is ours."""
-        calls = [self._example.arguments.cloned()] * variation.is_second_call + [variation.make().cloned()]
+        calls = [self._example.arguments.cloned()] if variation.is_second_call else []
+        calls.append(variation.make().cloned())
         self.restore()
 
         def call() -> Leaves:
             while len(calls) > 1:
                 caller(calls.pop(0))
-            result = caller(calls.pop())
-            return dict(trees.outputs(result))
+            return self._leaves(caller(calls.pop()))
 
         return call
 
+    def _leaves(self, result: Passed) -> Leaves:
+        """Copies, as a result may be a buffer that is about to be restored. Large ones only where that is likely."""
+        return {
+            path: leaf.clone() if isinstance(leaf, torch.Tensor) and (self.kept or leaf.numel() < _LARGE) else leaf
+            for path, leaf in trees.outputs(result)
+        }
+
     def on(self, variation: Variation) -> Leaves:
         try:
-            if variation.is_derived and variation.elements * 16 > self.limits.memory:  # two copies, of 8 bytes each
+            if variation.axes and variation.elements * 16 > self.limits.memory:  # two copies, of 8 bytes each
                 raise self.limits.too_large()
             call = self.prepared(lambda arguments: arguments.call(self.model), variation)
         except (Exceeded, Unfit) as error:
@@ -108,23 +117,26 @@ class Eager:
 
     def rounding(self, variation: Variation, leaves: Leaves) -> dict[str, float]:
         """By output, how far rounding alone may move it."""
-        nudged = variation._replace(make=functools.partial(_nudged, variation))
-        with contextlib.suppress(Unusable):
-            return {path: _ROUNDINGS * moved for path, moved in compare.distances(self.on(nudged), leaves).items()}
-        return {}
+        slack: dict[str, float] = {}
+        for seed in range(_NUDGES):
+            with contextlib.suppress(Unusable):
+                nudged = self.on(variation._replace(make=functools.partial(_nudged, variation, seed)))
+                for path, moved in compare.distances(nudged, leaves).items():
+                    slack[path] = max(slack.get(path, 0), _ROUNDINGS * moved)
+        return slack
 
     def has_ties(self, variation: Variation, leaves: Leaves, tolerance: Tolerance) -> bool:
         with ties.broken_the_other_way():
             return self.disagreement(variation, leaves, tolerance) is not None
 
 
-def _nudged(variation: Variation) -> Arguments:
+def _nudged(variation: Variation, seed: int) -> Arguments:
     arguments = variation.make()
     tensors = list(arguments.tensors().values())
     for index, tensor in enumerate(tensors):
         if tensor.layout == torch.strided and tensor.is_floating_point() and kinds.can_vary(tensor):
             plain = kinds.plain(tensor.detach())
             if values.is_data(plain):
-                nudged = kinds.like(values.jittered(plain, torch.finfo(tensor.dtype).eps, index), tensor)
+                nudged = kinds.like(values.jittered(plain, torch.finfo(tensor.dtype).eps, index + 1000 * seed), tensor)
                 tensors[index] = nudged.requires_grad_(tensor.requires_grad)
     return arguments.rebuilt(tensors)

@@ -11,6 +11,7 @@ from typing import Iterator, Tuple
 from torchshims.capture import graphs
 from torchshims.capture.conditions import exported
 from torchshims.core import frames
+from torchshims.core.aliases import Node
 
 Place = Tuple[str, int]  # a file, and a line in it
 
@@ -18,7 +19,7 @@ _TOOLS = re.compile(r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|sympy|n
 _BOILERPLATE = re.compile(
     r"\x1b\[[\d;]*m"  # colours
     r"|^.*INTERNAL ASSERT FAILED at .*?report a bug to PyTorch\. *"
-    r"|\[ONNXRuntimeError\] : \d+ : \w+ : "
+    r"|\[ONNXRuntimeError\] : \d+ : \w+ : (Non-zero status code returned while running )?|Status Message: "
     r"|\S+\.(?:cpp|cc|h):\d+ (?:[\w:<>,*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"  # a C++ file, and its function
     r"|\s*(?:Please (?:feel free|open|report|submit|file)|For (?:more|further) |To debug|Exception raised from).*"
 )
@@ -84,10 +85,15 @@ def _places(error: BaseException) -> Iterator[Place]:
         if type(node).__module__ == "torch.fx.node":
             yield exported.line_of(node)
         elif hasattr(type(node), "sourceRange"):
-            for file, line in re.findall(r"^(.*)\((\d+)\): ", "\n".join(graphs.source_stack(node)), re.MULTILINE):
-                yield file, int(line)
+            yield from users_places_of(node)
     for file, line in re.findall(r'File "(.*?)", line (\d+)', full_text(error)):  # as the script compiler says it
         yield file, int(line)
+
+
+def users_places_of(node: Node) -> list[Place]:
+    """Of a traced node, innermost first."""
+    stack = re.findall(r"^(.*)\((\d+)\): ", "\n".join(graphs.source_stack(node)), re.MULTILINE)
+    return [(file, int(line)) for file, line in stack if _is_users(file)]
 
 
 def is_standard(file: str) -> bool:

@@ -63,7 +63,8 @@ class Findings:
         turned = {tests[number].place for number in self._search.turned}
         ways = {**{test.place: test.way for test in reversed(tests)}, **exits}
         # No other size has changed the count of such pieces, so their axis is a fixed one.
-        pieces = {test.place for test in tests} - {t.place for t in tests if t.way not in (Way.UNBIND, Way.ITER)}
+        pieces = {test.place for test in tests if test.way in (Way.UNBIND, Way.ITER)}
+        pieces -= {test.place for test in tests if test.way not in (Way.UNBIND, Way.ITER, Way.LEN)}
         places = [*exits, *(test.place for test in tests)]
         places = [each for each in dict.fromkeys(places) if each not in harmless and each not in pieces - turned]
         self._has_conditions = not all(map(is_check, places))

@@ -44,15 +44,23 @@ class Judge:
             self.variations[variation.name] = variation
         return check
 
-    def _compare(self, variation: Variation) -> Check:
-        eager, is_example = self._eager.on(variation), not self.checks
+    def _call(self, variation: Variation, with_gradients: bool = True) -> Leaves | Exception:
         function = self.captured.start() if self._eager.kept else self._function
         call = self._eager.prepared(lambda arguments: self.captured.feed(arguments, function), variation)
         try:
-            got = call()
+            with torch.set_grad_enabled(with_gradients and torch.is_grad_enabled()):
+                return call()
         except Exception as error:
-            self.errors.append(errors.full_text(error))
-            return Check(variation.name, RAISES, f"the captured model raises {errors.brief(error)}")
+            return error.with_traceback(None)
+
+    def _compare(self, variation: Variation) -> Check:
+        eager, is_example = self._eager.on(variation), not self.checks
+        got = self._call(variation)
+        if isinstance(got, Exception) and "grad" in errors.brief(got):
+            got = self._call(variation, with_gradients=False)  # TorchScript's optimiser refuses some writes with them
+        if isinstance(got, Exception):
+            self.errors.append(errors.full_text(got))
+            return Check(variation.name, RAISES, f"the captured model raises {errors.brief(got)}")
         if is_example:
             self._on_example = got
         if variation.values_of and not self.moves.get(variation.values_of):

@@ -7,6 +7,7 @@ from typing import Callable
 
 import torch
 
+from torchshims.capture.exits import Way
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
 from torchshims.verifier.aiming import exported, probe, traced
@@ -60,6 +61,10 @@ class Trial:
         judge = Judge(self.captured, self.eager, self.tolerance, search, self.state)
         for number, case in enumerate(cases, 1):
             self.progress(f"  [{number}/{len(cases)}] {case.name}: {judge.check(case).result}")
+        # An input that is right in a first call, so that only what the model has kept can make it wrong.
+        passed = [judge.variations[check.variation] for check in judge.checks if check.result == OK]
+        for case in ([each for each in passed if each.values_of] or passed)[:1]:
+            judge.check(case._replace(name="a second call in a row", values_of=None, is_second_call=True))
 
         def verdict(variation: Variation) -> bool | None:
             result = judge.check(variation, is_aimed=True).result
@@ -115,9 +120,7 @@ class Trial:
             self.report.checks += refusals[:1]
             if refusals and not guesses[0].is_derived:
                 self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
-        first = next((case for case in cases.values() if case.values_of), self.example.itself)
-        second_call = first._replace(name="a second call in a row", values_of=None, is_second_call=True)
-        return [self.example.itself, *cases.values(), second_call], moved
+        return [self.example.itself, *cases.values()], moved
 
     def _capture(self, dynamic: set[Axis]) -> Captured | None:
         asked, report = self.asked, self.report
@@ -130,7 +133,7 @@ class Trial:
         except Exception as error:
             if errors.is_ours(error):
                 raise
-            place = errors.users_place(error)
+            place = errors.users_place(error) or self.exits.place_of_op(error)
             report.lines = [advice.of_failed_capture(place, asked.via)] if place else []
             report.summary = f"the capture failed{f' at {place[0]}:{place[1]}' if place else ''}: {errors.brief(error)}"
             self.errors.append(errors.full_text(error))
@@ -149,7 +152,8 @@ class Trial:
         with contextlib.suppress(Exception):
             parts = wrapper.parts_of(self.asked.model, self.example.arguments)
             self.eager.restore()
-            return traced.probe(self.asked.model, self.example.arguments, parts)
+            branches = {place for place, way in self.exits.unfollowed().items() if way is Way.BOOL}
+            return traced.probe(self.asked.model, self.example.arguments, parts, branches)
         self.report.notes.append("The model's conditions could not be traced, so no input was aimed at them.")
         return probe.NONE
 

@@ -42,9 +42,12 @@ class Search:
             self._blamed.add(self.turned_by(variation)[0])
 
     def turned_by(self, variation: Variation) -> list[Place]:
-        """The likeliest cause of a failure first: the earliest that no right input has turned too."""
-        turned = sorted(self._reading(variation).turned, key=lambda number: number in self._harmless)
-        return list(dict.fromkeys(self.tests[number].place for number in turned))
+        """The likeliest cause of a failure first: one that no right input has turned, and that is known to fail."""
+
+        def doubts(number: int) -> tuple[bool, bool]:
+            return number in self._harmless, self.tests[number].place not in self._blamed
+
+        return list(dict.fromkeys(self.tests[n].place for n in sorted(self._reading(variation).turned, key=doubts)))
 
     def _reading(self, variation: Variation) -> Reading:
         if variation.name not in self._readings:

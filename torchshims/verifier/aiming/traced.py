@@ -28,7 +28,8 @@ _MOST_STEPS = 60  # back from a test
 _AFTER_ALL_SHIMS = 10**6
 
 
-def probe(model: Function, example: Arguments, parts: list[Module]) -> Probe:
+def probe(model: Function, example: Arguments, parts: list[Module], branches: set[Place]) -> Probe:
+    """`branches` are the capture's. One that a trace lacks is on a flag, of which the ONNX exporter makes a tensor."""
     log, watcher = _Log(), Patches("verify", _AFTER_ALL_SHIMS)
 
     def run(entries: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
@@ -54,7 +55,7 @@ def probe(model: Function, example: Arguments, parts: list[Module]) -> Probe:
             traced(entries, *arguments.tensors().values())
         return log.reading(entries.tolist())
 
-    return Probe(log.tests, read, log.left - {test.place for test in log.tests})
+    return Probe(log.tests, read, (log.left | branches) - {test.place for test in log.tests})
 
 
 @contextlib.contextmanager

@@ -131,5 +131,5 @@ def _tensor_parts(tensor: torch.Tensor, path: str) -> Iterator[tuple[str, Passed
         entries = (tensor if tensor.is_sparse else tensor.to_sparse()).coalesce()
         parts = {"shape": list(tensor.shape), "indices": entries._indices(), "values": entries._values()}
         yield from outputs(parts, path)
-    else:  # a copy, as it may be a buffer that is about to be restored
-        yield path, tensor.clone() if tensor.layout == torch.strided else tensor.to_dense()
+    else:
+        yield path, tensor if tensor.layout == torch.strided else tensor.to_dense()

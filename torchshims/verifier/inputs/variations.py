@@ -29,7 +29,7 @@ class Variation(NamedTuple):
 
 
 def as_given(name: str, arguments: Arguments) -> Variation:
-    elements = sum(each.numel() for each in arguments.tensors().values())
+    elements = sum(each._nnz() if kinds.is_sparse(each) else each.numel() for each in arguments.tensors().values())
     return Variation(name, lambda: arguments, elements, is_derived=False)
 
 

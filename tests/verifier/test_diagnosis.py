@@ -1,0 +1,121 @@
+"""What is the capture's fault, and what is not."""
+
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from tests.support import Wrapped, install, needs
+from tests.verifier.support import flagged, left_out, passed, r
+
+pytestmark = needs("1.4")
+
+
+def test_state_that_the_trace_drops():
+    class Streaming(nn.GRU):
+        hidden = None
+
+        def forward(self, x):
+            y, hidden = super().forward(x, self.hidden)
+            self.hidden = hidden.detach()
+            return y
+
+    report = flagged(Streaming(3, 3).eval(), r(4, 2, 3))
+    assert [each.variation for each in report.failures] == ["a second call in a row"]
+    assert "keeps state between calls, in Streaming.hidden" in str(report)
+
+
+def test_a_small_output_has_its_own_scale():
+    flagged(lambda x: (x, x * 1e-9 / len(x)), r(3, 4))
+
+
+@needs("1.11")
+def test_an_output_that_is_nothing_but_rounding():
+    passed(lambda x: (x - x.mean(1, keepdim=True)).sum(1), r(3, 50), via="onnx")
+
+
+def test_an_object_in_the_output_is_not_dropout():
+    class Cache:
+        def __init__(self, tensor):
+            self.tensor, self.token = tensor, object()
+
+    report = flagged(lambda x: (x * 2, Cache(x)), r(2, 3))
+    assert "capture failed" in report.summary and "holds a Cache" in str(report)
+
+
+def test_noise_is_compared_under_one_seed():
+    model = Wrapped(lambda x: F.dropout(x, 0.5, True)).eval()
+    assert "under one seed" in str(passed(model, r(2, 30)))
+    flagged(Wrapped(lambda x: model(x) / len(x)).eval(), r(2, 30))
+    assert "Python or numpy" in flagged(lambda x: x + random.random(), r(2)).summary
+
+
+@needs("1.11")
+def test_noise_in_onnx_is_not_comparable():
+    assert "cannot draw the same" in flagged(lambda x: x + torch.rand_like(x), r(9), via="onnx").summary
+
+
+def test_nan_and_unsteady_variations_are_left_out():
+    def model(x):
+        return x.log() + (random.random() if x.size(0) == 8 else 0)
+
+    reasons = left_out(passed(model, torch.rand(4) + 1))
+    assert "NaN" in reasons["x: all negative"] and "disagrees with itself" in reasons["axis 0 of x: 4 -> 8"]
+
+
+@needs("1.11")
+def test_ties_of_our_own_making():
+    passed(lambda ids: ids.float().topk(20)[1], torch.randperm(200), via="onnx")
+
+
+def on_data(x):
+    y = x + 1
+    return y if y.sum() > 0 else -y  # blame
+
+
+def with_a_set(x):
+    seen = {1, 2}  # blame
+    return x + len(seen)
+
+
+class NoSuchOp(nn.Module):
+    def forward(self, x):
+        return torch.lgamma(x)  # blame
+
+
+def with_a_bool(x):
+    return x.eq(False)  # blame
+
+
+@pytest.mark.parametrize(
+    "via, model, cause",
+    [
+        pytest.param("fx", on_data, "control flow", marks=needs("1.8")),
+        pytest.param("export", on_data, "data-dependent", marks=needs("2.8")),
+        pytest.param("onnx-dynamo", on_data, "data-dependent", marks=needs("2.8")),
+        pytest.param("script", with_a_set, "Set", marks=needs("1.8")),
+        pytest.param("onnx", NoSuchOp(), "lgamma", marks=needs("1.11")),
+        pytest.param("onnx-dynamo", NoSuchOp(), "lgamma", marks=needs("2.8")),
+        pytest.param("trace", with_a_bool, "aten::eq", marks=needs("1.9", "2.16")),
+    ],
+)
+def test_a_failed_capture_names_the_line_and_the_cause(via, model, cause):
+    report = flagged(model, r(2, 3), via=via)
+    (line,) = report.lines
+    assert line.code.endswith("# blame") and report.summary.startswith(f"the capture failed at {line.file}:{line.line}")
+    assert cause in report.summary
+    assert not [word for word in (".cpp", "INTERNAL", "Please", "\x1b", "\n", "step ") if word in report.summary]
+
+
+@needs("1.9")
+def test_a_repaired_line_is_not_blamed():
+    def model(x, n):
+        packed = nn.utils.rnn.pack_padded_sequence(x, n.tolist(), batch_first=True)
+        out = nn.utils.rnn.pad_packed_sequence(packed, batch_first=True, total_length=x.size(1))[0]
+        return sum(out[:, step] for step in range(out.size(1)))
+
+    install()
+    (line,) = flagged(model, (r(2, 6, 3), torch.tensor([6, 2]))).lines
+    assert "range" in line.code

@@ -1,0 +1,85 @@
+"""verify ends, and leaves things as they were."""
+
+import collections
+import signal
+import sys
+import threading
+
+import pytest
+import torch
+from torch import nn
+
+from tests.support import needs
+from tests.verifier.support import left_out, r
+from torchshims import verify
+
+pytestmark = needs("1.4")
+
+
+def test_tensors_anywhere_and_gradients_are_restored():
+    class Slotted:
+        __slots__ = ("total",)
+
+    class Cache:
+        def __init__(self):
+            self.keys, self.steps, self.inner = collections.deque(), 0, Slotted()
+            self.inner.total = torch.zeros(3)
+
+    class Model(nn.Linear):
+        def forward(self, x):
+            self.cache.keys.append(x)
+            self.cache.steps += 1
+            self.cache.inner.total = self.cache.inner.total + 1
+            self.nested[0]["sum"].add_(x.sum(0))
+            super().forward(x).sum().backward()
+            return x + outside.add_(1)
+
+    def call(x):
+        return model(x) + outside
+
+    model, outside, x = Model(3, 3).eval(), torch.zeros(3), r(2, 3)
+    model.cache, model.nested, model.bias.grad = Cache(), [{"sum": torch.zeros(3)}], torch.ones(3)
+    verify(call, x)
+    assert (list(model.cache.keys), model.cache.steps, model.weight.grad) == ([], 0, None)
+    assert not torch.cat([model.cache.inner.total, model.nested[0]["sum"], outside, model.bias.grad - 1]).sum()
+
+
+def doubling(x):
+    while x.max() < 100:
+        try:
+            x = x * 2
+        except Exception:
+            pass
+    return x
+
+
+@pytest.mark.skipif(not hasattr(signal, "alarm"), reason="needs an alarm")
+def test_a_variation_that_never_ends_leaves_the_alarm_alone():
+    signal.alarm(1000)
+    try:
+        report = verify(doubling, torch.rand(2, 3) + 1, timeout=0.2)
+    finally:
+        assert signal.alarm(0) > 900
+    assert "more than 0.2 s" in left_out(report)["x: all negative"] and "see timeout=" in str(report)
+    assert not report.ok and "torchshims verify" not in [each.name for each in threading.enumerate()]
+
+
+def test_the_time_limit_holds_on_any_thread():
+    reports = []
+    thread = threading.Thread(target=lambda: reports.append(verify(doubling, torch.ones(1), timeout=0.1)))
+    thread.start()
+    thread.join(60)
+    assert "x: all negative" in left_out(reports[0])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a process its memory")
+def test_a_variation_that_needs_too_much_memory():
+    import resource
+
+    def model(x):
+        return x + x.new_ones(x.size(0) ** (x.size(0) * 2 - 5)).sum()  # 4 GB and more from a size of 8
+
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    report = verify(model, r(4), memory=2**28)
+    assert "more than 256 MB" in left_out(report)["axis 0 of x: 4 -> 8"] and "see memory=" in str(report)
+    assert resource.getrlimit(resource.RLIMIT_DATA) == before
