@@ -34,8 +34,8 @@ def is_allowed(module, name):
         return False
     if (layer, name[0]) != ("shims", "shims") or place == ["__init__"] or name[1] == "probing":
         return True
-    # Within its subject, a shim takes its own parts and private helpers.
-    return name[1] == place[0] and (name[2].startswith("_") or name[2] == place[1])
+    # Within its subject, a shim takes its own parts and private helpers. The guards are one shim.
+    return name[1] == place[0] and (name[1] == "guards" or name[2].startswith("_") or name[2] == place[1])
 
 
 def test_every_import_is_allowed():

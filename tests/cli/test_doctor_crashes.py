@@ -45,7 +45,7 @@ def test_each_costs_only_itself(tmp_path):
         assert [row[mode]["result"] for row in rows.values()] == ["ok", "fault", "fault", "ok", "fault"]
         assert rows["hang"][mode]["detail"] == "the probe did not end within 2 seconds"
         assert rows["exit"][mode]["detail"] == "the probe died with exit status 0"
-        assert f"[5/5] {mode} exit: fault" in done.stderr
+        assert f"[5/6] {mode} exit: fault" in done.stderr  # the sixth is that of the guards
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses signals")

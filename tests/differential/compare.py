@@ -90,6 +90,8 @@ def judge(case, route):
     right = [given for given in promised if not stock.errors[given]]
     if stock.errors[case.given[0]]:  # a capture that has lost its data is right by chance where eager gives only zeros
         right = [given for given in right if any(each.ne(0).any() for each in leaves(case.wanted[given]))]
+        if not ours.errors[case.given[0]]:  # and one that is right on its example now may refuse such a lucky input
+            right = [given for given in right if not ours.errors[given] or is_silent(ours.errors[given])]
     repaired = [given for given in case.wanted if stock.errors[given] and not ours.errors[given]]
     faults += [f"on {given}, {ours.errors[given]}" for given in right if ours.errors[given]]
     # Only these inputs count, as a file with no dynamic axis refuses the others.

@@ -63,7 +63,7 @@ class Eager:
     def prepared(self, caller: Caller, variation: Variation) -> Callable[[], Leaves]:
         """The call, apart from the making of its input, as an error there is ours."""
         calls = [self._example.arguments.cloned()] if variation.is_second_call else []
-        calls.append(variation.make().cloned())
+        calls.append(variation.make())
         self.restore()
 
         def call() -> Leaves:
@@ -137,6 +137,8 @@ def _nudged(variation: Variation, seed: int) -> Arguments:
         if tensor.layout == torch.strided and tensor.is_floating_point() and kinds.can_vary(tensor):
             plain = kinds.plain(tensor.detach())
             if values.is_data(plain):
-                nudged = kinds.like(values.jittered(plain, torch.finfo(tensor.dtype).eps, index + 1000 * seed), tensor)
+                nudged = kinds.like(
+                    values.jitter(plain.contiguous(), torch.finfo(tensor.dtype).eps, index + 1000 * seed), tensor
+                )
                 tensors[index] = nudged.requires_grad_(tensor.requires_grad)
     return arguments.rebuilt(tensors)

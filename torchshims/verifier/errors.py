@@ -21,7 +21,7 @@ _BOILERPLATE = re.compile(
     r"|^.*INTERNAL ASSERT FAILED at .*?report a bug to PyTorch\. *"
     r"|\[ONNXRuntimeError\] : \d+ : \w+ : (Non-zero status code returned while running )?|Status Message: "
     r"|\S+\.(?:cpp|cc|h):\d+ (?:[\w:<>,*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"  # a C++ file, and its function
-    r"|\s*(?:Please (?:feel free|open|report|submit|file)|For (?:more|further) |To debug|Exception raised from).*"
+    r"|\s*(?:See https?:|Please (?:feel free|open|report|submit|file)|For (?:more|further) |To debug|Exception raised from).*"
 )
 
 
@@ -79,14 +79,16 @@ def users_place(error: BaseException) -> Place | None:
 
 def _places(error: BaseException) -> Iterator[Place]:
     stack = [step for each in chain(error) for step in traceback.walk_tb(each.__traceback__)][::-1]
-    yield from ((frame.f_code.co_filename, line) for frame, line in stack)
+    for frame, line in stack:
+        if frame.f_code.co_filename != "<string>" or frame.f_globals.get("__name__") == "__main__":  # else generated
+            yield frame.f_code.co_filename, line
     for frame, _ in stack:  # an exporter was translating a node, which knows where it came from
         node = frame.f_locals.get("node", frame.f_locals.get("n"))
         if type(node).__module__ == "torch.fx.node":
             yield exported.line_of(node)
         elif hasattr(type(node), "sourceRange"):
             yield from users_places_of(node)
-    for file, line in re.findall(r'File "(.*?)", line (\d+)', full_text(error)):  # as the script compiler says it
+    for file, line in re.findall(r'File "([^<].*?)", line (\d+)', full_text(error)):  # as the script compiler says it
         yield file, int(line)
 
 

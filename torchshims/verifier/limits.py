@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 
 LEAST_SECONDS = 3.0
 LEAST_BYTES = 2 * 2**30
+_SLACK = 2**25
 _GLANCE = 0.02  # seconds between two looks at the call
 _NO_MEMORY = re.compile(r"can't allocate memory|not enough memory|bad_alloc|out of memory|Unable to allocate")
 _RESIDENT, _DATA = 1, 5  # columns of /proc/self/statm
@@ -36,6 +37,7 @@ class Limits:
     def __init__(self, seconds: float | None, memory: float | None) -> None:
         self._chosen = seconds, memory
         self.seconds = self.memory = float("inf")
+        self._resident = _bytes(_RESIDENT)
 
     def measure(self, call: Callable[[], Result]) -> Result:
         watch = _Watch(self)
@@ -45,6 +47,9 @@ class Limits:
         return result
 
     def run(self, call: Callable[[], Result]) -> Result:
+        if _bytes(_RESIDENT) > self._resident + _SLACK:  # glibc keeps freed tensors, and seldom reuses their room
+            getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
+            self._resident = _bytes(_RESIDENT)
         try:
             return _Watch(self).over(call, _capped(self.memory))
         except Exception as error:

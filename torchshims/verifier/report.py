@@ -83,7 +83,7 @@ class Report:
         name = self.failures[0].variation if variation is None else variation
         if name not in self._makers:
             raise ValueError(f"this report holds no input named {name!r}")
-        made = self._makers[name]().cloned()
+        made = self._makers[name]()
         return made.args, made.kwargs
 
     def to_dict(self) -> dict[str, object]:

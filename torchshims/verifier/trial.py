@@ -161,7 +161,7 @@ class Trial:
         if not found.tests or variation.is_second_call:
             return probe.BLANK
         try:
-            arguments = variation.make().cloned()
+            arguments = variation.make()
             self.eager.restore()
             return self.eager.limits.run(lambda: found.read(arguments))
         except (Exceeded, Unfit):

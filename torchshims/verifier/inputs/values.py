@@ -25,8 +25,13 @@ def noise(like: torch.Tensor, seed: int) -> torch.Tensor:
     return (drawn.repeat(-(-count // _DRAWN))[:count] if count > _DRAWN else drawn).view(like.shape).to(like.device)
 
 
-def jittered(tensor: torch.Tensor, amount: float, seed: int) -> torch.Tensor:
-    return noise(tensor, seed).mul_(amount).add_(1).to(tensor.dtype).mul_(tensor)
+def jitter(tensor: torch.Tensor, amount: float, seed: int) -> torch.Tensor:
+    """In place, on a contiguous tensor."""
+    parts = tensor.view(-1).split(_DRAWN)
+    factors = noise(parts[0], seed).mul_(amount).add_(1).to(tensor.dtype)
+    for part in parts:
+        part.mul_(factors[: part.numel()])
+    return tensor
 
 
 def is_data(tensor: torch.Tensor) -> bool:

@@ -19,7 +19,7 @@ USUAL_COUNT = 80  # of variations. There are more where that would leave an inpu
 
 class Variation(NamedTuple):
     name: str
-    make: Callable[[], Arguments]  # made when needed, the same each time. It may share tensors with the example.
+    make: Callable[[], Arguments]  # made when needed, the same each time, and free to be written to
     elements: int
     values_of: str | None = None  # the one input whose values changed
     axes: Group = frozenset()
@@ -30,7 +30,7 @@ class Variation(NamedTuple):
 
 def as_given(name: str, arguments: Arguments) -> Variation:
     elements = sum(each._nnz() if kinds.is_sparse(each) else each.numel() for each in arguments.tensors().values())
-    return Variation(name, lambda: arguments, elements, is_derived=False)
+    return Variation(name, arguments.cloned, elements, is_derived=False)
 
 
 class Example:
@@ -83,10 +83,10 @@ class Example:
         return min(fits, key=lambda axis: (self.size(axis) != longest, axis[1]), default=None)
 
     def _replaced(self, changed: dict[int, torch.Tensor]) -> Arguments:
-        tensors = self._originals[:]
-        for index, new in changed.items():
-            old = self._originals[index]
-            tensors[index] = kinds.like(new, old.detach()).detach().requires_grad_(old.requires_grad)
+        tensors = []
+        for index, old in enumerate(self._originals):
+            new = kinds.like(changed[index], old.detach()) if index in changed else old.detach().clone()
+            tensors.append(new.detach().requires_grad_(old.requires_grad and old.is_leaf))
         return self.arguments.rebuilt(tensors)
 
     def _with_values(self, index: int, how: str, make: Callable[[], torch.Tensor]) -> Variation:
@@ -141,7 +141,7 @@ class Example:
         for index in {index for index, _ in axes}:
             changed[index] = _stretched(self._plain[index], sorted(axis for i, axis in axes if i == index), size)
             if self._is_data[index]:  # repeats would be ties, which a sort may break either way
-                changed[index] = values.jittered(changed[index], 0.1, size)
+                values.jitter(changed[index], 0.1, size)
         for index, time in self._time_axes.items():
             if time and (time in axes or index in changed):
                 # Lengths stay within the steps, and the longest is as far from the end as it was.
@@ -160,4 +160,4 @@ def _stretched(tensor: torch.Tensor, axes: list[int], size: int) -> torch.Tensor
     for axis in axes:
         picks = (torch.arange(size, dtype=torch.float64, device="cpu") * tensor.shape[axis] / size).long()
         tensor = tensor.index_select(axis, picks.to(tensor.device))
-    return tensor
+    return tensor.contiguous()
