@@ -99,8 +99,9 @@ def test_an_array_keeps_its_shape_and_values(route, detour):
 
 
 @traced
-@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.int32, torch.float16, torch.float64])
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float64"])
 def test_outputs_of_any_dtype(route, dtype):
+    dtype = getattr(torch, dtype)
     guarded(
         route, lambda x: (aligned(x).abs().to(dtype), x[0, 0].abs().to(dtype), x), *randn((2, 13), (3, 19), (2, 16))
     )
