@@ -60,6 +60,14 @@ def test_an_op_that_needs_a_constant_gets_it_inside_a_child(model, route):
     route(nn.Sequential(Wrapped(model)), *randn((3, 4), (5, 4)))
 
 
+@needs("1.11")
+def test_a_file_without_dynamic_axes_rounds_as_python_does():
+    def model(x):
+        return x[: int(x.size(0) * 0.7)]
+
+    repairs("size-builtins", lambda: via_onnx(model, *randn(90, 90)))
+
+
 def test_max_of_tensors_is_the_larger():
     def model(x):
         return max(x[0], x[1]) * 2

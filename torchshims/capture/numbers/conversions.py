@@ -46,8 +46,10 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     """`function(*args)` as the op `name`, on numbers and tensors of one element. None where stock's result is right."""
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
     is_fixed = (exit.file, exit.line) in tracing.run().lessons(FixedLines).lines
-    if is_fixed or not all(map(has_one_number, tensors)) or not any(map(varies, tensors)):
+    if not all(map(has_one_number, tensors)):
         return None
+    if is_fixed or not any(map(varies, tensors)):
+        return None if name in ("min", "max") else _as_python_rounds(function, args, exit)
     operands = [_operand(arg) for arg in args]
     if any(operand is None for operand in operands):
         return None
@@ -71,6 +73,20 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     is_idle = name in ("pos", "trunc") and type(plain) is type(entries[0].plain) and len(cut) == 1
     is_idle = is_idle and ledger.is_int(plain) != entries[0].tensor.is_floating_point()
     return hand_out(cut[0] if is_idle else arithmetic.compute(name, plain, cut))  # type: ignore[arg-type]
+
+
+def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Exit) -> Plain | None:
+    """A constant too has to be Python's: `int(4 / 49 * 49)` is 3, and 4 in the float32 of a traced size."""
+    if len(args) != 1 or not sizes.is_size(args[0]) or not args[0].is_floating_point():
+        return None
+    entry = lifting.of_size(args[0])
+    try:
+        with tracing.paused():
+            plain, on_stock = function(entry.plain), function(args[0].item())
+    except (ArithmeticError, TypeError, ValueError):
+        return None
+    exit.value = entry.value
+    return plain if ledger.is_int(plain) and plain != on_stock else None
 
 
 def _operand(value: Passed) -> Operand:
