@@ -21,7 +21,8 @@ _BOILERPLATE = re.compile(
     r"|^.*INTERNAL ASSERT FAILED at .*?report a bug to PyTorch\. *"
     r"|\[ONNXRuntimeError\] : \d+ : \w+ : (Non-zero status code returned while running )?|Status Message: "
     r"|\S+\.(?:cpp|cc|h):\d+ (?:[\w:<>,*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"  # a C++ file, and its function
-    r"|\s*(?:See https?:|Please (?:feel free|open|report|submit|file)|For (?:more|further) |To debug|Exception raised from).*"
+    r"|\s*(?:See https?:|For (?:more|further) |To debug|Exception raised from).*"
+    r"|\s*Please (?:feel free|open|report|submit|file).*"
 )
 
 
