@@ -75,6 +75,10 @@ def test_keywords_axes_and_a_saved_file(folder, capfd):
         (["--dynamic", "z:0"], "'x', 'y'"),
         (["--captured", "gone.pt"], "no file gone.pt"),
         (["--save-failure", "no/input.pt"], "no folder"),
+        (["--save-failure", "my_model.py", "--captured", "./my_model.py"], "would overwrite"),
+        (["--save-failure", "model.pt", "--save", "model.pt"], "would overwrite"),
+        (["--save", "model.onnx"], "via trace is a .pt file"),
+        (["--save", "new/"], "not a regular file"),
     ],
 )
 def test_wrong_flags(folder, capfd, flags, message):

@@ -1,6 +1,7 @@
 """Inputs that turn a capture's conditions."""
 
 import json
+import math
 
 import pytest
 import torch
@@ -63,9 +64,35 @@ def in_chunks(x):
     return sum(x[:, 1000 * n : 1000 * n + 1000].sum(1) for n in range(x.size(1) // 1000 + 1))  # blame
 
 
-@pytest.mark.parametrize(
-    "model", [at_a_multiple, far_away, behind_a_stride, multiple_behind_a_stride, square, short, in_chunks]
-)
+def by_len(x):
+    return x * 2 if len(x) > 64 else x  # blame
+
+
+def by_int(x):
+    steps = int(x.size(1))
+    return x * 2 if steps % 8 == 0 else x  # blame
+
+
+def by_math(x):
+    return x * 2 if math.sqrt(x.size(1)) > 40 else x  # blame
+
+
+def in_batches(x):
+    return torch.cat([x[start : start + 32].softmax(0) for start in range(0, len(x), 32)])  # blame
+
+
+def by_split(x):
+    return torch.cat([piece.softmax(0) for piece in x.split(32)])  # blame
+
+
+def by_chunk(x):
+    return torch.stack([piece.sum(1) for piece in x.chunk(4, 1)])  # blame
+
+
+ON_SIZES = [at_a_multiple, far_away, behind_a_stride, multiple_behind_a_stride, square, short, in_chunks]
+
+
+@pytest.mark.parametrize("model", [*ON_SIZES, by_len, by_int, by_math, in_batches, by_split, by_chunk])
 def test_a_size_that_half_and_double_never_reach(model):
     report = flagged(model, r(2, 203))
     assert report.lines[0].code.endswith("# blame") and report.conditions[0].turned
@@ -74,12 +101,21 @@ def test_a_size_that_half_and_double_never_reach(model):
 
 
 @by_each_route
-@pytest.mark.parametrize("model", [at_a_multiple, far_away])
+@pytest.mark.parametrize("model", [at_a_multiple, far_away, by_int])
 def test_by_each_route(via, model):
     module = Wrapped(model).eval()
     assert flagged(module, r(2, 203), via=via).lines[0].code.endswith("# blame")
     report = passed(module, r(2, 203), via=via, dynamic={"input 0": [0]})
     assert report.dynamic == {"input 0": [0]} and not any(each.turned for each in report.conditions)
+
+
+def test_a_threshold_on_a_number_that_no_shim_follows():
+    torchshims.uninstall()
+    assert flagged(by_len, r(2, 3)).lines[0].code.endswith("# blame")
+
+
+def test_a_declared_axis_is_tried_at_1():
+    flagged(lambda x: (x * 2).squeeze().sum(-1) if x.squeeze().dim() > 1 else x, r(5, 4), dynamic={"x": [1]})
 
 
 def test_equal_sizes_are_moved_apart():
@@ -133,7 +169,7 @@ def test_checks_and_fixed_pieces_are_no_conditions(via):
         if x.size(0) > 10**6:
             raise ValueError("too many")
         a, b, c = x.unbind(1)
-        return a * b + c / len(x)
+        return a * b + c / len(x) + torch.mul(*x.new_ones(4).chunk(2)).sum()
 
     report = passed(model, r(4, 3), via=via)
     assert "has no condition" in report.summary and not report.conditions

@@ -119,3 +119,19 @@ def test_a_repaired_line_is_not_blamed():
     install()
     (line,) = flagged(model, (r(2, 6, 3), torch.tensor([6, 2]))).lines
     assert "range" in line.code
+
+
+@needs("1.11")
+def test_onnxruntimes_sigmoid_of_a_rare_class():
+    passed(lambda x: torch.sigmoid(x - 12), r(4, 8), via="onnx")
+
+
+@needs("1.11")
+def test_the_line_that_calls_verify_is_not_blamed():
+    assert not flagged(nn.Linear(3, 3).eval(), r(2, 3), via="onnx", opset=99).lines
+
+
+@needs("1.7")
+def test_a_capture_with_other_keys():
+    captured = torch.jit.trace(lambda x: {"b": x * 2}, r(2), strict=False)
+    assert "structure differs" in str(flagged(lambda x: {"a": x * 2}, r(2), captured=captured))

@@ -1,6 +1,7 @@
 """verify ends, and leaves things as they were."""
 
 import collections
+import os
 import signal
 import sys
 import threading
@@ -62,6 +63,40 @@ def test_a_variation_that_never_ends_leaves_the_alarm_alone():
         assert signal.alarm(0) > 900
     assert "more than 0.2 s" in left_out(report)["x: all negative"] and "see timeout=" in str(report)
     assert not report.ok and "torchshims verify" not in [each.name for each in threading.enumerate()]
+
+
+@pytest.mark.skipif(not hasattr(signal, "alarm"), reason="needs an alarm")
+def test_the_hosts_alarm_is_no_refusal_of_the_models():
+    def deadline(*_):
+        raise TimeoutError
+
+    def model(x):
+        if x.size(0) == 3:
+            os.kill(os.getpid(), signal.SIGALRM)
+        return x * 2
+
+    before = signal.signal(signal.SIGALRM, deadline)
+    try:
+        with pytest.raises(TimeoutError):
+            verify(model, r(2))
+    finally:
+        signal.signal(signal.SIGALRM, before)
+
+
+def test_a_model_that_exits_refuses_that_input():
+    report = verify(lambda x: sys.exit(0) if x.size(0) == 3 else x * 2, r(2))
+    assert "SystemExit" in left_out(report)["axis 0 of x: 2 -> 3"]
+
+
+def test_an_array_is_restored():
+    class Counting(nn.Module):
+        def forward(self, x):
+            self.calls += 1
+            return x * 2
+
+    model = Counting()
+    model.calls = torch.zeros(1).numpy()
+    assert verify(model, r(2)).ok and model.calls[0] == 0
 
 
 def test_the_time_limit_holds_on_any_thread():

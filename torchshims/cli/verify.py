@@ -93,6 +93,9 @@ def _verified(
     flags = {name: getattr(options, name) for name in "via rtol atol captured opset save timeout memory".split()}
     try:
         target = None if options.save_failure is None else saving.target(options.save_failure)
+        for flag in "captured", "save":
+            if flags[flag] and target == Path(os.path.realpath(os.path.expanduser(flags[flag]))):
+                raise UsageError(f"--save-failure would overwrite the file of --{flag}")
         asked = Request(model, example, kwargs=kwargs, dynamic=dynamic, **flags)
         report = check(asked, torchshims._advice, output.progress)
         if target and report.failures:

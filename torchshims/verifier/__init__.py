@@ -32,6 +32,8 @@ def check(
     if asked.save is not None and (asked.captured is not None or asked.via == "fx"):
         raise BadValue("save is for a capture that verify makes itself, by a route that has a file: not via fx")
     target = None if asked.save is None else saving.target(asked.save)
+    if target:
+        saving.require_suffix(target, asked.via)
     state, reset_generators = State(), random_state()
     with warnings.catch_warnings(record=True) as ours:
         warnings.simplefilter("ignore")  # torch's say little about right or wrong

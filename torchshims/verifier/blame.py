@@ -20,6 +20,7 @@ from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import errors
+from torchshims.verifier.aiming import pieces
 from torchshims.verifier.errors import Place
 from torchshims.verifier.request import EXPORTS
 
@@ -31,6 +32,7 @@ class Exits:
         self._runs: dict[Run, Ways] = {}
         self._graph: Graph = None
         self.are_complete = False  # whether every kind of decision would have been seen
+        self.has_pieces = False
 
     @contextlib.contextmanager
     def watching(self, via: str) -> Iterator[None]:
@@ -40,7 +42,8 @@ class Exits:
             ways.watch(watcher, which, lambda run: run.thread == thread and self._runs.setdefault(run, ways))
 
         def keep(graph: Graph) -> bool:
-            self._graph = graph if threading.get_ident() == thread else self._graph
+            if threading.get_ident() == thread:
+                self._graph, self.has_pieces = graph, self.are_complete and bool(pieces.unpacked(graph))
             return False
 
         try:

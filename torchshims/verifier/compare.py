@@ -53,6 +53,12 @@ def scales(leaves: Leaves) -> dict[str, float]:
     return {path: _magnitude(each, each) for path, each in _floats(leaves).items()}
 
 
+def probabilities(leaves: Leaves) -> list[str]:
+    """The paths of those that may be."""
+    floats = {path: each for path, each in _floats(leaves).items() if not each.is_complex()}
+    return [path for path, each in floats.items() if bool(((each >= 0) & (each <= 1)).all())]
+
+
 def distances(got: Leaves, eager: Leaves) -> dict[str, float]:
     """By path, the largest difference in value, where there is a finite one."""
     found = (difference({path: got.get(path)}, {path: leaf}, EXACT) for path, leaf in _floats(eager).items())

@@ -44,7 +44,8 @@ class Eager:
                 result = limits.measure(lambda: arguments.call(model))
         except Mistake:
             raise
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            errors.pass_on_signal(error)
             place = errors.users_place(error)
             where = f" at {place[0]}:{place[1]}" if place else ""
             raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
@@ -89,13 +90,14 @@ class Eager:
             raise self._left_out(variation, error) from None
         try:
             leaves = call() if variation is self._example.itself else self.limits.run(call)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            errors.pass_on_signal(error)
             raise self._left_out(variation, error) from None
         if variation.is_derived and not self.has_nan and compare.has_nan(leaves):
             raise Unusable("eager gives NaN on it")
         return leaves
 
-    def _left_out(self, variation: Variation, error: Exception) -> Unusable:
+    def _left_out(self, variation: Variation, error: BaseException) -> Unusable:
         if isinstance(error, Exceeded):
             self.exceeded[variation.name] = str(error)
             return Unusable(str(error))

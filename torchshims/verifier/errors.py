@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
+import signal
 import sysconfig
 import traceback
 from typing import Iterator, Tuple
@@ -57,6 +59,13 @@ def is_ours(error: BaseException) -> bool:
     return is_slip and last.filename.startswith(os.path.dirname(__file__) + os.sep)
 
 
+def pass_on_signal(error: BaseException) -> None:
+    """Raise it again if a signal's handler has raised it. That is the host's own deadline, and not the model."""
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
+    if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
+
+
 def full_text(error: BaseException) -> str:
     return "\n".join(map(str, chain(error)))
 
@@ -65,6 +74,7 @@ def brief(error: BaseException) -> str:
     """The cause, on one line."""
     if type(error).__module__.startswith("torch.onnx"):  # it says which step failed, and whom to tell
         error = chain(error)[-1]
+    error = next((each for each in chain(error) if type(each).__name__ != "PassError"), error)
     text = str(error).strip()
     if text.startswith("The following operation failed"):  # TorchScript puts the cause last, behind a traceback
         text = re.split(r"\n[\w.]+(?:Error|Exception): ", text)[-1]
@@ -96,7 +106,12 @@ def _places(error: BaseException) -> Iterator[Place]:
 def users_places_of(node: Node) -> list[Place]:
     """Of a traced node, innermost first."""
     stack = re.findall(r"^(.*)\((\d+)\): ", "\n".join(graphs.source_stack(node)), re.MULTILINE)
-    return [(file, int(line)) for file, line in stack if _is_users(file)]
+    return [(file, int(line)) for file, line in itertools.takewhile(_is_inside, stack) if _is_users(file)]
+
+
+def _is_inside(step: tuple[str, str]) -> bool:
+    """The frames further out than the one that starts the capture are those of our caller."""
+    return not step[0].startswith(os.path.join(os.path.dirname(__file__), "trial.py"))
 
 
 def is_standard(file: str) -> bool:

@@ -17,7 +17,7 @@ from torchshims.verifier.judge import Judge
 from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Condition, Failure, Report
 from torchshims.verifier.request import EXPORTS, ONNX
 
-_REFUSAL = re.compile(r"Guard failed|Expected input at|Got invalid dimensions for input")
+_REFUSAL = re.compile(r"Guard failed.*size\(\)|Expected input at|Got invalid dimensions for input")
 
 
 class Findings:

@@ -16,6 +16,8 @@ from torchshims.verifier.request import ONNX
 from torchshims.verifier.routes.captured import Captured
 from torchshims.verifier.state import State
 
+_SIGMOID = 2.4e-7  # how far off onnxruntime's is, however small the result
+
 
 class Judge:
     def __init__(self, captured: Captured, eager: Eager, tolerance: Tolerance, search: Search, state: State) -> None:
@@ -51,6 +53,7 @@ class Judge:
             with torch.set_grad_enabled(with_gradients and torch.is_grad_enabled()):
                 return call()
         except Exception as error:
+            errors.pass_on_signal(error)
             return error.with_traceback(None)
 
     def _compare(self, variation: Variation) -> Check:
@@ -79,7 +82,8 @@ class Judge:
         return Check(variation.name, WRONG, *found)
 
     def _difference(self, got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference | None:
-        if not self.captured.is_flat or set(got) == set(eager):
+        has_keys = all(any("['" in path for path in each) for each in (got, eager))
+        if not self.captured.is_flat or has_keys or set(got) == set(eager):
             return compare.difference(got, eager, tolerance)
         names = dict(zip((path for path, leaf in eager.items() if leaf is not None), compare.flat(eager)))
         scales, slack = ({names.get(path, ""): each[path] for path in each} for each in tolerance[2:])
@@ -92,4 +96,6 @@ class Judge:
         if found.error in (None, math.inf) or self._tolerance[:2] != (None, None) or self._search.turned_by(variation):
             return False
         slack = self._eager.rounding(variation, eager)
+        if self.captured.via in ONNX:
+            slack.update({path: max(slack.get(path, 0), _SIGMOID) for path in compare.probabilities(eager)})
         return self._difference(got, eager, self._tolerance._replace(slack=slack)) is None

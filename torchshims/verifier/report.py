@@ -107,7 +107,7 @@ class Report:
         text += [f"  and {len(self.failures) - SHOWN} more causes"] * (len(self.failures) > SHOWN)
         unturned = {(each.file, each.line): each.code for each in self.conditions if not each.turned}
         others = [parts for place, parts in lines.items() if place not in unturned]
-        text += _listed("A value left the graph at:" if self.checks else "At:", others)
+        text += _listed("A value left the graph at:" if self.failures else "At:", others)
         unturned_lines = [[f"  {file}:{line}: {code}"] for (file, line), code in unturned.items()]
         text += _listed("No input turned these conditions, so the capture may be wrong where one does:", unturned_lines)
         if self.ignored_inputs:

@@ -58,6 +58,9 @@ class State(Snapshot):
             self._names[id(value)] = (name, value)
             if isinstance(value, torch.Tensor):
                 self._add_with_gradient(value)
+            elif type(value).__name__ == "ndarray" and value.flags.writeable:
+                with contextlib.suppress(TypeError, ValueError):  # torch has no such dtype, or no such strides
+                    self.add_held(torch.from_numpy(value), name)
             elif level < _MOST_LEVELS:
                 for item in self._opened(value, name, only_tensors):
                     self.add_held(item, name, only_tensors, level + 1)

@@ -115,7 +115,10 @@ class Trial:
                         continue
                 else:
                     cases[case.name], refusals = case, []
-                    moved |= case.axes if case.is_derived else request.moved_axes(self.example.arguments, case.make())
+                    if not case.is_derived:
+                        moved |= request.moved_axes(self.example.arguments, case.make())
+                    elif case.size != 1 or self.declared is None:  # a 1 may only broadcast
+                        moved |= case.axes
                 break
             self.report.checks += refusals[:1]
             if refusals and not guesses[0].is_derived:
@@ -133,6 +136,7 @@ class Trial:
         except Exception as error:
             if errors.is_ours(error):
                 raise
+            errors.pass_on_signal(error)
             place = errors.users_place(error) or self.exits.place_of_op(error)
             report.lines = [advice.of_failed_capture(place, asked.via)] if place else []
             report.summary = f"the capture failed{f' at {place[0]}:{place[1]}' if place else ''}: {errors.brief(error)}"
@@ -145,7 +149,7 @@ class Trial:
     def _probe(self, captured: Captured) -> probe.Probe:
         if captured.program is not None:
             return exported.probe(captured.program) if self.exits.are_complete else probe.NONE
-        has_exits = not all(map(is_check, self.exits.unfollowed()))
+        has_exits = self.exits.has_pieces or not all(map(is_check, self.exits.unfollowed()))
         if torch_is_before("1.9") or not (has_exits or self.asked.captured is not None):
             return probe.NONE
         # The user's capture may be of a model that cannot be traced. Its conditions then go unsought.

@@ -74,6 +74,7 @@ class Ways:
         self.capture = capture
         self._subscribers: dict[Way, list[_Subscriber]] = {way: [] for way in Way}
         self._wrapped: dict[Way, Patches] = {}
+        self._notices: list[Callable[[Run], object]] = []
         self.on_assignment: list[Callable[[Tensor], None]] = []  # told of `tensor.data = ...`, in a trace
 
     def owners(self, way: Way) -> Iterable[Owner]:
@@ -100,16 +101,16 @@ class Ways:
                 self.capture.during(self._wrapped[way], functools.partial(self._swap, way))
 
     def watch(self, watcher: Patches, ways: Iterable[Way], notice: Callable[[Run], object]) -> None:
-        """Have these ways recorded, and `notice` told of the runs in which that happens."""
-
-        def taker(call: Call, subject: Passed, exit: Exit) -> None:
-            notice(self.capture.run())
-
+        """Have these ways recorded, and `notice` told of each run that has an exit."""
+        watcher.join(self._notices, notice)
         for way in ways:
-            self.take(watcher, way, taker)
+            self.take(watcher, way, lambda *_: None)
 
     def record(self, exit: Exit) -> None:
-        self.capture.run().state(_Record).exits.append(exit)
+        run = self.capture.run()
+        run.state(_Record).exits.append(exit)
+        for notice in self._notices[:]:
+            notice(run)
 
     def recorded(self, run: Run) -> list[Exit]:
         """The exits of the run's last attempt."""

@@ -16,7 +16,9 @@ MOST_READINGS = 400
 MOST_CHECKS = 60
 MOST_ELEMENTS = 2**24  # of an input, or else 8 times the example's
 _STEPS = 12  # towards one root
+_FAR = (8, 64)  # times the example's size
 _COUNTS = (Way.UNBIND, Way.ITER)
+_NUMBERS = (Way.LEN, Way.INT, Way.FLOAT, Way.INDEX, Way.ITEM)
 
 Verdict = Callable[[Variation], "bool | None"]  # whether the capture is right on it, or None if eager will not have it
 
@@ -83,6 +85,16 @@ class Search:
         for number in self._open():
             for axes, gauge in ((axes, gauge) for gauge in self.tests[number].gauges for axes in self._groups):
                 self._approach(number, axes, gauge)
+        for axes, times in ((axes, times) for times in _FAR for axes in groups):
+            self._look_past_numbers(axes, times)
+
+    def _look_past_numbers(self, axes: Group, times: int) -> None:
+        """What Python does with a fixed number is unseen, and may matter only far away, as in `range(0, n, 32)`."""
+        moved = {number for reading in self._along(axes).values() for number in reading.turned} if self.tests else ()
+        numbers = {self.tests[number].place for number in moved if self.tests[number].way in _NUMBERS}
+        variation = self._example.resized(axes, times * self._example.size(min(axes)))
+        if numbers - self._blamed and self._checks_left > 0 and self._fits(variation):
+            self._check(variation)
 
     def _apart(self, groups: list[Group]) -> list[Group]:
         """Axes that have moved together so far, as they are equal in the example, and that may differ too."""
@@ -98,7 +110,7 @@ class Search:
         start, readings = self._example.size(min(axes)), self._along(axes)
         if gauge not in readings[start].operands:
             return
-        for far in () if self.tests[number].way in _COUNTS else (8 * start, 64 * start):
+        for far in () if self.tests[number].way in _COUNTS else (times * start for times in _FAR):
             # A stride or a `max` may hide that it follows this axis.
             if self._is_open(number) and len({each.operands.get(gauge) for each in readings.values()} - {None}) == 1:
                 self._try(axes, far)

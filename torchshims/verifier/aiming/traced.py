@@ -13,9 +13,12 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import conditions, exits, graphs, tracing
+from torchshims.capture.exits import Way
 from torchshims.core import GUARDS
 from torchshims.core.aliases import Function, Graph, Module, Node, Passed, Value
 from torchshims.core.patches import Patches
+from torchshims.verifier import errors
+from torchshims.verifier.aiming import pieces
 from torchshims.verifier.aiming.probe import Gauge, Probe, Reading, Test
 from torchshims.verifier.errors import Place
 from torchshims.verifier.inputs.arguments import Arguments
@@ -99,7 +102,20 @@ class _Log:
                 self._truths[len(self.tests)] = self._write(graph, mark, graphs.source(mark)), side
                 nodes = _gauged(graphs.source(mark), only_ints=each.is_on_values)
                 self.tests.append(Test(place, way, [self._gauge(graph, node) for node in nodes], each.is_on_values))
+        for unpack in pieces.unpacked(graph):
+            self._count(graph, unpack)
         self.is_filled = True
+
+    def _count(self, graph: Graph, unpack: Node) -> None:
+        cut, count = graphs.source(unpack).node(), unpack.outputsSize()
+        (tensor, step, axis), int_type = cut.inputs(), torch._C.IntType.get()
+        length = graphs.insert(graph, unpack, "aten::len", [cut.output()], int_type)
+        is_same = graphs.insert(graph, unpack, "aten::eq", [length, count], torch._C.BoolType.get())
+        self._truths[len(self.tests)] = self._write(graph, unpack, is_same), True
+        size = graphs.insert(graph, unpack, "aten::size", [tensor, axis], int_type)
+        first, _ = (self._write(graph, unpack, each) for each in (size, step))
+        gauge = self._gauges[cut.output().unique()] = Gauge(first, is_division="split" in cut.kind())
+        self.tests.append(Test(errors.users_places_of(cut)[0], Way.UNBIND, [gauge]))
 
     def _gauge(self, graph: Graph, node: Node) -> Gauge:
         key = node.output().unique()

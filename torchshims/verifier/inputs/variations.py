@@ -45,6 +45,7 @@ class Example:
         self._every_axis = [(index, axis) for index in dense for axis in range(self._plain[index].dim())]
         self._sizes = {(i, axis): int(self._plain[i].shape[axis]) for i, axis in self._every_axis}
         self._axes = [axis for axis in self._every_axis if declared is None or axis in declared]
+        self._is_declared = declared is not None
         self._time_axes = {index: self._time_axis(index) for index in dense}
         self.itself = as_given("the example", arguments)
         self.held = [name for index, name in enumerate(named) if index not in self._plain and named[name].numel()]
@@ -107,8 +108,9 @@ class Example:
             old, groups = self.size(anchor), self._related(anchor)
             if groups[0] not in seen:
                 seen.add(groups[0])
-                # Half and double keep a size divisible. One off does not. A batch of 1 is often special.
-                sizes = dict.fromkeys([old + 1, old * 2, 1 if anchor[1] == 0 else 0, old // 2, old - 1])
+                # Half and double keep a size divisible. One off does not. A batch of 1 is often special, on any axis.
+                is_batch = anchor[1] == 0 or self._is_declared
+                sizes = dict.fromkeys([old + 1, old * 2, int(is_batch), old // 2, old - 1])
                 yield [[self.resized(group, size) for group in groups] for size in sizes if size not in (0, old)]
 
     def _related(self, anchor: Axis) -> list[Group]:

@@ -107,6 +107,9 @@ def _onnx_dynamo(job: Job) -> Captured:
     module, args = _flat(job)
     options = {"input_names": job.example.identifiers(), "dynamic_shapes": _shapes(args, job), "verbose": False}
     made = torch.onnx.export(module, args, dynamo=True, opset_version=job.opset, **options)
+    for value in made.model.graph.outputs:
+        if value.producer() and value.name in job.example.identifiers():  # an input that is returned as it is
+            value.name += "_out"
     opset = made.model.opset_imports[""]
     if job.opset not in (None, opset):  # torch only logs that
         raise RuntimeError(f"torch cannot convert this model to opset {job.opset}, and has left it at {opset}")
