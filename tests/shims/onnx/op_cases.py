@@ -46,6 +46,7 @@ CASES = {
     ),
     "`permute`, `movedim` with a negative axis": lambda x: (x.permute(1, -1, 0), x.movedim(-1, 0)),
     "`zero_`, `copy_` of a whole tensor": lambda x: ((x * 2).zero_(), (x * 2).copy_(x[0])),
+    "`repeat_interleave` before a dynamic axis": lambda x: x.repeat_interleave(2, 0),
     "`pad_sequence`": lambda x: pad_sequence([x[0], x[:, 0]], padding_value=2.0),
 }
 if torch_in("1.13"):

@@ -1,48 +1,7 @@
-"""The table of rules, by the name of the op. To add one, write a file with a `RULE` and list it here."""
+"""The table of rules, by the name of the op. Each file here has one `RULE`."""
 
-from torchshims.shims.onnx.onnx_ops.ops import (
-    adaptive_pool,
-    affine_grid,
-    attention,
-    bitwise,
-    bool_arithmetic,
-    broadcast_to,
-    bucketize,
-    copy,
-    extremes,
-    fold,
-    grid_sample,
-    logical,
-    nan_to_num,
-    pad_sequence,
-    permute,
-    pool,
-    rms_norm,
-    triangle,
-    unflatten,
-    zero,
-)
+import importlib
+import pkgutil
 
-FILES = (
-    adaptive_pool,
-    affine_grid,
-    attention,
-    bitwise,
-    bool_arithmetic,
-    broadcast_to,
-    bucketize,
-    copy,
-    extremes,
-    fold,
-    grid_sample,
-    logical,
-    nan_to_num,
-    pad_sequence,
-    permute,
-    pool,
-    rms_norm,
-    triangle,
-    unflatten,
-    zero,
-)
-TABLE = {name: file.RULE for file in FILES for name in file.RULE.names}
+_RULES = [importlib.import_module(f"{__name__}.{file.name}").RULE for file in pkgutil.iter_modules(__path__)]
+TABLE = {name: rule for rule in _RULES for name in rule.names}
