@@ -53,7 +53,8 @@ def guarded_against_plain(capture):
         torchshims.install(guards=is_guarded)
         captured[is_guarded] = capture(model, (x,))
     try:
-        captured[True](torch.randn(1, 30, 28, 96))
+        with torch.jit.optimized_execution(False):  # the fuser may move a guard behind an op that fails too
+            captured[True](torch.randn(1, 30, 28, 96))
     except Exception as error:
         assert "torchshims guard" in str(error)
     else:

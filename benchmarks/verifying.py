@@ -4,14 +4,16 @@ import subprocess
 import sys
 
 PROGRAM = """
-import resource, sys, time, torch, torchshims
+import sys, time, torch, torchshims
+def peak():  # not getrusage's, which starts at the parent's
+    return next(int(line.split()[1]) for line in open("/proc/self/status") if "VmHWM" in line) / 1024
 torch.set_num_threads(1)
 torchshims.install()
 assert torchshims.verify(lambda x: x * 2, torch.randn(2, 3))
 example = torch.randn(int(sys.argv[1]), 3, 512, 512)
-peak, start = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, time.perf_counter()
+before, start = peak(), time.perf_counter()
 assert torchshims.verify(lambda x: x * 2, example)
-print(time.perf_counter() - start, (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - peak) / 1024)
+print(time.perf_counter() - start, peak() - before)
 """
 
 
