@@ -9,6 +9,7 @@ from torch import nn
 
 from tests.support import Wrapped, install, needs
 from tests.verifier.support import flagged, left_out, passed, r
+from torchshims.capture import jit
 
 pytestmark = needs("1.4")
 
@@ -133,5 +134,5 @@ def test_the_line_that_calls_verify_is_not_blamed():
 
 @needs("1.7")
 def test_a_capture_with_other_keys():
-    captured = torch.jit.trace(lambda x: {"b": x * 2}, r(2), strict=False)
+    captured = jit.function("trace")(lambda x: {"b": x * 2}, r(2), strict=False)
     assert "structure differs" in str(flagged(lambda x: {"a": x * 2}, r(2), captured=captured))
