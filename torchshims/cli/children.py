@@ -45,7 +45,8 @@ def stock_and_shimmed() -> tuple[Findings, Findings]:
     def complete(findings: Findings) -> None:
         while findings.pending() and not stop.is_set():
             death = _run_child(findings)
-            if findings.pending() and not stop.is_set():
+            # Ctrl-C can end a child a moment before the main thread has heard of it.
+            if findings.pending() and not stop.wait(1):
                 findings.add_next({"result": probes.FAULT, "detail": death})
 
     with ThreadPoolExecutor(2) as pool:
