@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Collection, Iterator, Sequence
 
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
 
 Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
+
+# The graph's code for each dtype.
+DTYPES = dict(uint8=0, int8=1, int16=2, int32=3, int64=4, float16=5, float32=6, float64=7, bool=11, bfloat16=15)
 
 
 def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
@@ -46,6 +49,14 @@ def find(graph: Graph, kind: str) -> list[Node]:
     return [node for node in graph.nodes() if node.kind() == kind]  # such traces have one block
 
 
+def find_all(graph: Graph, kinds: Collection[str]) -> list[tuple[Graph, Node]]:
+    """Like `walk`, for some kinds of node and in no order. That is much quicker."""
+    found = [(graph, node) for kind in kinds for node in graph.findAllNodes(kind)]
+    for node in (*graph.findAllNodes("prim::fork"), *graph.findAllNodes("prim::awaitable")):
+        found += find_all(node.g("Subgraph"), kinds)
+    return found
+
+
 def with_subgraphs(graph: Graph) -> Iterator[Graph]:
     """The graph, and those inside its custom autograd Functions."""
     yield graph
@@ -69,11 +80,12 @@ def returns_alias(node: Node) -> bool:
     """Whether the node's outputs may share memory with its first input."""
     if node.kind() in ("prim::ListUnpack", "prim::TupleUnpack"):
         return returns_alias(source(node).node())
-    return node.kind().startswith("aten::") and _may_alias(node.kind()) and bool(list(node.inputs()))
+    return node.kind().startswith("aten::") and may_alias(node.kind()) and bool(list(node.inputs()))
 
 
 @functools.lru_cache(maxsize=None)
-def _may_alias(kind: str) -> bool:
+def may_alias(kind: str) -> bool:
+    """Whether some overload of this op gives a view of its first argument."""
     import torch
 
     # The first argument of a view is `Tensor(a)`. The oldest releases cannot print their schemas.

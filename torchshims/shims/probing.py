@@ -53,6 +53,10 @@ def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tu
     expect_same(jit.function("trace")(model, example)(*other), model(*other))
 
 
+def expect_fx_follows(model: Function, x: Tensor) -> None:
+    expect_same(require("torch.fx").symbolic_trace(frames.as_users(model))(x), model(x))
+
+
 def expect_export_follows(
     function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...], to_onnx: bool = False
 ) -> None:

@@ -1,0 +1,25 @@
+"""The hook on FX's symbolic tracer."""
+
+from torchshims.capture.fx_tracing.nodes import is_write, mark, proxy_in, record, record_call, writes
+from torchshims.capture.fx_tracing.tracer import TRACER, after, doubt, tracer, when_refused
+
+MODULE = "torch.fx"  # `import torch` loads it only from some release on, so shims have to wait for it
+
+during, run = TRACER.during, TRACER.run
+
+__all__ = [
+    "MODULE",
+    "TRACER",
+    "after",
+    "doubt",
+    "during",
+    "is_write",
+    "mark",
+    "proxy_in",
+    "record",
+    "record_call",
+    "run",
+    "tracer",
+    "when_refused",
+    "writes",
+]
