@@ -1,0 +1,73 @@
+"""`fx.symbolic_trace` refuses `len`, `int`, `float`, `round`, `min` and `max` of a proxy.
+
+Symptom: "'len' is not supported in symbolic tracing by default", or "int() argument must be ... not 'Proxy'".
+Cause: they have to return a real number, which a proxy has not. We record the call instead.
+"""
+
+from __future__ import annotations
+
+import builtins
+import functools
+from typing import Sequence
+
+from torchshims.capture import fx_tracing, shadows
+from torchshims.core.aliases import FxProxy, Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    fx_tracing.when_refused(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    from torch.fx import Proxy
+
+    def has_proxy(values: Sequence[Passed]) -> bool:
+        return any(isinstance(value, Proxy) for value in values)
+
+    for name in ("len", "int", "float"):
+        shadows.builtin(patches, name, has_proxy, functools.partial(_record, name))
+    for name in ("min", "max"):
+        shadows.builtin(patches, name, lambda args: has_proxy(shadows.operands(args)), functools.partial(_record, name))
+    if not hasattr(Proxy, "__round__"):
+        patches.set(Proxy, "__round__", lambda proxy, *digits: fx_tracing.record(proxy.tracer, round, proxy, *digits))
+
+
+def _record(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    if "key" in kwargs:  # a function cannot stand in a node
+        return call.unchanged()
+    proxy: FxProxy = fx_tracing.proxy_in(args)
+    if name in ("len", "int", "float") and _answers_itself(proxy, f"__{name}__"):
+        return call.unchanged()
+    return fx_tracing.record_call(proxy.tracer, getattr(builtins, name), args, kwargs)
+
+
+def _answers_itself(proxy: FxProxy, method: str) -> bool:
+    """Another tracer's proxies may know their values."""
+    from torch.fx import Proxy
+
+    return getattr(type(proxy), method, None) is not getattr(Proxy, method, None)
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return x[: min(3, int(len(x) / 2))]
+
+    probing.expect_fx_follows(model, torch.randn(4))
+
+
+SHIM = Shim(
+    "fx-builtins",
+    "FX refuses len, int, float, min and max",
+    apply,
+    probe,
+    since="1.8",
+    error="'len' is not supported in symbolic tracing|argument must be a string.* not '(Proxy|Attribute)'",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
+)
