@@ -1,0 +1,72 @@
+"""`fx.symbolic_trace` refuses a proxy as a size, a number, a device or a dtype: `torch.zeros(x.size(0), 4)`.
+
+Symptom: "zeros() takes 1 positional argument but 2 were given", or "received an invalid combination of
+arguments - got (Proxy, device=Attribute)".
+Cause: torch parses an op's arguments before it looks for proxies among them. We record each call that it
+refuses while it holds one.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+
+from torchshims.capture import fx_tracing
+from torchshims.core.aliases import Function, Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+from torchshims.shims.fx import _ops
+
+
+def apply(patches: Patches) -> None:
+    fx_tracing.when_refused(patches, _swap)
+    fx_tracing.after(patches, _ops.unwrap_targets)
+
+
+def _swap(patches: Patches) -> None:
+    import torch
+
+    _ops.wrap_all(patches, _record, more=("finfo", "iinfo"))
+    for name in () if isinstance(patches, Rehearsal) else _methods():
+        patches.wrap_method(torch.Tensor, name, functools.partial(_record, name))
+
+
+@functools.lru_cache(maxsize=None)
+def _methods() -> list[str]:
+    import torch
+
+    held = vars(torch.Tensor.__base__).items()
+    return [name for name, value in held if inspect.ismethoddescriptor(value) and not name.startswith("_")]
+
+
+def _record(target: Function | str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    proxy = fx_tracing.proxy_in((args, kwargs))
+    try:
+        return call.unchanged()
+    except (TypeError, ValueError, RuntimeError):
+        if proxy is None:
+            raise
+    return fx_tracing.record_call(proxy.tracer, target, args, kwargs)
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.ones(x.size(0), 4)
+
+    probing.expect_fx_follows(model, torch.randn(3))
+
+
+SHIM = Shim(
+    "fx-arguments",
+    "FX refuses a proxy as a size, device or dtype",
+    apply,
+    probe,
+    since="1.8",
+    error=r"takes 1 positional argument but|\(\).*\b(Proxy|Attribute)\b",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
+)
