@@ -1,0 +1,54 @@
+"""`fx.symbolic_trace` refuses `y[:, 0] = 1`.
+
+Symptom: "'Proxy' object does not support item assignment".
+Cause: a proxy has no `__setitem__`. We record `operator.setitem`, which FX knows how to write out.
+"""
+
+from __future__ import annotations
+
+import operator
+
+from torchshims.capture import fx_tracing
+from torchshims.core.aliases import FxProxy, Passed
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+
+def apply(patches: Patches) -> None:
+    fx_tracing.when_refused(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    from torch.fx import Proxy
+
+    def assign(proxy: FxProxy, index: Passed, value: Passed) -> None:
+        fx_tracing.record(proxy.tracer, operator.setitem, proxy, index, value, writes=True)
+        if patches.scope.includes(patches.name):
+            patches.scope.credit(patches.name)
+
+    if not hasattr(Proxy, "__setitem__"):
+        patches.set(Proxy, "__setitem__", assign)
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        y = x * 2
+        y[0] = 1
+        return y
+
+    probing.expect_fx_follows(model, torch.randn(3))
+
+
+SHIM = Shim(
+    "fx-assign",
+    "FX refuses item assignment",
+    apply,
+    probe,
+    since="1.8",
+    error="'(Proxy|Attribute)' object does not support item assignment",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
+)
