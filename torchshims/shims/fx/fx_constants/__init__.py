@@ -1,0 +1,70 @@
+"""`fx.symbolic_trace` cannot slice a buffer or a constant by a proxy, or write a proxy into one.
+
+Symptom: "slice indices must be integers or None or have an __index__ method", or "can't assign a Proxy to a
+torch.FloatTensor". Where torch takes the write, later code silently reads the old values, and
+the write lasts into the next call.
+Cause: such tensors are real while the model is traced, and torch indexes them at once. For that time we
+give them a class that records instead: see `watched.py`.
+"""
+
+from __future__ import annotations
+
+from torchshims.capture import fx_tracing
+from torchshims.core.aliases import Function, FxGraph, Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+from torchshims.shims.fx import _ops, _views
+from torchshims.shims.fx.fx_constants.ledger import Ledger
+
+
+def apply(patches: Patches) -> None:
+    fx_tracing.when_refused(patches, _swap)
+    fx_tracing.after(patches, _ops.unwrap_targets)
+    fx_tracing.after(patches, _copy_written)
+    fx_tracing.doubt(patches, _writes_to_constant)
+
+
+def _swap(patches: Patches) -> None:
+    _ops.wrap_all(patches, _watch_result)
+    if not isinstance(patches, Rehearsal):
+        from torchshims.shims.fx.fx_constants import watched
+
+        watched.begin(patches)
+
+
+def _watch_result(op: Function, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    from torchshims.shims.fx.fx_constants import watched
+
+    return watched.add_result(call.unchanged(), (args, kwargs))
+
+
+def _copy_written(graph: FxGraph) -> bool:
+    return fx_tracing.run().state(Ledger).copy_written(graph)
+
+
+def _writes_to_constant(graph: FxGraph) -> bool:
+    owners = (_views.written_owner(node, fx_tracing.tracer().root) for node in graph.nodes)
+    return any(map(_views.is_constant, filter(None, owners)))
+
+
+def probe() -> None:
+    import torch
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return x + torch.arange(9.0)[: x.size(0)]
+
+    probing.expect_fx_follows(model, torch.randn(3))
+
+
+SHIM = Shim(
+    "fx-constants",
+    "FX cannot slice or fill a buffer by a proxy",
+    apply,
+    probe,
+    since="1.8",
+    error="slice indices must be integers|can't assign a Proxy|only integers, slices.*got Proxy",
+    serves=(Route.FX,),
+    waits_for=fx_tracing.MODULE,
+)
