@@ -2,15 +2,10 @@ import pytest
 import torch
 from torch import nn
 
+from tests.shims.fx.support import follows, traced
 from tests.support import install, repairs, same, where_applied
 
 pytestmark = where_applied("fx-source")
-
-
-def traced(model):
-    from torch.fx import symbolic_trace
-
-    return symbolic_trace(model)
 
 
 @pytest.mark.parametrize("model", [lambda x: x * (-1) ** x.size(0), lambda x: (-2.0) ** (x * 0 + 2)])
@@ -31,6 +26,26 @@ def test_keywords_as_names():
 
     model, x = Model(), torch.randn(4, 3)
     repairs("fx-source", lambda: same(traced(model)(x), model(x)), SyntaxError)
+
+
+def named(name):
+    model = nn.Sequential()
+    model.add_module(name, nn.Tanh())
+    return model
+
+
+@pytest.mark.parametrize("name", ['a"b', "a\\", "a\\n", "a\nb", "\N{MICRO SIGN}", "None"])
+def test_a_name_that_needs_escapes(name):
+    repairs("fx-source", lambda: follows(named(name)), (SyntaxError, AttributeError))
+
+
+@pytest.mark.parametrize(
+    "name", ["self", "torch", "getattr", "inf", "x", "a b", "a'b", "{0}", "#", "层", "²", "-", "__a"]
+)
+def test_any_other_name(name):
+    install()
+    follows(nn.Sequential(named(name)))
+    follows(named(name))
 
 
 def test_other_source_is_unchanged():

@@ -51,7 +51,7 @@ SHIM = Shim(
     apply,
     probe,
     since="1.8",
-    error="module 'torch._?tensor' has no",
+    error="module 'torch._?tensor' has no|'builtin_function_or_method' object has no attribute '__",
     serves=(Route.FX,),
     waits_for=fx_tracing.MODULE,
 )

@@ -1,12 +1,14 @@
 """FX pastes literals and names into source where Python reads them otherwise.
 
-Symptom: `(-1) ** n` silently changes its sign, and a child named `in` gives a SyntaxError.
-Cause: the generator writes `-1 ** n` and `self.in`. Source without these two stays as it is.
+Symptom: `(-1) ** n` silently changes its sign, and a child named `in` or `a"b` gives a SyntaxError.
+Cause: the generator writes `-1 ** n` and `self.in`, and escapes nothing. Other source stays as it is.
 """
 
 from __future__ import annotations
 
+import json
 import keyword
+import unicodedata
 
 from torchshims.capture import fx_tracing
 from torchshims.core.calls import Call
@@ -31,8 +33,18 @@ def apply(patches: Patches) -> None:
 
 def _format_target(call: Call, base: str, target: str) -> str:
     for name in target.split("."):
-        base = f'getattr({base}, "{name}")' if keyword.iskeyword(name) else call.stock(base, name)
+        base = (
+            call.stock(base, name)
+            if _is_pasted_right(name)
+            else f"getattr({base}, {json.dumps(name, ensure_ascii=False)})"
+        )
     return base
+
+
+def _is_pasted_right(name: str) -> bool:
+    if name.isidentifier():  # Python reads `self.µ` with another letter
+        return not keyword.iskeyword(name) and unicodedata.normalize("NFKC", name) == name
+    return name.isprintable() and not {'"', "\\"}.intersection(name)
 
 
 def probe() -> None:
