@@ -12,7 +12,7 @@ from typing import Callable
 from torchshims.capture import graphs
 from torchshims.core.aliases import Graph, Node, Value
 
-BOOL = 11  # the graph's code for torch.bool
+BOOL = graphs.DTYPES["bool"]
 
 # The ops whose result would be int64, or an error, with an int beside a bool tensor.
 PROMOTING = frozenset(
