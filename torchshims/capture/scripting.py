@@ -46,6 +46,12 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
     shim.join(_repairs, (shim, repair))
 
 
+def after(shim: Patches, repair: Repair) -> None:
+    """Have `repair` edit each graph that is compiled."""
+    during(shim, lambda patches: None)
+    shim.join(_repairs, (shim, repair))
+
+
 def _hook(patches: Patches) -> None:
     import torch
     from torch.jit import _recursive

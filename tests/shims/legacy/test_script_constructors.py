@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import LongTensor, nn
 
+from tests.shims import scripted
 from tests.support import agrees, install, reloaded, repairs, script, where_applied
 
 pytestmark = where_applied("script-constructors")
@@ -35,18 +36,15 @@ def from_an_argument():
     return model
 
 
-def from_a_slice_of_a_size():
-    def model(x):
-        return torch.LongTensor(x.shape[1:])
+def test_sizes_mean_a_shape():
+    def case():
+        def model(x):
+            sliced, listed = torch.LongTensor(x.shape[1:]), torch.LongTensor(torch.Size([2, 3]))
+            return sliced.zero_(), listed.zero_(), torch.FloatTensor(x.size(0), 3).zero_()
 
-    return model
+        scripted.follows(model)
 
-
-def from_a_size_of_literals():
-    def model(x):
-        return torch.LongTensor(torch.Size([2, 3]))
-
-    return model
+    repairs("script-constructors", case)
 
 
 def from_an_attribute(constants=()):
@@ -67,9 +65,7 @@ def from_a_constant():
     return from_an_attribute(["shape"])
 
 
-@pytest.mark.parametrize(
-    "make", [from_an_argument, from_a_slice_of_a_size, from_a_size_of_literals, from_an_attribute, from_a_constant]
-)
+@pytest.mark.parametrize("make", [from_an_argument, from_an_attribute, from_a_constant])
 def test_what_may_be_a_size_is_refused(make):
     install("script-constructors")
     for _ in range(2):

@@ -2,62 +2,42 @@
 
 Symptom: "Unknown builtin op: aten::LongTensor".
 Cause: the compiler takes them for ops, which do not exist. We lend it those, and rewrite each call
-to `torch.tensor`. In eager code a `Size` means a shape, but to the compiler it is a list of ints
-like any other. So such a list is read as data only where it provably is no `Size`.
+to `torch.tensor` or `torch.empty`.
 """
 
 from __future__ import annotations
 
-import re
-
 from torchshims.capture import graphs, jit, scripting
-from torchshims.core.aliases import Graph, Value
+from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
+from torchshims.shims.legacy import _constructors
 
-# The graph's code for each dtype.
-DTYPES = {
-    "Byte": 0,
-    "Char": 1,
-    "Short": 2,
-    "Int": 3,
-    "Long": 4,
-    "Half": 5,
-    "Float": 6,
-    "Double": 7,
-    "Bool": 11,
-    "BFloat16": 15,
+NAMES = {
+    "Byte": "uint8",
+    "Char": "int8",
+    "Short": "int16",
+    "Int": "int32",
+    "Long": "int64",
+    "Half": "float16",
+    "Float": "float32",
+    "Double": "float64",
+    "Bool": "bool",
+    "BFloat16": "bfloat16",
 }
-KINDS = {f"aten::{name}Tensor": code for name, code in DTYPES.items()}
+KINDS = {f"aten::{name}Tensor": graphs.DTYPES[dtype] for name, dtype in NAMES.items()}
 
 
 def apply(patches: Patches) -> None:
-    # Any type, not any list: for that the compiler would turn a Size that it holds as a tuple into one.
-    scripting.allow(patches, lambda: [f"{kind}(t data) -> Tensor" for kind in KINDS], _repair)
+    scripting.allow(patches, lambda: [f"{kind}({_constructors.ARGUMENTS}) -> Tensor" for kind in KINDS], _repair)
 
 
 def _repair(compiled: Graph) -> bool:
-    calls = [(graph, node) for graph, node in graphs.walk(compiled) if node.kind() in KINDS]
+    calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
-        data, dtype = node.input(), KINDS[node.kind()]
-        if data.node().kind() == "aten::size":
-            made = graphs.insert(graph, node, "aten::empty", [data, dtype, None, None, None, None])
-        elif _is_data(data):
-            made = graphs.insert(graph, node, "aten::tensor", [data, dtype, None, False])
-        else:
-            raise scripting.Refusal(
-                f"torch.{node.kind()[6:]} needs a list of numbers that cannot be a Size, which would mean a shape. "
-                f"Write torch.tensor(data, dtype=...) or torch.empty(size, dtype=...):\n{node.sourceRange()}"
-            )
-        graphs.replace(node, made)
+        _constructors.rewrite(graph, node, f"torch.{node.kind()[6:]}", list(node.inputs()), KINDS[node.kind()])
     return bool(calls)
-
-
-def _is_data(value: Value) -> bool:
-    if str(value.type()) == "List[int]":
-        return value.node().kind() in ("prim::ListConstruct", "aten::list")
-    return bool(re.fullmatch(r"(List\[)+(int|float|bool)\]+", str(value.type())))
 
 
 def probe() -> None:

@@ -1,0 +1,46 @@
+"""`jit.script` reads the `Size` in `torch.FloatTensor(x.size())` as data.
+
+Symptom: silently a tensor that holds the sizes, where eager code gives one of that shape.
+Cause: from torch 1.12 the compiler turns the call into `torch.tensor`, whatever list it is given.
+"""
+
+from __future__ import annotations
+
+from torchshims.capture import graphs, jit, scripting
+from torchshims.core.aliases import Graph
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+from torchshims.shims.legacy import _constructors
+
+
+def apply(patches: Patches) -> None:
+    scripting.after(patches, _repair)
+
+
+def _repair(compiled: Graph) -> bool:
+    changed = False
+    for graph, node in graphs.find_all(compiled, ("aten::tensor",)):
+        data, dtype, device, _ = node.inputs()
+        # A `torch.tensor` that the user wrote has a place in the source, and one that the compiler made has none.
+        if _constructors.is_size(data) and not node.sourceRange():
+            _constructors.make_empty(graph, node, data, dtype, device)
+            changed = True
+    return changed
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_range(SHIM)
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.FloatTensor(x.size()).zero_()
+
+    x = torch.randn(2, 3)
+    probing.expect_same(jit.function("script")(model)(x), model(x))
+
+
+SHIM = Shim(
+    "script-shapes", "script reads FloatTensor(x.size()) as data", apply, probe, since="1.12", serves=(Route.SCRIPT,)
+)
