@@ -1,0 +1,51 @@
+"""`jit.script` refuses `x.bool()` and `x.bfloat16()`.
+
+Symptom: "'Tensor' object has no attribute or method 'bool'".
+Cause: the compiler's list of casts lacks these two. We lend it ops of those names, and rewrite them to `to`.
+"""
+
+from __future__ import annotations
+
+from torchshims.capture import graphs, jit, scripting
+from torchshims.core.aliases import Graph
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Route, Shim
+from torchshims.shims import probing
+
+KINDS = {"aten::bool": graphs.DTYPES["bool"], "aten::bfloat16": graphs.DTYPES["bfloat16"]}
+
+
+def apply(patches: Patches) -> None:
+    scripting.allow(patches, lambda: [f"{kind}(Tensor(a) self) -> Tensor(a)" for kind in KINDS], _repair)
+
+
+def _repair(compiled: Graph) -> bool:
+    calls = graphs.find_all(compiled, KINDS)
+    for graph, node in calls:
+        graphs.replace(
+            node, graphs.insert(graph, node, "aten::to", [node.input(), KINDS[node.kind()], False, False, None])
+        )
+    return bool(calls)
+
+
+def probe() -> None:
+    import torch
+
+    probing.require_overloads()
+
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return x.bool()
+
+    x = torch.tensor([0, 2])
+    probing.expect_same(jit.function("script")(model)(x), model(x))
+
+
+SHIM = Shim(
+    "script-casts",
+    "script refuses x.bool()",
+    apply,
+    probe,
+    since="1.8",
+    error="attribute or method '(bool|bfloat16)'",
+    serves=(Route.SCRIPT,),
+)
