@@ -1,0 +1,66 @@
+import pytest
+import torch
+from torch import nn
+
+from tests.shims.scripted import follows, keeps_its_graph
+from tests.support import install, needs, randn, repairs, script, where_applied
+
+pytestmark = where_applied("script-view")
+
+
+def literal():
+    def model(x):
+        bits = x.view(torch.int32)
+        # fmt: off
+        return bits, (bits  # é
+                      .abs().view(  # as floats
+                          torch.float
+                      ))
+        # fmt: on
+
+    follows(model, *randn((2, 3), (), (0, 2)))
+
+
+def indirect():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.bits_dtype = torch.int32
+
+        def forward(self, x):
+            return x.view(self.bits_dtype).view(x.dtype), x.t().view(dtype=torch.int32)
+
+    follows(Model(), *randn((2, 3)))
+
+
+def other_widths():
+    def model(x):
+        return x.view(torch.uint8), x.view(torch.int64)
+
+    follows(model, *randn((2, 4), 6))
+
+
+@pytest.mark.parametrize("case", [literal, indirect, pytest.param(other_widths, marks=needs("1.11"))])
+def test_the_repair(case):
+    repairs("script-view", case)
+
+
+def test_a_write_to_the_shared_memory_is_refused_with_the_rewrite():
+    def model(x):
+        x.view(torch.int32).add_(1)
+        return x
+
+    install()
+    with pytest.raises(RuntimeError, match=r"(?s)x\.clone\(\).*x\.view\(torch\.int32\)"):
+        script(model)
+
+
+def test_a_size_keeps_its_graph():
+    def make():
+        def model(x):
+            half, code = 3, torch.int32
+            return x.view(3), x.view(-1), x.view(half), x.view(x.numel()), x.view([3]), x.to(code)
+
+        return model
+
+    keeps_its_graph(make)
