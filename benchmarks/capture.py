@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import torchshims
 from benchmarks.timing import ratio, repeated
 from torchshims.capture import jit
-from torchshims.shims import SHIMS, probing
+from torchshims.shims import probing
 
 trace, script = jit.function("trace"), jit.function("script")
 
@@ -156,8 +156,7 @@ def measure():
     for layers, rounds in (4, 100), (40, 20):
         call = repeated(1, trace, transformer(layers), x)
         yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
-    if SHIMS["bool-script"].covers(torch.__version__):
-        yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 50)
+    yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 50)
 
     yield "running a repaired model, against the same ops by hand", repaired_against(ByHand())
     yield "running a repaired model, against a simplified one", repaired_against(Simplified())

@@ -2,11 +2,31 @@
 
 from torchshims.core.shim import Shim
 from torchshims.shims import guards
-from torchshims.shims.bools import bool_script, bool_trace, export_checks
-from torchshims.shims.fx import fx_method, fx_source, fx_variable, fx_variable_call
-from torchshims.shims.jit import jit_names, save_function, script_function, trace_closure, trace_modules
-from torchshims.shims.layers import attention, devices, export_rnn, index_assign, unflatten, view_dtype
-from torchshims.shims.legacy import export_legacy, legacy_tensors, script_constructors
+from torchshims.shims.bools import bool_script, bool_trace, export_checks, script_bool_dtype
+from torchshims.shims.fx import (
+    fx_arguments,
+    fx_assign,
+    fx_augmented,
+    fx_builtins,
+    fx_constants,
+    fx_method,
+    fx_source,
+    fx_tensor_argument,
+    fx_variable,
+    fx_variable_call,
+)
+from torchshims.shims.jit import jit_names, save_function, script_casts, script_function, trace_closure, trace_modules
+from torchshims.shims.layers import (
+    attention,
+    devices,
+    export_rnn,
+    index_assign,
+    script_pooling,
+    script_view,
+    unflatten,
+    view_dtype,
+)
+from torchshims.shims.legacy import export_legacy, legacy_tensors, script_constructors, script_legacy, script_shapes
 from torchshims.shims.numbers import (
     eager_sizes,
     export_arithmetic,
@@ -83,11 +103,23 @@ SHIMS = {
         jit_names.SHIM,
         script_function.SHIM,
         bool_script.SHIM,
+        script_bool_dtype.SHIM,
         script_constructors.SHIM,
+        script_legacy.SHIM,
+        script_shapes.SHIM,
+        script_casts.SHIM,
+        script_pooling.SHIM,
+        script_view.SHIM,
         fx_variable.SHIM,
         fx_variable_call.SHIM,
+        fx_builtins.SHIM,
+        fx_constants.SHIM,
+        fx_arguments.SHIM,
+        fx_assign.SHIM,
+        fx_augmented.SHIM,
         fx_source.SHIM,
         fx_method.SHIM,
+        fx_tensor_argument.SHIM,
     )
 }
 

@@ -1,0 +1,219 @@
+"""The shims that record what FX's tracer refuses or loses."""
+
+import operator
+import pickle
+
+import pytest
+import torch
+from torch import nn
+
+import torchshims
+from tests.shims.fx.models import MODELS, TABLE, Positions, adds_to_a_row, assigns
+from tests.shims.fx.support import follows, inputs, run_without_us, targets, traced
+from tests.support import agrees, install, needs, repairs, same, script
+
+pytestmark = needs("1.8")
+
+CASES = [pytest.param(name, model, id=f"{name}{n}") for name in MODELS for n, model in enumerate(MODELS[name])]
+
+
+@pytest.mark.parametrize("name, model", CASES)
+def test_the_repair(name, model):
+    repairs(name, lambda: follows(model), (AssertionError, RuntimeError, TypeError, ValueError))
+
+
+def together(x):
+    y = torch.zeros(len(x), 3, dtype=x.dtype)
+    y[:, 0] += TABLE[: len(x), 1]
+    kept = torch.zeros(9).to(x.device)
+    part = kept[: min(len(x), 5)]
+    part += 1
+    return y, kept
+
+
+def test_together():
+    install()
+    follows(together)
+
+
+def test_a_pickle_runs_without_us(tmp_path):
+    install()
+    run_without_us([together, *(model for models in MODELS.values() for model in models)], tmp_path)
+
+
+@needs("1.9")
+def test_a_loaded_module_has_the_same_nodes_and_pickles_again():
+    install()
+    module = traced(assigns)
+    content = pickle.dumps(pickle.loads(pickle.dumps(module)))
+    torchshims.uninstall()
+    assert targets(pickle.loads(content)) == targets(module)
+
+
+def test_nodes_hold_torchs_own_ops_and_tensors_keep_their_class():
+    install()
+    model = Positions()
+    modules = [traced(model), traced(lambda x: torch.relu(x) + torch.zeros(len(x), 3) + TABLE[: len(x)])]
+    used = [node.target for node in modules[1].graph.nodes]
+    assert any(each is torch.relu for each in used) and any(each is torch.zeros for each in used)
+    held = [TABLE, model.table, model.plain, *model.listed, *(each for one in modules for each in one.buffers())]
+    assert {type(each) for each in held} == {torch.Tensor}
+
+
+@needs("1.9")
+def test_the_result_can_be_scripted():
+    def padded(x):
+        return torch.cat([x, torch.zeros(len(x), 1, dtype=x.dtype)], 1)
+
+    install()
+    for model in padded, adds_to_a_row, Positions():
+        agrees(script(traced(model)), model, *inputs())
+
+
+def test_a_write_to_a_buffer_lasts_as_in_eager():
+    class Cache(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("seen", torch.zeros(9, 3))
+
+        def forward(self, x):
+            self.seen[: x.size(0)] += x
+            return self.seen * 2
+
+    install()
+    agrees(traced(Cache()), Cache(), *inputs())
+
+
+def test_a_failure_is_torchs_with_the_remaining_cause_above_it():
+    def model(x):
+        return x if len(x) > 2 else -x
+
+    install()
+    with pytest.raises(RuntimeError, match="'len' is not supported") as raised:
+        traced(model)
+    assert "control flow" in str(raised.value.__cause__)
+
+
+def test_a_model_that_catches_torchs_refusal_keeps_its_graph():
+    def model(x):
+        try:
+            return x * int(x)
+        except TypeError:
+            return x * 2
+
+    install()
+    agrees(traced(model), lambda x: x * 2, *inputs())
+
+
+def test_the_first_run_leaves_nothing_behind():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return (x + torch.ones(3)) * len(x) * self.calls
+
+    install()
+    module, (x,) = traced(Counting()), inputs()[0]
+    same(module(x), (x + 1) * 4)
+    assert [name for name, _ in module.named_buffers()] in (["_tensor_constant0"], [])
+
+
+def test_a_write_that_cannot_be_traced_again_keeps_stocks_graph():
+    def model(x):
+        y = torch.ones(3)
+        y.copy_(x[0])
+        return x * 2 if y.any() else x
+
+    stock = traced(model).code
+    install()
+    assert traced(model).code == stock
+
+
+class Residual(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv, self.norm, self.act = nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2), nn.ReLU(inplace=True)
+
+    def forward(self, x):
+        out = self.norm(self.conv(x))
+        out += x
+        return self.act(out)
+
+
+def unseen(x):
+    y, rest = (x * 2).chunk(2)
+    shaped, n = y, x.size(0)
+    y += 1
+    m = n
+    m += 1
+    return y.view(shaped.shape), rest, n, m
+
+
+@pytest.mark.parametrize("model", [nn.Sequential(Residual(), Residual()), unseen])
+def test_a_write_that_nothing_sees_keeps_stocks_graph(model):
+    stock = traced(model).code
+    install()
+    assert traced(model).code == stock
+
+
+def shifted(x, by):
+    before = by
+    by += 1
+    x += before
+    return x * by
+
+
+def test_the_caller_sees_a_write_to_a_tensor_but_not_to_a_number():
+    install()
+    got, want = torch.zeros(2), torch.zeros(2)
+    same([traced(shifted)(got, 2), got], [shifted(want, 2), want])
+
+
+def test_another_tracer_keeps_its_graph_where_only_the_caller_sees_the_write():
+    from torch import fx
+
+    def bumped(x):
+        x += 1
+        return x
+
+    install()
+    tracer = type("Own", (fx.Tracer,), {})
+    assert operator.add in [node.target for node in tracer().trace(bumped).nodes]
+    agrees(fx.GraphModule(nn.Module(), tracer().trace(adds_to_a_row)), adds_to_a_row, *inputs())
+
+
+def quantized(model, x):
+    from torch.ao.quantization import get_default_qconfig_mapping, quantize_fx
+
+    prepared = quantize_fx.prepare_fx(model, get_default_qconfig_mapping(torch.backends.quantized.engine), (x,))
+    prepared(x)
+    return quantize_fx.convert_fx(prepared)
+
+
+@needs("1.13", "2.14")
+def test_quantization_gives_the_same_with_shims():
+    def made():
+        torch.manual_seed(0)
+        return quantized(nn.Sequential(Residual(), Residual()).eval(), x)
+
+    x = torch.randn(2, 2, 4, 4)
+    stock = made()
+    install()
+    assert made().code == stock.code and "quantized.add_relu" in stock.code
+    same(made()(x), stock(x))
+
+
+@needs("1.13", "2.14")
+def test_quantization_keeps_an_assignment():
+    class Blanking(Residual):
+        def forward(self, x):
+            out = self.conv(x)
+            out[:, 0] = 0
+            return out
+
+    install()
+    x = torch.randn(2, 2, 4, 4)
+    assert not quantized(Blanking().eval(), x)(x)[:, 0].any()
