@@ -2,10 +2,11 @@
 
 import inspect
 import io
+import pickle
 
 import torch
 
-from tests.support import reloaded, torch_in, trace
+from tests.support import reloaded, script, torch_in, trace
 
 
 def traced(model, example):
@@ -21,6 +22,18 @@ def closure(model, example):
     for weight in model.parameters():
         weight.requires_grad = False
     return trace(lambda x, lengths: model(x, lengths), example, check_trace=False)
+
+
+def scripted(model, example):
+    # torch keeps the types that it has compiled, and would hand the shims stock's.
+    torch.jit._recursive.concrete_type_store = torch.jit._recursive.ConcreteTypeStore()
+    return reloaded(script(model))
+
+
+def symbolic(model, example):
+    from torch import fx
+
+    return pickle.loads(pickle.dumps(fx.symbolic_trace(model)))
 
 
 def onnx(model, example):

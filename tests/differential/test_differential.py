@@ -12,7 +12,7 @@ import pytest
 
 import torchshims
 from tests.differential import cases, compare, inputs, programs, routes
-from tests.differential.idioms import IDIOMS, exports, numbers, python_numbers
+from tests.differential.idioms import IDIOMS, basics, bools, compiled, exports, for_this_torch, numbers, python_numbers
 from tests.differential.plans import CHOSEN, chosen, plan, require_runtime, seeds_of
 from tests.support import states, torch_in
 
@@ -24,6 +24,11 @@ def about_numbers(seeds):
 
 def about_exports(seeds):
     return [seed for seed in seeds if IDIOMS[seed % len(IDIOMS)] in exports.IDIOMS]
+
+
+def about(idioms, *laps):
+    chosen = for_this_torch(idioms)
+    return [seed for lap in laps for seed in seeds_of(lap) if IDIOMS[seed % len(IDIOMS)] in chosen]
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
@@ -38,6 +43,12 @@ PLANS = [
     plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
     plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=8)), since="2.8"),
     plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
+    plan(
+        routes.symbolic,
+        [*seeds_of(8, every=3), *about(compiled.FX + basics.IDIOMS + bools.IDIOMS, 9, 10, 11)],
+        since="1.8",
+    ),
+    plan(routes.scripted, [*seeds_of(12, every=5), *about(compiled.IDIOMS, 13, 14)], since="1.8"),
 ]
 
 

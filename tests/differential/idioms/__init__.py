@@ -9,7 +9,18 @@ An idiom that eager refuses on an old release is left out there. Give it a first
 torch 1.11 refuses it, or if old torch crashes on it or is not deterministic.
 """
 
-from tests.differential.idioms import basics, bools, decisions, exports, layers, legacy, numbers, packed, python_numbers
+from tests.differential.idioms import (
+    basics,
+    bools,
+    compiled,
+    decisions,
+    exports,
+    layers,
+    legacy,
+    numbers,
+    packed,
+    python_numbers,
+)
 from tests.support import torch_in
 
 # A program has those that it names, so that only some have numpy or math among their globals.
@@ -55,6 +66,7 @@ LAYERS = {
     "self.normed": "Normed()",
     "self.gain": "nn.Parameter(torch.tensor([0.5, 2.0, -1.0]))",
     "self.scale": "torch.tensor(2.0)",
+    "self.table": "torch.arange(99.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
 }
 
@@ -64,5 +76,5 @@ def for_this_torch(table):
     return [text for since, text in pinned if torch_in(since)]
 
 
-SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers, exports, decisions]
+SUBJECTS = [basics, bools, packed, legacy, numbers, python_numbers, layers, exports, decisions, compiled]
 IDIOMS = [idiom for subject in SUBJECTS for idiom in for_this_torch(subject.IDIOMS)]
