@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 import torchshims
-from tests.shims.guards.routes import guarded, refusal, saved, traced
+from tests.shims.guards.routes import guarded, onnx, refusal, saved, traced
 from tests.support import agrees, extra, needs, randn, torch_in
 from torchshims.capture import onnx_runtime
 
@@ -36,6 +36,14 @@ def test_a_size_in_a_legacy_constructor(route, make):
         torchshims.install(guards=True)
         with pytest.warns(torchshims.ShimWarning, match="make.*constructor"):
             route(model, *inputs)
+
+
+@needs("1.13")
+def test_the_largest_size_as_a_pooling_size_in_onnx():
+    def model(x):
+        return nn.functional.adaptive_avg_pool1d(x, max(x.shape))
+
+    assert "max(x.shape)" in guarded(onnx, model, *randn((6, 2, 3), (6, 4, 3), (8, 2, 3)))
 
 
 def test_an_array_of_another_shape_is_refused_by_the_guard():

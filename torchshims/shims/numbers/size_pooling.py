@@ -69,6 +69,8 @@ def _is_single(value: Passed) -> bool:
     # In ONNX these are constants, so a size that stays dynamic would fail an export that stock makes.
     if numbers.among([value]):
         value.entry.consume()
+        if value.entry.is_tensor_on_stock:  # as `max(x.shape)` is, which then goes on as one of the sizes
+            claims.taken_unseen(value.entry.tensor)
     else:
         claims.taken_unseen(value)
     return False
