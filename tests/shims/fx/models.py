@@ -1,5 +1,7 @@
 """Models that FX refuses or gets wrong, by the shim that repairs them. Each takes a tensor of shape (n, 3)."""
 
+import copy
+
 import torch
 import torch.nn.functional as F
 from torch import nn, ones
@@ -103,6 +105,7 @@ MODELS = {
     "fx-builtins": [
         lambda x: x[:, : int(x.size(0) / 3)].sum(len(x.shape) - 1) / len(x),
         lambda x: x[: min(5, x.size(0))] * max(x.shape) * max([x.size(0), 6]) / float(x.size(0)),
+        lambda x: x * copy.deepcopy(len(x)),
         lambda x: x[: round(x.size(0) * 0.5)] * int(x.abs().max() + 1),
     ],
     "fx-assign": [assigns, assigns_through_a_view],

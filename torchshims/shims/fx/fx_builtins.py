@@ -7,6 +7,7 @@ Cause: they have to return a real number, which a proxy has not. We record the c
 from __future__ import annotations
 
 import builtins
+import copy
 import functools
 from typing import Sequence
 
@@ -34,6 +35,8 @@ def _swap(patches: Patches) -> None:
         shadows.builtin(patches, name, lambda args: has_proxy(shadows.operands(args)), functools.partial(_record, name))
     if not hasattr(Proxy, "__round__"):
         patches.set(Proxy, "__round__", lambda proxy, *digits: fx_tracing.record(proxy.tracer, round, proxy, *digits))
+    # torch copies the tracer with it, and the copy's node is in no graph of ours.
+    patches.set(Proxy, "__deepcopy__", lambda proxy, memo: fx_tracing.record(proxy.tracer, copy.deepcopy, proxy))
 
 
 def _record(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
