@@ -3,9 +3,10 @@ import random
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import rnn
 
 from tests.shims.packed.packing import Encoder, batch, random_encoder
-from tests.support import extra, install, repairs, same, to_onnx, torch_in, where_applied
+from tests.support import Wrapped, extra, install, repairs, same, to_onnx, torch_in, where_applied
 from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("onnx-packed")
@@ -66,3 +67,13 @@ def test_opset_8_is_stocks():
     stock = [node.op_type for node in exported()]
     install("onnx-packed")
     assert [node.op_type for node in exported()] == stock
+
+
+def test_lengths_that_come_back_from_a_lost_pack_are_lost_too():
+    def model(x, n):
+        padded, lengths = rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, n.numpy().tolist()))
+        return padded, rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths.tolist()))[0]
+
+    install()
+    full = batch(6, 6, 6)  # where stock torch is right
+    same(onnx_runtime.export(Wrapped(model), batch(6, 4, 1))(*full), model(*full))

@@ -5,7 +5,9 @@ from __future__ import annotations
 from torchshims.capture import exits, tracing
 from torchshims.capture.exits import Way
 from torchshims.core import GUARDS
-from torchshims.core.aliases import Packed
+from torchshims.core.aliases import Node, Packed
+
+_PACK = "aten::_pack_padded_sequence"
 
 
 def is_lost(sequence: Packed) -> bool:
@@ -13,6 +15,20 @@ def is_lost(sequence: Packed) -> bool:
     if tracing.TRACER.has(GUARDS):  # then the graph checks that they are still the example's
         return False
     node = tracing.value_of(sequence.batch_sizes).node()
-    if node.kind() != "aten::_pack_padded_sequence" or tracing.depends_on_input(list(node.inputs())[1]):
-        return False
-    return any(exit.way in (Way.TOLIST, Way.NUMPY, Way.ARRAY) for exit in exits.TRACED.recorded(tracing.run()))
+    ways = (exit.way for exit in exits.TRACED.recorded(tracing.run()))
+    return node.kind() == _PACK and not {Way.TOLIST, Way.NUMPY, Way.ARRAY}.isdisjoint(ways) and _is_fixed(node)
+
+
+def _is_fixed(pack: Node) -> bool:
+    """Lengths that come back from a pad are those of its pack, though the pad reads the input too."""
+    lengths = list(pack.inputs())[1]
+    pending, seen = [lengths], set()
+    while pending:
+        value = pending.pop()
+        if value.node().kind() == _PACK:
+            if value.offset() == 1 and _is_fixed(value.node()):
+                return True
+        elif value.unique() not in seen:
+            seen.add(value.unique())
+            pending += value.node().inputs()
+    return not tracing.depends_on_input(lengths)
