@@ -55,6 +55,15 @@ def test_a_write_to_the_shared_memory_is_refused_with_the_rewrite():
         script(model)
 
 
+def test_a_view_that_an_in_place_op_only_reads():
+    def model(x):
+        total = torch.zeros_like(x, dtype=torch.int32)
+        return total.add_(x.view(torch.int32))
+
+    install()
+    follows(model, *randn(3))
+
+
 def test_a_size_keeps_its_graph():
     def make():
         def model(x):

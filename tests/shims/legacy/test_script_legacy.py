@@ -24,7 +24,7 @@ def variables():
 
 def tensors():
     def model(x):
-        data = torch.Tensor([[1, 2]]), Tensor([0.5, float(x.size(0))]), torch.Tensor()
+        data = torch.Tensor([[1, 2]]), Tensor([0.5, float(x.size(0))]), torch.Tensor(), torch.Tensor([])
         return data, torch.Tensor(x.size(0), 3).zero_(), torch.Tensor(x.shape[1:]).zero_(), torch.Tensor(2).zero_()
 
     follows(model)

@@ -16,11 +16,15 @@ def is_written_later(view: Node) -> bool:
     pending = [base]
     while pending:
         for use in pending.pop().uses():
-            is_write = use.user.kind().startswith("aten::__i") or "!" in use.user.schema()
-            if is_write and use.user.isAfter(view):
+            if _writes_to(use.user, use.offset) and use.user.isAfter(view):
                 return True
             pending += use.user.outputs() if use.offset == 0 and graphs.returns_alias(use.user) else []
     return False
+
+
+def _writes_to(node: Node, position: int) -> bool:
+    arguments = [each for each in node.schema().partition(") ->")[0].split(", ") if each != "*"]
+    return (node.kind().startswith("aten::__i") and not position) or "!" in "".join(arguments[position : position + 1])
 
 
 def recast(graph: Graph, view: Node, dtype: Value) -> Value:

@@ -52,12 +52,11 @@ def _dtype(view: Node) -> Value | None:
     if value.node().kind() == "prim::dtype":
         return value
     module, name = _written_argument(view)
-    is_torchs = module and value.node().kind() == "prim::Constant" and not module.startswith("self")
-    return (
-        value
-        if name.lower().endswith("dtype") or (is_torchs and isinstance(getattr(torch, name, None), torch.dtype))
-        else None
-    )
+    dtype = getattr(torch, name, None) if module else None
+    if isinstance(dtype, torch.dtype):  # under another prefix, `config.half` may be a size
+        code = graphs.DTYPES.get(str(dtype).partition(".")[2])
+        return value if module == "torch." or (code is not None and value.toIValue() == code) else None
+    return value if name.lower().endswith("dtype") else None
 
 
 def _written_argument(view: Node) -> tuple[str, str]:

@@ -17,6 +17,8 @@ ARGUMENTS = "t data, " + ", ".join(f"int? size{axis}=None" for axis in range(1, 
 
 def rewrite(graph: Graph, node: Node, name: str, arguments: list[Value], dtype: Passed, device: Passed = None) -> None:
     given = [value for value in arguments if value.type().kind() != "NoneType"]
+    if len(given) == 1 and _is_empty(given[0]):
+        given = []  # to the compiler, `[]` is a list of tensors
     if len(given) == 1 and _is_data(given[0]):
         graphs.replace(node, graphs.insert(graph, node, "aten::tensor", [given[0], dtype, device, False]))
     elif len(given) == 1 and is_size(given[0]):
@@ -44,6 +46,12 @@ def is_size(value: Value) -> bool:
     if node.kind() in ("aten::slice", "aten::add"):
         return is_size(graphs.source(node))
     return node.kind() in ("aten::size", "aten::Size")
+
+
+def _is_empty(value: Value) -> bool:
+    return bool(
+        value.node().kind() == "prim::ListConstruct" and not value.node().inputsSize() and len(value.uses()) == 1
+    )
 
 
 def _is_data(value: Value) -> bool:
