@@ -28,7 +28,7 @@ test: $(CACHE)/tools/bin/tox
 lint: $(CACHE)/tools/bin/tox
 	$(TOX) -e lint
 
-# Needs valgrind. Two releases, as bool-script applies to the old one only.
+# Needs valgrind. Two releases, as they have different shims.
 bench: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e t1_11_0,t2_13_0 -- -m benchmarks $(ONLY)
 

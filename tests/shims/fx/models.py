@@ -95,6 +95,14 @@ def writes_to_a_slice_of_a_constant(x):
     return y.sum(0)
 
 
+def changes_a_constant_between_reads(x):
+    mask, parts = torch.zeros(9), []
+    for place in range(2):
+        mask[place] = 1
+        parts.append(x * mask[: x.size(0), None])
+    return parts
+
+
 MODELS = {
     "fx-arguments": [
         lambda x: torch.zeros(x.size(0), 4) + torch.arange(x.size(0), device=x.device, dtype=x.dtype)[:, None],
@@ -115,6 +123,7 @@ MODELS = {
         lambda x: x + TABLE[: x.size(0)] + torch.arange(9.0)[: x.size(0), None],
         fills_a_constant,
         accumulates,
+        changes_a_constant_between_reads,
         writes_to_a_slice_of_a_constant,
     ],
 }

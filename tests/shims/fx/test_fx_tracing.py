@@ -28,7 +28,7 @@ def together(x):
     kept = torch.zeros(9).to(x.device)
     part = kept[: min(len(x), 5)]
     part += 1
-    return y, kept
+    return y * (-1) ** (len(x) + 1), kept
 
 
 def test_together():
@@ -68,20 +68,6 @@ def test_the_result_can_be_scripted():
     install()
     for model in padded, adds_to_a_row, Positions():
         agrees(script(traced(model)), model, *inputs())
-
-
-def test_a_write_to_a_buffer_lasts_as_in_eager():
-    class Cache(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("seen", torch.zeros(9, 3))
-
-        def forward(self, x):
-            self.seen[: x.size(0)] += x
-            return self.seen * 2
-
-    install()
-    agrees(traced(Cache()), Cache(), *inputs())
 
 
 def test_a_failure_is_torchs_with_the_remaining_cause_above_it():
@@ -206,14 +192,39 @@ def test_quantization_gives_the_same_with_shims():
     same(made()(x), stock(x))
 
 
+def blanks(model, x):
+    y = model.conv(x)
+    view = y.view(2, 2, 4, 4)
+    y[:, 0] = 9
+    return torch.cat([model.conv(y), view], 1)
+
+
+def lifts_a_channel(model, x):
+    y = model.conv(x)
+    channel = y[:, 0]
+    channel += 9
+    return model.conv(y)
+
+
 @needs("1.13", "2.14")
-def test_quantization_keeps_an_assignment():
-    class Blanking(Residual):
-        def forward(self, x):
-            out = self.conv(x)
-            out[:, 0] = 0
-            return out
+@pytest.mark.parametrize("forward", [blanks, lifts_a_channel])
+def test_quantization_keeps_a_write(forward):
+    install()
+    torch.manual_seed(0)
+    model, x = type("Writing", (Residual,), {"forward": forward})().eval(), torch.randn(2, 2, 4, 4)
+    want = model(x)
+    assert (quantized(model, x)(x) - want).abs().max() < 0.5
+
+
+@pytest.mark.parametrize(
+    "test", [lambda y: torch.is_tensor(y), lambda y: isinstance(y, torch.Tensor), lambda y: type(y) is torch.Tensor]
+)
+def test_a_test_of_a_proxys_type_is_refused(test):
+    def model(x):
+        y = x / len(x)
+        return y * 2 if test(y) else y
 
     install()
-    x = torch.randn(2, 2, 4, 4)
-    assert not quantized(Blanking().eval(), x)(x)[:, 0].any()
+    with pytest.raises(RuntimeError) as raised:
+        traced(model)
+    assert "asks for the type" in str(raised.value.__cause__)

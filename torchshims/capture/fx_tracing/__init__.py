@@ -1,6 +1,7 @@
 """The hook on FX's symbolic tracer."""
 
 from torchshims.capture.fx_tracing.nodes import is_write, mark, proxy_in, record, record_call, writes
+from torchshims.capture.fx_tracing.tidying import named_again, second_name
 from torchshims.capture.fx_tracing.tracer import TRACER, after, doubt, tracer, when_refused
 
 MODULE = "torch.fx"  # `import torch` loads it only from some release on, so shims have to wait for it
@@ -15,10 +16,12 @@ __all__ = [
     "during",
     "is_write",
     "mark",
+    "named_again",
     "proxy_in",
     "record",
     "record_call",
     "run",
+    "second_name",
     "tracer",
     "when_refused",
     "writes",

@@ -7,6 +7,7 @@ as it refused the model. So in the pickled source they ask the tracer for a node
 from __future__ import annotations
 
 import copy
+import operator
 
 from torchshims.capture.fx_tracing import nodes
 from torchshims.core.aliases import FxGraph, FxNode, Module, Passed
@@ -26,16 +27,25 @@ class _Source:
 def reduce(call: Call, module: Module) -> Passed:
     from torch import fx
 
-    if not any(map(nodes.is_marked, module.graph.nodes)):
+    if not any(nodes.is_marked(node) or _has_negative_base(node) for node in module.graph.nodes):
         return call.unchanged()
     graph = copy.deepcopy(module.graph)
     first = next(iter(graph.nodes))  # an input or a parameter, and so a proxy
     for original, node in list(zip(module.graph.nodes, graph.nodes)):
+        if _has_negative_base(node):  # the loader would write `-1 ** n`
+            with graph.inserting_before(node):
+                base = graph.call_function(operator.getitem, (node.args[:1], 0))
+            node.args = (base, *node.args[1:])
+            _ask_tracer(graph, base, first, False)
         if nodes.is_marked(original):
             _ask_tracer(graph, node, first, original.meta[nodes.MARK])
     load, (state, *_) = call.unchanged()
     _, (twins_state, *imports) = call.stock(fx.GraphModule(module, graph))
     return load, (dict(state, _code=twins_state["_code"]), *imports)
+
+
+def _has_negative_base(node: FxNode) -> bool:
+    return node.target is operator.pow and isinstance(node.args[0], (int, float)) and node.args[0] < 0
 
 
 def _ask_tracer(graph: FxGraph, node: FxNode, proxy: FxNode, writes: bool) -> None:

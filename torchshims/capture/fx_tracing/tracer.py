@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import Callable
 
-from torchshims.capture.fx_tracing import nodes, pickling
+from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
 from torchshims.capture.hook import Capture, Member, Swap
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
@@ -62,6 +62,7 @@ def _hook(patches: Patches) -> None:
     patches.wrap(fx.GraphModule, "__reduce__", pickling.reduce)
     nodes.keep_writes(patches)
     TRACER.on_failure(patches, _fall_back)
+    patches.join(_late, Member(patches, type_tests.swap))
 
 
 def _trace(call: Call) -> FxGraph:
@@ -88,9 +89,11 @@ def _finish(run: Run, graph: FxGraph) -> None:
     for shim, repair in sorted(_repairs, key=lambda member: member[0].rank):
         if _shielded(shim, repair, graph):
             TRACER.credit(shim.name)
-    for node in filter(nodes.is_write, graph.nodes) if run.swaps else ():
-        nodes.mark(node, writes=True)
-    if not run.swaps and any(_shielded(*member, graph) for member in _doubts) and _begin_repairs(run):
+    if run.swaps:
+        tidying.drop_proxies(run.start.snapshot)
+        for node in filter(nodes.is_write, graph.nodes):
+            nodes.mark(node, writes=True)
+    elif any(_shielded(*member, graph) for member in _doubts) and _begin_repairs(run):
         run.again()
 
 
@@ -106,7 +109,7 @@ def _shielded(shim: Patches, function: Repair, graph: FxGraph) -> bool:
 
 def _begin_repairs(run: Run) -> bool:
     progress = run.lessons(_Progress)
-    if progress.tracer is None or progress.has_repaired or not _late:
+    if progress.tracer is None or progress.has_repaired or not any(member.shim.name for member in _late):
         return False
     progress.has_repaired = True
     run.swaps = sorted(_late, key=lambda member: -member.shim.rank)
@@ -120,7 +123,9 @@ def _fall_back(run: Run, error: Exception) -> bool:
     if run.stocks_error is error:  # torch had taken the model, and its graph is better than none
         run.stocks_error = None
         return True
-    if run.stocks_error and run.acted:  # the user gets torch's error, and above it the one to mend
+    if run.stocks_error and (
+        run.acted or isinstance(error, Refusal)
+    ):  # the user gets torch's error, and above it the one to mend
         run.stocks_error.__cause__ = error
     return False
 

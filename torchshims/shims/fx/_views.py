@@ -12,7 +12,7 @@ _ALIASING = set(
     "getitem pos positive data T mT H mH real imag float double half bfloat16 int long short char byte bool type "
     "type_as to cpu cuda contiguous as_tensor asarray view_as reshape_as expand_as flatten unflatten ravel "
     "atleast_1d atleast_2d atleast_3d dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout "
-    "checkpoint".split()
+    "checkpoint broadcast_tensors meshgrid".split()
 )
 _METADATA = set(
     "size shape dim ndim ndimension numel nelement stride dtype device layout is_cuda requires_grad len".split()
@@ -47,8 +47,9 @@ def source(node: FxNode, root: Module) -> FxNode | None:
     from torch import fx
 
     first = next(iter((*node.args, *node.kwargs.values())), None)
-    if node.target is operator.getitem and isinstance(first, tuple):
-        first = first[0]  # `(a,)[0]`, a second name for `a`
+    first = fx_tracing.named_again(node) or first
+    if node.target is list and isinstance(first, list) and first:  # see `_ordering`
+        return first[0] if isinstance(first[0], fx.Node) else None
     if isinstance(node.kwargs.get("out"), fx.Node):
         return node.kwargs["out"]
     if node.op == "call_module":

@@ -9,14 +9,22 @@ from __future__ import annotations
 import operator
 
 from torchshims.capture import fx_tracing
-from torchshims.core.aliases import FxProxy, Passed
+from torchshims.core.aliases import FxGraph, FxProxy, Passed
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
+from torchshims.shims.fx import _ordering
 
 
 def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
+    fx_tracing.after(patches, _order)
+
+
+def _order(graph: FxGraph) -> bool:
+    if fx_tracing.run().swaps:
+        _ordering.show(graph, {node for node in graph.nodes if node.target is operator.setitem})
+    return False
 
 
 def _swap(patches: Patches) -> None:

@@ -15,7 +15,7 @@ from torchshims.core.aliases import Function, FxGraph, FxNode, FxProxy, Passed
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
-from torchshims.shims.fx import _views
+from torchshims.shims.fx import _ordering, _views
 from torchshims.shims.fx.fx_augmented.aliases import Aliases
 
 _NAMES = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
@@ -59,15 +59,14 @@ def _repair(graph: FxGraph) -> bool:
             _write_in_place(graph, node, noted[node], aliases.is_read_after(node.args[0], node))
             changed = True
         aliases.add(node)
+    _ordering.show(graph, {node for node, in_place in noted.items() if node.target is in_place})
     return changed
 
 
 def _write_in_place(graph: FxGraph, node: FxNode, in_place: Function, is_named_again: bool) -> None:
     if is_named_again:  # FX writes `a += b`, which would rebind `a` if that turns out to be a number or a tuple
         with graph.inserting_before(node):
-            name = graph.create_node("call_function", operator.getitem, (node.args[:1], 0), name="written")
-        fx_tracing.mark(name)
-        node.args = (name, *node.args[1:])
+            node.args = (fx_tracing.second_name(fx_tracing.tracer(), node.args[0]), *node.args[1:])
     node.target = in_place
     fx_tracing.mark(node, writes=True)
 

@@ -6,6 +6,7 @@ import collections
 import operator
 from typing import NamedTuple, Tuple, Union
 
+from torchshims.capture import fx_tracing
 from torchshims.core.aliases import FxGraph, FxNode, Module
 from torchshims.shims.fx import _views
 
@@ -35,7 +36,7 @@ class Aliases:
         if source is None:
             place = _Place(node, ())
         else:
-            source = source if source in self._places else source.args[0][0]  # the name that the repair has inserted
+            source = source if source in self._places else fx_tracing.named_again(source)  # the repair has made it
             place = _Place(self._places[source].owner, (*self._places[source].path, _step(node)))
         self._places[node] = place
         self._sharers[place.owner].append(node)
@@ -62,7 +63,7 @@ class Aliases:
 
 
 def _step(node: FxNode) -> Step:
-    index = node.args[1] if node.target is operator.getitem and not isinstance(node.args[0], tuple) else None
+    index = node.args[1] if node.target is operator.getitem and not fx_tracing.named_again(node) else None
     return index if type(index) is int and index >= 0 else node
 
 

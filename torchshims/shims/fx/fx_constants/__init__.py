@@ -37,11 +37,13 @@ def _swap(patches: Patches) -> None:
 def _watch_result(op: Function, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     from torchshims.shims.fx.fx_constants import watched
 
-    return watched.add_result(call.unchanged(), (args, kwargs))
+    return watched.made_by(op, call)
 
 
 def _copy_written(graph: FxGraph) -> bool:
-    return fx_tracing.run().state(Ledger).copy_written(graph)
+    ledger = fx_tracing.run().state(Ledger)
+    ledger.check_state()
+    return ledger.copy_written(graph)
 
 
 def _writes_to_constant(graph: FxGraph) -> bool:

@@ -9,11 +9,22 @@ from torchshims.shims.fx import _views
 
 Memory = int  # the address of a storage, or 0 for none
 
+_RESHAPING = set("resize_ resize_as_ set_ as_strided_ t_ transpose_ squeeze_ unsqueeze_".split())
+
+
+class _State:
+    """The model's own tensors that the graph writes to. No read of them may be worked out ahead."""
+
+    def __init__(self) -> None:
+        self.written: set[Memory] = set()
+
 
 class Ledger:
     def __init__(self) -> None:
         self.made: dict[Memory, Tensor] = {}  # each call of the model makes these anew
-        self._written: set[Memory] = set()
+        self.read: set[Memory] = set()  # by a real op
+        self.in_graph: set[Memory] = set()
+        self._written = set(fx_tracing.run().lessons(_State).written)
         self._last: FxNode = None  # that has been looked at
 
     def written(self) -> set[Memory]:
@@ -25,10 +36,42 @@ class Ledger:
                 break
             is_noted = node in _views.augmented()
             owner = _views.owner(node.args[0], tracer.root) if is_noted else _views.written_owner(node, tracer.root)
+            if _held(owner) is not None and (not memory(_held(owner)) or _views.name_of(node) in _RESHAPING):
+                raise Refusal("FX cannot record a write that changes a real tensor's shape, or one to a sparse tensor")
             self._written.add(memory(_held(owner)))
+            self.in_graph.add(memory(_held(node)))
         self._last = newest
         self._written.discard(0)
         return self._written
+
+    def must_record_write(self, tensor: Tensor) -> bool:
+        """Made for real, it would happen only once, or change what the graph has read before."""
+        self.written()
+        return memory(tensor) not in self.made or memory(tensor) in self.in_graph
+
+    def check_state(self) -> None:
+        """For what the model keeps between calls."""
+        run = fx_tracing.run()
+        if not run.swaps:
+            return
+        known, state = run.lessons(_State).written, self.written() - self.made.keys()
+        if (state - known) & self.read:
+            known.update(state)
+            run.again()
+        for module in run.start.snapshot.modules:
+            for held in (vars(module), module._buffers):
+                earlier: Passed = run.start.snapshot.earlier(held) or {}
+                for name, value in held.items():
+                    self._check_attribute(name, value, earlier.get(name))
+
+    def _check_attribute(self, name: str, value: Passed, earlier: Passed) -> None:
+        if value is earlier or name.startswith("_tensor_constant"):
+            return
+        was_read = bool(memory(earlier)) and memory(earlier) in self.read | self.in_graph
+        if was_read and fx_tracing.proxy_in(value) is not None:
+            raise Refusal(f"FX cannot record that the model replaces its {name}: write to it in place, by copy_")
+        if memory(value) in self.made and memory(value) in self._written:
+            raise Refusal(f"FX cannot tell whether each call of the model makes its {name} anew: make it in __init__")
 
     def copy_written(self, graph: FxGraph) -> bool:
         """Have the graph write to a copy of what the model has made, so that each call starts afresh."""

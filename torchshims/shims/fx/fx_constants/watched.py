@@ -1,19 +1,22 @@
 """The class that a model's real tensors have while FX traces it. They are the same objects, and work as before.
 
-A call is recorded if it involves a proxy, or a tensor that the graph has written to.
+A call is recorded if it involves a proxy or a tensor that the graph has written to, if it draws random
+numbers, or if it changes what the model keeps.
 """
 
 from __future__ import annotations
 
 import contextlib
 import operator
-from typing import Iterator, Mapping, Sequence
+import re
+from typing import Callable, Iterator, Mapping, Sequence
 
 import torch
 
-from torchshims.capture import fx_tracing
+from torchshims.capture import fx_tracing, shadows
 from torchshims.capture.shadows import namespaces
 from torchshims.core.aliases import Function, Passed, Tensor
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 from torchshims.shims.fx import _ops
 from torchshims.shims.fx.fx_constants.ledger import Ledger, memory, plain
@@ -22,7 +25,10 @@ _INDEXING: dict[Function, Function] = {
     operator.getitem: torch.Tensor.__getitem__,
     operator.setitem: torch.Tensor.__setitem__,
 }
-_UNCHANGED_BY_WRITES = set("size shape dim ndim numel dtype device is_cuda requires_grad __len__ __hash__".split())
+_UNCHANGED_BY_WRITES = set(
+    "size shape dim ndim numel dtype device is_cuda requires_grad requires_grad_ __len__ __hash__ __set__".split()
+)
+_MAY_DRAW = re.compile("rand|normal|uniform|bernoulli|nomial|poisson|dropout|exponential|cauchy|geometric|gumbel|rrelu")
 
 
 class Watched(torch.Tensor):
@@ -60,12 +66,15 @@ def begin(patches: Patches) -> None:
     watch, modules = run.state(_Watch), run.start.snapshot.modules
     watch.shim = patches.name
     run.at_end.append(watch.end)
+    shadows.builtin(patches, "type", lambda args: type(args[0]) is Watched, lambda call, tensor: torch.Tensor)
     held = [value for namespace in namespaces.of_run(patches) for value in list(namespace.values())]
     for function in (run.start.model, *(getattr(type(module), "forward", None) for module in modules)):
+        held.extend(getattr(function, "__defaults__", None) or ())
         for cell in getattr(function, "__closure__", None) or ():
             with contextlib.suppress(ValueError):  # an empty one
                 held.append(cell.cell_contents)
-    for value in (*held, *_tensors([vars(module) for module in modules])):
+    classes = [dict(vars(kind)) for kind in set(map(type, modules))]
+    for value in (*held, *_tensors([*map(vars, modules), *classes])):
         watch.add(value)
 
 
@@ -74,35 +83,65 @@ def _current() -> _Watch | None:
     return run.state(_Watch) if run and run.state(_Watch).shim else None
 
 
-def add_result(result: Passed, arguments: Passed) -> Passed:
-    watch = _current()
-    if watch:
-        given = set(map(memory, _tensors(arguments)))
-        for tensor in _tensors(result):
-            watch.add(tensor)
-            if type(tensor) is Watched and memory(tensor) not in given:
-                fx_tracing.run().state(Ledger).made.setdefault(memory(tensor), tensor)
-    return result
+def made_by(op: Function, call: Call) -> Passed:
+    """The result of one of torch's functions, whose arguments may hold no watched tensor."""
+    return _run(op, call.unchanged, call.args, call.kwargs) if _current() else call.unchanged()
 
 
 def _call(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
-    watch, name = _current(), getattr(op, "__name__", "")
-    is_property = name == "__get__"
-    name = getattr(op.__self__, "__name__", "") if is_property else name
-    if not watch or not (fx_tracing.proxy_in((args, kwargs)) is not None or _reads_stale(name, (args, kwargs))):
+    def really() -> Passed:
         with plain():
-            return add_result((_INDEXING.get(op) or op)(*args, **kwargs), (args, kwargs))
-    fx_tracing.TRACER.credit(watch.shim)
-    if is_property:
-        return fx_tracing.record(fx_tracing.tracer(), getattr, args[0], name)
+            return (_INDEXING.get(op) or op)(*args, **kwargs)
+
+    if not _current():
+        return really()
+    ledger, name = fx_tracing.run().state(Ledger), _name(op)
+    has_proxy, used = fx_tracing.proxy_in((args, kwargs)) is not None, set(map(memory, _tensors((args, kwargs))))
+    if not has_proxy and name in _UNCHANGED_BY_WRITES:
+        return really()
+    if has_proxy or used & ledger.written() or any(map(ledger.must_record_write, _targets(op, args, kwargs))):
+        ledger.in_graph.update(used)
+        return _record(op, args, kwargs)
+    ledger.read.update(used)
+    return _run(op, really, args, kwargs)
+
+
+def _run(op: Passed, really: Callable[[], Passed], args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
+    """Make the call for real, and watch its result. One that draws random numbers is recorded after all."""
+    before = torch.get_rng_state().tolist() if _MAY_DRAW.search(_name(op)) else None
+    result, watch = really(), fx_tracing.run().state(_Watch)
+    if before and before != torch.get_rng_state().tolist():
+        return _record(op, args, kwargs)
+    given = set(map(memory, _tensors((args, kwargs))))
+    for tensor in _tensors(result):
+        watch.add(tensor)
+        if type(tensor) is Watched and memory(tensor) not in given:
+            fx_tracing.run().state(Ledger).made.setdefault(memory(tensor), tensor)
+    return result
+
+
+def _record(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
+    name, tracer, targets = _name(op), fx_tracing.tracer(), _targets(op, args, kwargs)
+    if name == "__set__":
+        raise Refusal("FX cannot record that a traced value is set as an attribute of a real tensor")
+    fx_tracing.TRACER.credit(fx_tracing.run().state(_Watch).shim)
+    if op.__name__ == "__get__":
+        return fx_tracing.record(tracer, getattr, args[0], name)
     is_method = torch.overrides.is_tensor_method_or_property(op) or name.startswith("__")
-    writes = fx_tracing.writes(name, is_operator=op in _INDEXING)
-    return fx_tracing.record_call(fx_tracing.tracer(), name if is_method else op, args, kwargs, writes)
+    proxy = fx_tracing.record_call(tracer, name if is_method else op, args, kwargs, writes=bool(targets))
+    # `self.count += x` stores this, and the model has to keep its own tensor.
+    return targets[0] if len(targets) == 1 else proxy
 
 
-def _reads_stale(name: str, arguments: Passed) -> bool:
-    written = set() if name in _UNCHANGED_BY_WRITES else fx_tracing.run().state(Ledger).written()
-    return bool(written) and not written.isdisjoint(map(memory, _tensors(arguments)))
+def _name(op: Passed) -> str:
+    name = getattr(op, "__name__", "")
+    return getattr(op.__self__, "__name__", "") if name == "__get__" else name
+
+
+def _targets(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> list[Tensor]:
+    """The real tensors that a call writes to."""
+    in_place = fx_tracing.writes(_name(op), is_operator=op in _INDEXING) or kwargs.get("inplace") is True
+    return list(_tensors((args[:1] if in_place else (), kwargs.get("out"))))
 
 
 def _tensors(value: Passed, depth: int = 4) -> Iterator[Tensor]:
