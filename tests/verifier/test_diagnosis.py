@@ -136,3 +136,13 @@ def test_the_line_that_calls_verify_is_not_blamed():
 def test_a_capture_with_other_keys():
     captured = jit.function("trace")(lambda x: {"b": x * 2}, r(2), strict=False)
     assert "structure differs" in str(flagged(lambda x: {"a": x * 2}, r(2), captured=captured))
+
+
+@needs("1.8")
+def test_fx_reports_the_fault_that_the_shims_have_left():
+    def model(x):
+        y = x / len(x)
+        return y if y.sum() > 0 else -y
+
+    install()
+    assert "control flow" in str(flagged(model, r(3, 2), via="fx"))
