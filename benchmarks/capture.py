@@ -39,6 +39,20 @@ def first_script():
     return lambda: script(model)
 
 
+def one_line():
+    def model(x):
+        return x * 2 + 1
+
+    return lambda: script(model)
+
+
+def symbolic():
+    from torch import fx
+
+    model = nn.Sequential(*[nn.Sequential(nn.Conv2d(4, 4, 1), nn.BatchNorm2d(4), nn.ReLU()) for _ in range(20)])
+    return lambda: fx.symbolic_trace(model)
+
+
 class NeedsRepair(nn.Module):
     def __init__(self):
         super().__init__()
@@ -157,6 +171,8 @@ def measure():
         call = repeated(1, trace, transformer(layers), x)
         yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
     yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 50)
+    yield "jit.script, a function of one line", shims_against_stock(one_line, 50)
+    yield "fx.symbolic_trace, 60 layers", shims_against_stock(symbolic, 30)
 
     yield "running a repaired model, against the same ops by hand", repaired_against(ByHand())
     yield "running a repaired model, against a simplified one", repaired_against(Simplified())

@@ -5,7 +5,7 @@ import pickle
 
 import torch
 
-from tests.support import agrees, python, same
+from tests.support import agrees, python, same, torch_in
 
 
 def traced(model):
@@ -29,7 +29,7 @@ def follows(model):
     agrees(copy.deepcopy(module), model, *inputs())
     loaded = pickle.loads(pickle.dumps(module))
     agrees(loaded, model, *inputs())
-    if hasattr(module.graph, "eliminate_dead_code"):
+    if torch_in("1.10"):
         for each in module, loaded:
             each.graph.eliminate_dead_code()
             each.recompile()

@@ -60,7 +60,7 @@ def test_nodes_hold_torchs_own_ops_and_tensors_keep_their_class():
     assert {type(each) for each in held} == {torch.Tensor}
 
 
-@needs("1.9")
+@needs("1.11")
 def test_the_result_can_be_scripted():
     def padded(x):
         return torch.cat([x, torch.zeros(len(x), 1, dtype=x.dtype)], 1)
