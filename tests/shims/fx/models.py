@@ -54,7 +54,7 @@ def masks_a_piece(x):
 class Flattened(nn.Module):
     def __init__(self):
         super().__init__()
-        self.flatten = nn.Flatten(0)
+        self.flatten = nn.Flatten(0) if hasattr(nn, "Flatten") else None  # torch 1.0 has to import this file
 
     def forward(self, x):
         y = x * 2
