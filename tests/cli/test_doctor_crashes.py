@@ -50,10 +50,11 @@ def test_each_costs_only_itself(tmp_path):
 
 @pytest.mark.skipif(os.name != "posix", reason="uses signals")
 def test_ctrl_c_is_not_taken_for_a_crash(tmp_path):
-    probes = "first=lambda: None, second=lambda: time.sleep(60), third=lambda: time.sleep(60)"
+    # The sum stays in C, where Python's handler of the signal never runs.
+    probes = "first=lambda: None, second=lambda: sum(range(10**12)), third=lambda: time.sleep(60)"
     with subprocess.Popen(
         [sys.executable, "-m", "torchshims", "doctor"],
-        env=dict(os.environ, PYTHONPATH=python_path(tmp_path, 100, probes)),
+        env=dict(os.environ, PYTHONPATH=python_path(tmp_path, 40, probes)),
         stderr=subprocess.PIPE,
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it

@@ -5,6 +5,7 @@ from __future__ import annotations
 import faulthandler
 import json
 import os
+import signal
 import warnings
 from typing import Callable, Dict, Mapping, NoReturn, Sequence
 
@@ -23,6 +24,8 @@ Outcome = Dict[str, str]  # `result` and `detail`, as in the JSON
 
 
 def main(mode: str, names: Sequence[str]) -> NoReturn:
+    if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for a probe that is in C code
     channel = os.dup(1)
     os.dup2(2, 1)  # torch prints whole graphs on some errors
 
