@@ -15,7 +15,7 @@ import torch
 import torchshims
 from torchshims.capture import jit, onnx_runtime
 from torchshims.core.shim import Shim
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 ROOT = Path(__file__).resolve().parent.parent
 trace, script = jit.function("trace"), jit.function("script")

@@ -32,7 +32,7 @@ def is_allowed(module, name):
         return layer in ("cli", "__main__") or name[:1] != ["cli"]
     if not name or name[0] not in MAY_IMPORT[layer]:
         return False
-    if (layer, name[0]) != ("shims", "shims") or place == ["__init__"] or name[1] == "probing":
+    if (layer, name[0]) != ("shims", "shims") or place in (["table"], ["early"]) or name[1] == "probing":
         return True
     # Within its subject, a shim takes its own parts and private helpers. The guards are one shim.
     return name[1] == place[0] and (name[1] == "guards" or name[2].startswith("_") or name[2] == place[1])
@@ -53,7 +53,7 @@ def test_every_import_is_allowed():
     [
         ("core/patches", "from torchshims.capture import tracing"),
         ("capture/graphs", "def f():\n import torchshims.shims"),
-        ("verifier/trial", "from torchshims.shims import SHIMS"),
+        ("verifier/trial", "from torchshims.shims.table import SHIMS"),
         ("shims/bools/bool_trace", "import torchshims"),
         ("shims/bools/bool_trace", "from torchshims.shims.bools import bool_script"),
         ("shims/packed/pad_length", "from torchshims.shims.bools import _scalars"),

@@ -84,13 +84,13 @@ def _advice(via: str, error: str) -> "list[str]":
 
     from torchshims.core import registry
     from torchshims.core.shim import Route
-    from torchshims.shims import SHIMS
+    from torchshims.shims.table import SHIMS
 
     route = Route.EXPORT if via == "onnx-dynamo" else Route(via)
     return registry.advice(SHIMS, torch.__version__, route, error)
 
 
 def _shims() -> "installer.Table":
-    from torchshims.shims import with_guards
+    from torchshims.shims.table import with_guards
 
     return with_guards()

@@ -9,7 +9,7 @@ import torch
 import torchshims
 from tests.support import run, torch_in
 from torchshims.cli import main, verdicts
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 
 def command(*arguments, **variables):

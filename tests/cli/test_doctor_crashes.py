@@ -14,7 +14,7 @@ from tests.support import ROOT, run
 TABLE = """
 import ctypes, os, re, time
 from torchshims.cli import probes
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 vars(os).pop("fork", None)
 probes.SECONDS_PER_PROBE = {seconds}

@@ -74,7 +74,7 @@ except ModuleNotFoundError as error:
 def test_a_failure_does_not_break_import_torch_under_warnings_as_errors():
     done = scenario("""
 import warnings
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 SHIMS["pad-length"] = SHIMS["pad-length"]._replace(apply=lambda patches: 1 / 0)
 warnings.simplefilter("error", torchshims.ShimWarning)
 torchshims.install()

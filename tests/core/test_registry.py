@@ -9,7 +9,7 @@ import torchshims
 from tests.support import follows, states
 from torchshims.capture import tracing
 from torchshims.core.shim import Shim
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 
 @pytest.fixture

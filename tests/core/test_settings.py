@@ -4,7 +4,7 @@ import pytest
 
 import torchshims
 from tests.support import states
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 
 def disabled():

@@ -15,7 +15,7 @@ from tests.support import ROOT, Wrapped, extra, follows, install, needs, randn, 
 from torchshims.capture import onnx_runtime, tracing
 from torchshims.cli import probes
 from torchshims.core.shim import Shim
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 
 @pytest.mark.parametrize("name", SHIMS)

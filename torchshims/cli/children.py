@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from torchshims.cli import output, probes
-from torchshims.shims import with_guards
+from torchshims.shims.table import with_guards
 
 # The child gets our sys.path, so that it sees the same torch and the same torchshims.
 _CHILD = (

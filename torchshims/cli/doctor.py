@@ -15,7 +15,7 @@ from torchshims.cli import children, output
 from torchshims.cli.probes import Outcome
 from torchshims.cli.verdicts import LABELS, PROBLEMS, Verdict, verdict
 from torchshims.core.shim import State
-from torchshims.shims import with_guards
+from torchshims.shims.table import with_guards
 
 
 class Row(NamedTuple):

@@ -13,8 +13,8 @@ import torchshims
 from torchshims.cli.status import guards_status
 from torchshims.core import GUARDS, registry
 from torchshims.core.shim import State
-from torchshims.shims import SHIMS, with_guards
 from torchshims.shims.probing import Unavailable
+from torchshims.shims.table import SHIMS, with_guards
 
 SECONDS_PER_PROBE = 120
 STOCK, SHIMMED = "stock", "shimmed"  # modes

@@ -13,7 +13,8 @@ from torchshims.cli import environment, output
 from torchshims.cli.run import STARTUP
 from torchshims.core import registry
 from torchshims.core.shim import State, Status
-from torchshims.shims import SHIMS, guards
+from torchshims.shims import guards
+from torchshims.shims.table import SHIMS
 
 
 class Activation(NamedTuple):

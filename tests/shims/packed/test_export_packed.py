@@ -20,7 +20,7 @@ from tests.support import (
     where_applied,
 )
 from torchshims.capture.onnx_runtime import Session
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 pytestmark = where_applied("export-packed")
 LENGTHS = [None, lambda n: n.tolist(), lambda n: n.cpu().numpy(), lambda n: n.int().data.tolist()]

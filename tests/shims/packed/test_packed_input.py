@@ -5,7 +5,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.shims.packed.packing import batch
 from tests.support import follows, install, needs, repairs, same, trace, where_applied
-from torchshims.shims import SHIMS
+from torchshims.shims.table import SHIMS
 
 pytestmark = where_applied("packed-input")
 
