@@ -7,11 +7,12 @@ import os
 import sys
 import threading
 from contextvars import ContextVar
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple, Sequence
 
 from torchshims.capture.run import FallBack, Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core import ops
+from torchshims.core.aliases import Passed
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches, Rehearsal, Scope
 
@@ -59,8 +60,9 @@ class Capture(Scope):
         run = self.current()
         return run in self._running and run is not None and name not in run.left_out
 
-    def credit(self, name: str) -> None:
+    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
         self.run().acted.add(name)
+        super().credit(name, args)
 
     def during(self, shim: Patches, swap: Swap) -> None:
         """Until `shim` is undone, have `swap` in place while a model runs."""

@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import TYPE_CHECKING, Callable, Collection, NoReturn, Sequence, TypeVar
 
 from torchshims.capture.snapshot import Checkpoint
+from torchshims.core import journal
 from torchshims.core.calls import Refusal
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class Run:
         self._lessons: dict[type, object] = {}
         self._state: dict[type, object] = {}
         self._again = False
+        self._page: journal.Page | None = None
         self.at_end: list[Callable[[], None]] = []  # of this attempt
         self.on_success: list[Callable[[], None]] = []  # run if this attempt is the one that counts
 
@@ -58,8 +60,22 @@ class Run:
 
     def __enter__(self) -> None:
         self._state, self._again, self.acted, self.on_success = {}, False, set(), []
+        self._page = journal.page_if_read()
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
+        is_kept = False
+        try:
+            is_kept = self._end(error)
+        finally:
+            if self._page:
+                self._page.close(counts=not (is_kept or self._again))
+                self._page = None
+        if is_kept or self._again:
+            journal.note_attempt(None if self._again else error, self.left_out)
+        return is_kept
+
+    def _end(self, error: BaseException | None) -> bool:
+        """Whether the error is kept from the user, as another attempt follows."""
         while self.at_end:
             self.at_end.pop()()
         if not isinstance(error, Exception):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import inspect
 from types import FunctionType
-from typing import Callable
+from typing import Callable, Sequence
 
-from torchshims.core import describe, disguises, ops, warn
+from torchshims.core import describe, disguises, journal, ops, warn
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call, Handler, Wrapper
 from torchshims.core.changes import Changes
@@ -28,11 +28,17 @@ class Scope:
         """Whether this shim acts on the present call."""
         return True
 
-    def credit(self, name: str) -> None:
-        """Note that this shim changed a result."""
+    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+        """Note that this shim changed a result: that of a call with these arguments, if it was one."""
+        journal.note(name, args)
 
     def recover(self) -> None:
         """Tidy up after an op that raised."""
+
+
+class _Uncredited(Scope):
+    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+        pass
 
 
 class Patches(Changes):
@@ -77,6 +83,10 @@ class Patches(Changes):
         """Replace a function that callers look up on `owner` each time."""
         self.hook(owner, name, self._shielding(wrapper))
 
+    def prepare(self, owner: Owner, name: str, wrapper: Wrapper) -> None:
+        """Like `wrap`, where another result than stock's is no repair yet, and so is not credited."""
+        self.hook(owner, name, self._shielding(wrapper, _Uncredited()))
+
     def wrap_op(self, module: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         """Like `wrap`, for a builtin function. `only` spares most calls the wrapper's cost."""
         stock = getattr(module, name)
@@ -111,7 +121,7 @@ class Patches(Changes):
             fault = error.with_traceback(None)
         else:
             if self.name and result is not None and not call.gave(result):
-                scope.credit(self.name)
+                scope.credit(self.name, call.args)
             return result
         scope.recover()
         result = call.unchanged()  # if this raises too, the call was at fault and not we
@@ -133,8 +143,8 @@ class Patches(Changes):
             self.undo()
             self._on_failure(error)
 
-    def _shielding(self, wrapper: Wrapper) -> Handler:
-        return lambda call: self.shield(call, lambda: wrapper(call, *call.args, **call.kwargs), self.scope)
+    def _shielding(self, wrapper: Wrapper, scope: Scope | None = None) -> Handler:
+        return lambda call: self.shield(call, lambda: wrapper(call, *call.args, **call.kwargs), scope or self.scope)
 
     def _function(self, stock: Function, handler: Handler) -> Function:
         return functools.wraps(stock)(self._route(handler, _forward(stock)))

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 
 from torchshims.capture.exits import Way
+from torchshims.core.places import Place
 from torchshims.verifier.blame import code_at
-from torchshims.verifier.errors import Place
 from torchshims.verifier.report import Line
 from torchshims.verifier.request import EXPORTS
 

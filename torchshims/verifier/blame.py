@@ -18,10 +18,10 @@ from torchshims.capture.run import Run
 from torchshims.core import frames
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import errors
 from torchshims.verifier.aiming import pieces
-from torchshims.verifier.errors import Place
 from torchshims.verifier.request import EXPORTS
 
 

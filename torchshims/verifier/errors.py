@@ -6,18 +6,14 @@ import itertools
 import os
 import re
 import signal
-import sysconfig
 import traceback
-from typing import Iterator, Tuple
+from typing import Iterator
 
-from torchshims.capture import graphs
 from torchshims.capture.conditions import exported
-from torchshims.core import frames
+from torchshims.core import places
 from torchshims.core.aliases import Node
+from torchshims.core.places import Place
 
-Place = Tuple[str, int]  # a file, and a line in it
-
-_TOOLS = re.compile(r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|sympy|numpy|wrapt|typing_extensions)\b")
 _BOILERPLATE = re.compile(
     r"\x1b\[[\d;]*m"  # colours
     r"|^.*INTERNAL ASSERT FAILED at .*?report a bug to PyTorch\. *"
@@ -87,13 +83,13 @@ def brief(error: BaseException) -> str:
 
 def users_place(error: BaseException) -> Place | None:
     """The innermost line of the user's behind an error, whether the model was still running or not."""
-    return next((place for place in _places(error) if _is_users(place[0])), None)
+    return next((place for place in _places(error) if places.is_written_by_user(place[0])), None)
 
 
 def _places(error: BaseException) -> Iterator[Place]:
     stack = [step for each in chain(error) for step in traceback.walk_tb(each.__traceback__)][::-1]
     for frame, line in stack:
-        if frame.f_code.co_filename != "<string>" or frame.f_globals.get("__name__") == "__main__":  # else generated
+        if not places.is_generated(frame):
             yield frame.f_code.co_filename, line
     for frame, _ in stack:  # an exporter was translating a node, which knows where it came from
         node = frame.f_locals.get("node", frame.f_locals.get("n"))
@@ -107,20 +103,10 @@ def _places(error: BaseException) -> Iterator[Place]:
 
 def users_places_of(node: Node) -> list[Place]:
     """Of a traced node, innermost first."""
-    stack = re.findall(r"^(.*)\((\d+)\): ", "\n".join(graphs.source_stack(node)), re.MULTILINE)
-    return [(file, int(line)) for file, line in itertools.takewhile(_is_inside, stack) if _is_users(file)]
+    inside = itertools.takewhile(_is_inside, places.of_node(node))
+    return [place for place in inside if places.is_written_by_user(place[0])]
 
 
-def _is_inside(step: tuple[str, str]) -> bool:
+def _is_inside(step: Place) -> bool:
     """The frames further out than the one that starts the capture are those of our caller."""
     return not step[0].startswith(os.path.join(os.path.dirname(__file__), "trial.py"))
-
-
-def is_standard(file: str) -> bool:
-    """Whether a file is part of Python's own library."""
-    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and "-packages" not in file
-
-
-def _is_users(file: str) -> bool:
-    is_generated = not file or file.startswith(("<eval_with_key", "<frozen"))
-    return frames.is_users(file) and not (is_generated or is_standard(file) or _TOOLS.search(file))

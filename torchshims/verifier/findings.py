@@ -7,11 +7,11 @@ from typing import Collection
 
 from torchshims.capture.exits import Way
 from torchshims.core import frames
+from torchshims.core.places import Place
 from torchshims.verifier import advice
 from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.blame import code_at, is_check
 from torchshims.verifier.eager import Eager
-from torchshims.verifier.errors import Place
 from torchshims.verifier.inputs.variations import Axis, Example
 from torchshims.verifier.judge import Judge
 from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Condition, Failure, Report

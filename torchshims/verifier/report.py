@@ -48,6 +48,12 @@ class Failure(NamedTuple):
     line: int | None
 
 
+class Repair(NamedTuple):
+    shim: str
+    file: str | None  # None where no line of the user's is behind it
+    line: int | None
+
+
 @dataclass
 class Report:
     """`ok` is evidence that the captured model is right, not proof. If it is ok, `captured` is that model."""
@@ -64,6 +70,7 @@ class Report:
     conditions: list[Condition] = field(default_factory=list)
     dynamic: dict[str, list[int]] = field(default_factory=dict)
     opset: int | None = None
+    repairs: list[Repair] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         # These are no fields, as they can be neither pickled nor written as JSON.
@@ -90,7 +97,7 @@ class Report:
         found = {each.name: getattr(self, each.name) for each in fields(self)}
         # JSON has no infinity, which is the error where only one side is NaN.
         found["checks"] = [check._replace(error=None) if check.error == math.inf else check for check in self.checks]
-        for name in "checks", "lines", "failures", "conditions":
+        for name in "checks", "lines", "failures", "conditions", "repairs":
             found[name] = [dict(entry._asdict()) for entry in found[name]]
         return found
 
@@ -112,6 +119,8 @@ class Report:
         text += _listed("No input turned these conditions, so the capture may be wrong where one does:", unturned_lines)
         if self.ignored_inputs:
             text.append(f"The graph ignores the values of: {', '.join(self.ignored_inputs)}")
+        if self.repairs:
+            text.append(f"Shims that acted: {', '.join(dict.fromkeys(repair.shim for repair in self.repairs))}.")
         if self.checks:
             axes = "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in self.dynamic.items())
             opset = f"Opset {self.opset}. " if self.opset else ""

@@ -8,6 +8,7 @@ from typing import Callable
 import torch
 
 from torchshims.capture.exits import Way
+from torchshims.core import journal
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
 from torchshims.verifier.aiming import exported, probe, traced
@@ -21,7 +22,7 @@ from torchshims.verifier.inputs.arguments import Unfit
 from torchshims.verifier.inputs.variations import Axis, Example, Variation, as_given
 from torchshims.verifier.judge import Judge
 from torchshims.verifier.limits import Exceeded, Limits
-from torchshims.verifier.report import LEFT_OUT, OK, Check, Report
+from torchshims.verifier.report import LEFT_OUT, OK, Check, Repair, Report
 from torchshims.verifier.request import ONNX, Request
 from torchshims.verifier.routes import given, own, wrapper
 from torchshims.verifier.routes.captured import Captured
@@ -130,6 +131,7 @@ class Trial:
         self.progress(f"Capturing via {asked.via}")
         job = own.Job(asked.model, self.example.arguments, dynamic, asked.opset, bool(asked.save), self.eager.restore)
         self.eager.restore()
+        page = journal.Page()
         try:
             with self.exits.watching(asked.via):
                 return own.ROUTES[asked.via](job)
@@ -145,6 +147,8 @@ class Trial:
                 kinds = ", ".join(self.eager.objects)
                 report.notes.append(f"The output holds a {kinds}. Have the model return only tensors and their tuples.")
             return None
+        finally:
+            report.repairs = [Repair(shim, *(place or (None, None))) for shim, place in page.close()]
 
     def _probe(self, captured: Captured) -> probe.Probe:
         if captured.program is not None:

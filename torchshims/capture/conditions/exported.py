@@ -14,7 +14,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from torchshims.capture import printing
-from torchshims.core import frames
+from torchshims.core import frames, places
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
 
@@ -119,9 +119,7 @@ def _line(frame: FrameType) -> tuple[str, int]:
 
 def line_of(node: Passed) -> tuple[str, int]:
     """The innermost line of the user's behind a node of an exported graph, or else of torch's."""
-    stack = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")[::-1]
-    file, line = min(stack, key=lambda place: not frames.is_users(place[0]), default=("", 0))
-    return file, int(line)
+    return min(places.of_node(node), key=lambda place: not frames.is_users(place[0]), default=("", 0))
 
 
 def symbols_of(program: Program) -> dict[Expression, tuple[str, int | None]]:

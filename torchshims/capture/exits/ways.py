@@ -9,7 +9,7 @@ from typing import Callable, Iterable, NamedTuple
 
 from torchshims.capture.hook import Capture
 from torchshims.capture.run import Run
-from torchshims.core import frames
+from torchshims.core import frames, journal
 from torchshims.core.aliases import Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.changes import lock
@@ -109,6 +109,7 @@ class Ways:
     def record(self, exit: Exit) -> None:
         run = self.capture.run()
         run.state(_Record).exits.append(exit)
+        journal.note_exit(exit)
         for notice in self._notices[:]:
             notice(run)
 

@@ -8,7 +8,7 @@ import inspect
 import sys
 import warnings
 from types import FrameType
-from typing import Callable
+from typing import Callable, Sequence
 
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
@@ -96,8 +96,8 @@ class _Converting(Scope):
     def includes(self, name: str) -> bool:
         return TRACER.current() is not None and name not in TRACER.run().left_out
 
-    def credit(self, name: str) -> None:
-        TRACER.credit(name)
+    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+        TRACER.credit(name, args)
 
 
 def _swap_in(run: Run, exporter: Owner) -> None:

@@ -8,6 +8,7 @@ import re
 from typing import Iterable, Iterator
 
 from torchshims.capture import graphs
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed
 from torchshims.shims.bools import _scalars
 
@@ -54,6 +55,7 @@ def rewrite(nodes: Iterable[tuple[Graph, Node]]) -> bool:
         if not kind.startswith("aten::"):
             continue
         if kind in MIRRORED and [value.type().kind() for value in node.inputs()] == ["BoolType", "TensorType"]:
+            journal.mark(node)
             flag, tensor = node.inputs()
             alpha = [1] if kind == "aten::add" else []
             mirrored = graphs.insert(graph, node, MIRRORED[kind], [tensor, flag, *alpha])

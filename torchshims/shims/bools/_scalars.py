@@ -10,6 +10,7 @@ import functools
 from typing import Callable
 
 from torchshims.capture import graphs
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 
 BOOL = graphs.DTYPES["bool"]
@@ -51,6 +52,7 @@ def bool_positions(node: Node) -> list[int]:
 
 def rewrite(graph: Graph, node: Node, before_replacing: Callable[[], None] = lambda: None) -> None:
     """Replace the node's bool Scalars. If no overload takes the result, leave it as it was."""
+    journal.mark(node)
     stock, positions = list(node.inputs()), bool_positions(node)
     name = node.kind().partition("::")[2].strip("_")
     tensors = [value for value in stock if value.type().kind() == "TensorType"]

@@ -8,6 +8,7 @@ Cause: eager takes a bool for a Scalar, and the tracer records it, but no schema
 from __future__ import annotations
 
 from torchshims.capture import graphs, tracing
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Value
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim
@@ -48,6 +49,7 @@ def _repair_scalar(graph: Graph, value: Value) -> bool:
 
 def _repair_tensor(graph: Graph, value: Value) -> bool:
     folding = [use.user for use in value.uses() if use.user.kind() in FOLDING and use.offset == 1]
+    journal.mark(*folding)
     for node in folding:
         with tracing.paused():
             number = int(value.node().t("value"))

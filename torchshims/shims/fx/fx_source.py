@@ -11,6 +11,8 @@ import keyword
 import unicodedata
 
 from torchshims.capture import fx_tracing
+from torchshims.core import journal
+from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -20,7 +22,10 @@ from torchshims.shims import probing
 class PowerTemplate(str):
     def format(self, *operands: object, **named: object) -> str:
         base, *rest = operands
-        return super().format(f"({base})" if str(base).startswith("-") else base, *rest, **named)
+        if str(base).startswith("-"):
+            base = f"({base})"
+            journal.note(SHIM.name)
+        return super().format(base, *rest, **named)
 
 
 def apply(patches: Patches) -> None:
@@ -31,7 +36,9 @@ def apply(patches: Patches) -> None:
     patches.set(graph, "magic_methods", dict(templates, pow=PowerTemplate(templates["pow"])))
 
 
-def _format_target(call: Call, base: str, target: str) -> str:
+def _format_target(call: Call, base: str, target: str) -> Passed:
+    if all(map(_is_pasted_right, target.split("."))):
+        return call.unchanged()
     for name in target.split("."):
         base = (
             call.stock(base, name)

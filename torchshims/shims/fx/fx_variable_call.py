@@ -7,6 +7,7 @@ Cause: the constructor is C++ that takes real tensors only. We record what it do
 from __future__ import annotations
 
 from torchshims.capture import fx_tracing
+from torchshims.core import journal
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -34,6 +35,7 @@ def _construct(call: Call) -> Passed:
     given.pop("volatile", None)  # has had no effect since torch 0.4
     if cls is not torch.autograd.Variable or not isinstance(data, torch.fx.Proxy) or given:
         return call.unchanged()
+    journal.note(SHIM.name)
     return data.detach() if requires_grad is False else data.detach().requires_grad_(requires_grad)
 
 

@@ -7,6 +7,7 @@ import re
 from torchshims.capture import conditions, graphs, tracing
 from torchshims.capture.conditions import Condition
 from torchshims.capture.run import Run
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node
 from torchshims.core.patches import Patches
 from torchshims.shims.guards import old_onnx, words
@@ -45,6 +46,7 @@ def _guard(graph: Graph) -> bool:
             gaps.append((*line, f"that needs opset {_FIRST_OPSET}"))
         else:
             guarded.append(condition)
+            journal.mark_place(line)
     if guarded and tracing.for_onnx():
         for condition in guarded:
             trouble.tried.setdefault((condition.exit.file, condition.exit.line), set()).update(_ops(condition))

@@ -12,6 +12,7 @@ import warnings
 from typing import Iterator
 
 from torchshims.capture import functions, graphs, jit
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -59,6 +60,7 @@ def _save(call: Call, saved: Passed, *args: Passed, **kwargs: Passed) -> Passed:
                 restore.enter_context(_inlined(graph, node))
         result = call.unchanged()
     if names:
+        journal.note(SHIM.name)
         message = f"The file has the forward of {', '.join(sorted(names))}, but no custom backward."
         warnings.warn(message, UserWarning, stacklevel=2)
     return result

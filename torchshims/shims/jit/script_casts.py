@@ -7,6 +7,7 @@ Cause: the compiler's list of casts lacks these two. We lend it ops of those nam
 from __future__ import annotations
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -22,6 +23,7 @@ def apply(patches: Patches) -> None:
 def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
+        journal.mark(node)
         graphs.replace(
             node, graphs.insert(graph, node, "aten::to", [node.input(), KINDS[node.kind()], False, False, None])
         )

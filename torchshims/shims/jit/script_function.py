@@ -11,8 +11,9 @@ from __future__ import annotations
 import types
 from typing import Callable
 
-from torchshims.capture import jit, scripting
-from torchshims.core.aliases import Function, Passed
+from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
+from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -24,7 +25,8 @@ def apply(patches: Patches) -> None:
 
     scripting.during(patches, _swap)
     # Only the compiler calls this, but for a function it does so before our hook is reached.
-    patches.wrap(torch._jit_internal, "createResolutionCallbackFromClosure", _resolver)
+    patches.prepare(torch._jit_internal, "createResolutionCallbackFromClosure", _resolver)
+    scripting.after(patches, _has_calls)
 
 
 def _swap(patches: Patches) -> None:
@@ -57,6 +59,13 @@ def _resolver(call: Call, function: Function) -> Callable[[str], Passed]:
         return found
 
     return resolve_name
+
+
+def _has_calls(compiled: Graph) -> bool:
+    nodes = (node for _, node in graphs.find_all(compiled, ("prim::PythonOp",)))
+    calls = [node for node in nodes if getattr(node.pyobj(), "__module__", None) == __name__]
+    journal.mark(*calls)
+    return bool(calls)
 
 
 def probe() -> None:

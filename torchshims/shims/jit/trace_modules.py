@@ -12,6 +12,7 @@ import inspect
 from contextvars import ContextVar
 
 from torchshims.capture import jit
+from torchshims.core import journal
 from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -38,6 +39,7 @@ def _has_exports(patches: Patches, stock: Function) -> Function:
         except Exception:
             if not patches.live:
                 raise
+        journal.note(patches.name)
         found = (inspect.getattr_static(mod, name, None) for name in dir(mod))
         modifiers = (torch._jit_internal.get_torchscript_modifier(each) for each in found if inspect.isfunction(each))
         return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
@@ -71,6 +73,7 @@ def _hook_stubs(patches: Patches, stock: Function) -> Function:
 
 
 def _without_them(module: Module) -> Module:
+    journal.note(SHIM.name)
     without = copy.copy(module)
     without._forward_pre_hooks = {
         key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)

@@ -10,6 +10,7 @@ from __future__ import annotations
 import functools
 
 from torchshims.capture import exits, graphs, jit, tracing
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -99,6 +100,7 @@ def _follow(graph: Graph) -> bool:
             continue
         for place, given in enumerate(inputs):
             if given.type().kind() == "DeviceObjType" and given.node().kind() == "prim::Constant":
+                journal.mark(node)
                 node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
                 has_changed = True
     return has_changed

@@ -13,7 +13,7 @@ import itertools
 from types import CodeType
 
 from torchshims.capture import graphs, tracing
-from torchshims.core import frames
+from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value, ValueType
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -71,6 +71,7 @@ def _repair(graph: Graph) -> bool:
             value = next(view.inputs())
             for _ in range(len(value.type().sizes()) - _target_rank(node)):
                 value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
+            journal.mark(node)
             node.replaceInput(position, value)
             changed = True
     return changed

@@ -11,8 +11,9 @@ import functools
 import re
 from typing import Sequence
 
-from torchshims.capture import jit, scripting
-from torchshims.core.aliases import Function, Passed
+from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
+from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -30,12 +31,13 @@ def {name}(input: Tensor, output_size: List[Optional[int]]{flag}):
 
 def apply(patches: Patches) -> None:
     scripting.during(patches, _swap)
+    scripting.after(patches, _has_calls)
 
 
 def _swap(patches: Patches) -> None:
     import torch
 
-    patches.wrap(torch.jit._script, "_get_overloads", _overloads)
+    patches.prepare(torch.jit._script, "_get_overloads", _overloads)
 
 
 def _overloads(call: Call, function: Function) -> Sequence[Passed]:
@@ -61,6 +63,13 @@ def _taking_none(name: str) -> Passed:
     return torch._C._jit_script_compile(
         qualified, torch._C._parse_source_def(source), lambda name: torch if name == "torch" else None, defaults
     )
+
+
+def _has_calls(compiled: Graph) -> bool:
+    nodes = (node for _, node in graphs.find_all(compiled, ("prim::CallFunction",)))
+    calls = [node for node in nodes if '_with_none"' in str(graphs.source(node).node())]
+    journal.mark(*calls)
+    return bool(calls)
 
 
 def probe() -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import re
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -35,6 +36,7 @@ def _repair(compiled: Graph) -> bool:
                 "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
                 f"written to afterwards, such as x.clone(), or outside the scripted code:\n{node.sourceRange()}"
             )
+        journal.mark(node)
         graphs.replace(node, _recast.recast(graph, node, dtype))
     return bool(views)
 

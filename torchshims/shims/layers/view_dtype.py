@@ -8,6 +8,7 @@ Cause: to TorchScript a dtype is an int, and so a size. We record other ops inst
 from __future__ import annotations
 
 from torchshims.capture import graphs, jit, tracing
+from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -24,6 +25,7 @@ def _repair(graph: Graph) -> bool:
     nodes = [
         node for node in views if node.inputsAt(1).type().kind() == "IntType" and not _recast.is_written_later(node)
     ]
+    journal.mark(*nodes)
     if nodes:
         tracing.hold_outputs()
     for node in nodes:

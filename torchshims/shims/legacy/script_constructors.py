@@ -8,6 +8,7 @@ to `torch.tensor` or `torch.empty`.
 from __future__ import annotations
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -36,6 +37,7 @@ def apply(patches: Patches) -> None:
 def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
+        journal.mark(node)
         _constructors.rewrite(graph, node, f"torch.{node.kind()[6:]}", list(node.inputs()), KINDS[node.kind()])
     return bool(calls)
 

@@ -8,6 +8,7 @@ Cause: they are no ops. We lend the compiler such ops, and rewrite each call to 
 from __future__ import annotations
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Node, Value
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim, torch_is_before
@@ -44,6 +45,7 @@ def _repair(compiled: Graph) -> bool:
 
     calls = graphs.find_all(compiled, ("aten::Variable", "aten::Tensor", "aten::new"))
     for graph, node in calls:
+        journal.mark(node)
         arguments, code = list(node.inputs()), torch._C.IntType.get()
         if node.kind() == "aten::Variable":
             graphs.replace(node, _detached(graph, node, *arguments[:2]))

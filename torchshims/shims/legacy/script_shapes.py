@@ -7,6 +7,7 @@ Cause: from torch 1.12 the compiler turns the call into `torch.tensor`, whatever
 from __future__ import annotations
 
 from torchshims.capture import graphs, jit, scripting
+from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -24,6 +25,7 @@ def _repair(compiled: Graph) -> bool:
         data, dtype, device, _ = node.inputs()
         # A `torch.tensor` that the user wrote has a place in the source, and one that the compiler made has none.
         if _constructors.is_size(data) and not node.sourceRange():
+            journal.mark(*(use.user for use in node.output().uses()))  # it has no line of its own
             _constructors.make_empty(graph, node, data, dtype, device)
             changed = True
     return changed

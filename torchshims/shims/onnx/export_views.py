@@ -10,7 +10,8 @@ from __future__ import annotations
 import sys
 
 from torchshims.capture import exporting
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core import journal
+from torchshims.core.aliases import FxNode, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -31,6 +32,9 @@ def _promote(call: Call) -> Passed:
     view, reshape = torch.ops.aten.view.default, torch.ops.aten.reshape.default
     graphs = [each.graph for each in call.args[0].modules() if isinstance(each, torch.fx.GraphModule)]
     nodes = [node for graph in graphs for node in graph.nodes if node.target is view]
+    for node in filter(_follows_attention, nodes):
+        journal.mark(node)
+        journal.note(SHIM.name)
     try:
         for node in nodes:
             node.target = reshape
@@ -38,6 +42,14 @@ def _promote(call: Call) -> Passed:
     finally:
         for node in nodes:
             node.target = view
+
+
+def _follows_attention(view: FxNode) -> bool:
+    """For any other view, a `reshape` makes no difference."""
+    source = view.args[0]
+    while str(source.target) in ("aten.permute.default", "aten.transpose.int"):
+        source = source.args[0]
+    return "attention" in str(source.target)
 
 
 def probe() -> None:

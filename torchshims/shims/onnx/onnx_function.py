@@ -10,6 +10,7 @@ import functools
 
 from torchshims.capture import functions, graphs, onnx_runtime, tracing
 from torchshims.capture.hook import Member
+from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
@@ -70,6 +71,7 @@ def _apply(function: Passed, *args: Passed) -> Passed:
         result = function.forward(context, *args)
     if not functions.is_whole(map(tracing.value_of, tracing.tensors_in(result)), filter(None, inputs)):
         raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
+    journal.note(SHIM.name)
     return result
 
 

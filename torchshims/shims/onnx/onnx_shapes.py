@@ -39,7 +39,7 @@ def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Va
         is_guessed = _is_tensor(new) and new.type().dim() is None and _is_tensor(old) and old.type().sizes()
         if is_guessed and node.kind().startswith("aten::") and not all(map(_is_fixed, inputs)):
             old.setType(old.type().with_sizes([None] * old.type().dim()))
-            tracing.TRACER.credit("onnx-shapes")
+            tracing.TRACER.credit(SHIM.name, [node])
     return results
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Callable, Collection, NamedTuple
 
 from torchshims.capture.exits import Way
-from torchshims.verifier.errors import Place
+from torchshims.core.places import Place
 from torchshims.verifier.inputs.arguments import Arguments
 
 

@@ -7,9 +7,9 @@ import math
 from typing import Callable, Iterator
 
 from torchshims.capture.exits import Way
+from torchshims.core.places import Place
 from torchshims.verifier.aiming import roots
 from torchshims.verifier.aiming.probe import Gauge, Reading, Test
-from torchshims.verifier.errors import Place
 from torchshims.verifier.inputs.variations import Example, Group, Variation
 
 MOST_READINGS = 400

@@ -17,10 +17,10 @@ from torchshims.capture.exits import Way
 from torchshims.core import GUARDS
 from torchshims.core.aliases import Function, Graph, Module, Node, Passed, Value
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.verifier import errors
 from torchshims.verifier.aiming import pieces
 from torchshims.verifier.aiming.probe import Gauge, Probe, Reading, Test
-from torchshims.verifier.errors import Place
 from torchshims.verifier.inputs.arguments import Arguments
 from torchshims.verifier.routes import own, wrapper
 

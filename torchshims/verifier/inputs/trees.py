@@ -16,7 +16,8 @@ from torch.nn.utils.rnn import PackedSequence
 
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
-from torchshims.verifier.errors import BadValue, is_standard
+from torchshims.core.places import is_standard
+from torchshims.verifier.errors import BadValue
 
 MOST_LEVELS = 32
 MOST_ITEMS = 100_000

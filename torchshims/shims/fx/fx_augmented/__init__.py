@@ -10,7 +10,7 @@ from __future__ import annotations
 import operator
 
 from torchshims.capture import fx_tracing
-from torchshims.core import frames
+from torchshims.core import frames, journal
 from torchshims.core.aliases import Function, FxGraph, FxNode, FxProxy, Passed
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -41,6 +41,7 @@ def _noting(plain: Function, in_place: Function) -> Function:
         is_plain = getattr(node, "target", None) is plain and node.args[0] is proxy.node
         if is_plain and fx_tracing.tracer() is proxy.tracer:
             _views.augmented()[node] = in_place
+            journal.remember(node)
         return result
 
     return method
@@ -56,6 +57,7 @@ def _repair(graph: FxGraph) -> bool:
     aliases, changed = Aliases(graph, tracer.root, outside_counts=type(tracer) is fx.Tracer), False
     for node in list(graph.nodes):
         if node in noted and aliases.is_seen_after(node.args[0], node):
+            journal.mark(node)
             _write_in_place(graph, node, noted[node], aliases.is_read_after(node.args[0], node))
             changed = True
         aliases.add(node)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import torch
 
 from torchshims.capture import graphs
+from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.shims.onnx.onnx_writes import regions
@@ -109,6 +110,7 @@ class _Family:
         return not (reaches_base and len(read) == 1)
 
     def spell_out(self) -> None:
+        journal.mark(*(user for user, offset, _ in self._uses if offset == 0 and _is_write(user)))
         latest, is_written, replaced = self._base, False, []
         for user, offset, value in self._uses:
             chain = self._chains[value.unique()]
