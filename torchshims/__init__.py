@@ -9,7 +9,8 @@ if TYPE_CHECKING:
     from typing import Iterable, Mapping
 
     from torchshims.core.aliases import Function, Passed
-    from torchshims.core.shim import Status
+    from torchshims.core.postponing import Postponed
+    from torchshims.core.shim import Shim, Status
     from torchshims.verifier.report import Report
 
 __version__ = "0.1.0"
@@ -30,7 +31,7 @@ def install(
     `strict` a ShimError. With `guards`, or TORCHSHIMS_GUARDS=1, a captured model raises on an
     input for which its capture does not hold. TORCHSHIMS_DISABLE wins over all of these.
     """
-    installer.install(_shims, only, skip, strict, guards)
+    installer.install(_shims, _wait_for_capture, only, skip, strict, guards)
 
 
 def uninstall() -> None:
@@ -86,11 +87,18 @@ def _advice(via: str, error: str) -> "list[str]":
     from torchshims.core.shim import Route
     from torchshims.shims.table import SHIMS
 
+    status()  # applies the shims that still wait for a capture
     route = Route.EXPORT if via == "onnx-dynamo" else Route(via)
     return registry.advice(SHIMS, torch.__version__, route, error)
 
 
-def _shims() -> "installer.Table":
+def _shims() -> "Mapping[str, Shim]":
     from torchshims.shims.table import with_guards
 
     return with_guards()
+
+
+def _wait_for_capture(postponed: "Postponed") -> None:
+    from torchshims.shims import early
+
+    early.wait_for_capture(postponed)

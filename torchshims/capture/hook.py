@@ -38,6 +38,7 @@ class Capture(Scope):
         self._swapped: dict[Member, Patches] = {}
         self._optional: list[str] = []
         self._fall_backs: list[tuple[Patches, FallBack]] = []
+        self._loaders: list[Callable[[], None]] = []
         self._modules = 0  # how many were imported when the swaps went in
         self._running: set[Run] = set()
         self._current: ContextVar[Run | None] = ContextVar("run", default=None)
@@ -79,6 +80,19 @@ class Capture(Scope):
                 self._hooked = Patches()
                 self._hook(self._hooked)
 
+    def keep(self, shim: Patches) -> None:
+        """Until `shim` is undone, have the hook in place."""
+        self.during(shim, _no_swap)
+
+    def on_first_use(self, waiter: Patches, load: Callable[[], None]) -> None:
+        """Until `waiter` is undone, call `load` before a capture of this kind starts."""
+        self.keep(waiter)
+        waiter.join(self._loaders, load)
+
+    def prepare(self) -> None:
+        for load in self._loaders[:]:
+            load()
+
     def may_drop(self, shim: Patches) -> None:
         """For a shim that keeps dynamic what stock fixes: a later step may have needed the constant."""
         shim.join(self._optional, shim.name)
@@ -96,6 +110,7 @@ class Capture(Scope):
 
     def attempts(self, start: Checkpoint | None = None) -> Iterator[Run]:
         """A new run, once for each attempt: `for run in attempts(): with run: ...`."""
+        self.prepare()
         fall_backs = [fall_back for _, fall_back in sorted(self._fall_backs, key=lambda each: each[0].rank)]
         run = Run(start or Checkpoint(), fall_backs, self._optional[:])
         token = self._current.set(run)
@@ -162,3 +177,7 @@ class Capture(Scope):
         lock.release()
         self._running = {run for run in self._running if run.thread == threading.get_ident()}
         self._swap_out()
+
+
+def _no_swap(patches: Patches) -> None:
+    pass

@@ -24,6 +24,13 @@ class _Results:
         self.compiled: list[Compiled] = []
 
 
+def is_hookable() -> bool:
+    """True from torch 1.8."""
+    import torch
+
+    return hasattr(torch._C.ScriptModule, "_get_forward_hooks")
+
+
 def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -> None:
     """Let the compiler match calls to these schemas, then have `repair` rewrite them away.
 
@@ -48,7 +55,7 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
 
 def after(shim: Patches, repair: Repair) -> None:
     """Have `repair` edit each graph that is compiled."""
-    during(shim, lambda patches: None)
+    COMPILER.keep(shim)
     shim.join(_repairs, (shim, repair))
 
 
@@ -65,7 +72,7 @@ def _hook(patches: Patches) -> None:
 
 
 def _collect(call: Call) -> Compiled:
-    compiled, run = call.unchanged(), _COMPILER.current()
+    compiled, run = call.unchanged(), COMPILER.current()
     if run:
         run.state(_Results).compiled.append(compiled)
     return compiled
@@ -77,13 +84,13 @@ def _collect_class(call: Call) -> Compiled:
     compiled = call.unchanged()
     prefix = (compiled.qualified_name() if compiled else call.args[0]) + "."
     methods = (each for each in torch.jit._state._python_cu.get_functions() if each.qualified_name.startswith(prefix))
-    _COMPILER.run().state(_Results).compiled.extend(methods)
+    COMPILER.run().state(_Results).compiled.extend(methods)
     return compiled
 
 
 def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Compiled:
-    for run in _COMPILER.attempts():
-        with run, _COMPILER.swapped():
+    for run in COMPILER.attempts():
+        with run, COMPILER.swapped():
             try:
                 compiled = collect(call)
             finally:  # after a failure too, as torch keeps the submodules that did compile
@@ -103,7 +110,7 @@ def _repair(compiled: list[Compiled]) -> None:
             for graph in _graphs(compiled):
                 try:
                     if repair(graph):
-                        _COMPILER.credit(shim.name)
+                        COMPILER.credit(shim.name)
                 except Refusal as refusal:
                     refusals.append(refusal)
         except Exception as error:
@@ -123,5 +130,5 @@ def _graphs(compiled: list[Compiled]) -> Iterator[Graph]:
         yield from (f.graph for f in (*methods, *module._get_forward_hooks(), *module._get_forward_pre_hooks()))
 
 
-_COMPILER = Capture(_hook)
-during = _COMPILER.during
+COMPILER = Capture(_hook)
+during = COMPILER.during

@@ -14,12 +14,20 @@ from torchshims.core import warn
 _waiting: dict[str, list[Callable[[], None]]] = {}  # by module: the actions of a hook that is still to fire
 
 
+def is_done(name: str) -> bool:
+    return sys.modules.get(name) is not None and not _is_under_way(name)
+
+
+def _is_under_way(name: str) -> bool:
+    return name in _waiting and getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False)
+
+
 def after(name: str, action: Callable[[], None]) -> None:
     """Run `action` when the module has been imported, or now if it already is."""
     import wrapt
 
     # wrapt would run it at once, although the module's names are not there yet.
-    if name in _waiting and getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+    if _is_under_way(name):
         _waiting[name].append(action)
         return
     actions = _waiting[name] = [action]

@@ -14,27 +14,30 @@ if TYPE_CHECKING:
     from importlib.machinery import ModuleSpec
     from typing import Callable, Iterable, Mapping
 
+    from torchshims.core.postponing import Postponed
     from torchshims.core.shim import Shim, Status
 
-    Table = Mapping[str, Shim]
+    Table = Callable[[], Mapping[str, Shim]]  # loads every shim's module
+    Waiter = Callable[[Postponed], None]  # hooks each kind of capture
 
 _lock = _thread.RLock()
 # One (names or None for all shims, strict) per call of install() that has not been carried out yet.
 _requests: "list[tuple[set[str] | None, bool]]" = []
+_postponed: "list[Postponed]" = []
 
 
 class _TorchFinder:
     """Waits on sys.meta_path for the first look-up of torch: importing wrapt costs nine bare starts."""
 
-    def __init__(self, table: "Callable[[], Table]") -> None:
-        self.table = table
+    def __init__(self, table: "Table", wait: "Waiter") -> None:
+        self.table, self.wait = table, wait
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> "ModuleSpec | None":
         if name != "torch" or not _stop_waiting():
             return None
         from torchshims.core import imports
 
-        return imports.hand_over("torch", lambda: _carry_out(self.table))
+        return imports.hand_over("torch", lambda: _postpone(self.table, self.wait))
 
 
 def _stop_waiting() -> bool:
@@ -47,7 +50,12 @@ def _stop_waiting() -> bool:
 
 
 def install(
-    table: "Callable[[], Table]", only: "Iterable[str] | None", skip: "Iterable[str] | None", strict: bool, guards: bool
+    table: "Table",
+    wait: "Waiter",
+    only: "Iterable[str] | None",
+    skip: "Iterable[str] | None",
+    strict: bool,
+    guards: bool,
 ) -> None:
     names, skipped = None, set()
     # Checking names loads every shim's module, which the usual start can do without.
@@ -64,7 +72,7 @@ def install(
         requests.append(({GUARDS}, strict))
     with _lock:
         if not _requests and sys.modules.get("torch") is None:
-            sys.meta_path.insert(0, _TorchFinder(table))
+            sys.meta_path.insert(0, _TorchFinder(table, wait))
         _requests.extend(request for request in requests if request not in _requests)
     _carry_out(table)
 
@@ -78,8 +86,27 @@ def _has_guards_set() -> bool:
     return settings.is_on("TORCHSHIMS_GUARDS")
 
 
-def _carry_out(table: "Callable[[], Table]") -> None:
-    if not _requests or sys.modules.get("torch") is None:
+def _postpone(table: "Table", wait: "Waiter") -> None:
+    """Called at the end of `import torch`. An install that is strict, or picks shims by name, does not wait."""
+    from torchshims.core.postponing import Postponed
+
+    setting = os.environ.get("TORCHSHIMS_DISABLE", "")
+    with _lock:
+        if (None, False) in _requests and not any(strict for _, strict in _requests) and setting in ("", "0", "1"):
+            postponed = Postponed(table, _requests[:], setting, _lock)
+            _postponed.append(postponed)
+            _requests.clear()
+            try:
+                if setting != "1":
+                    wait(postponed)
+                return
+            except Exception:  # torch has moved a hook's target, which the shims that need it will report
+                pass
+    _carry_out(table)
+
+
+def _carry_out(table: "Table") -> None:
+    if not (_requests or _postponed) or sys.modules.get("torch") is None:
         return
     # Imports come before the lock: another thread may be inside `import torch`, on its way here.
     import torch
@@ -87,11 +114,13 @@ def _carry_out(table: "Callable[[], Table]") -> None:
     from torchshims.core import registry
 
     shims = table()
+    for postponed in _postponed[:]:
+        postponed.load()
     with _lock:
         _stop_waiting()
         requests = _requests[:]
         _requests.clear()
-        registry.apply(shims, requests, getattr(torch, "__version__", None))
+        registry.apply(shims, requests, getattr(torch, "__version__", None), os.environ.get("TORCHSHIMS_DISABLE", ""))
     registry.insist(shims, requests)
 
 
@@ -102,9 +131,11 @@ def uninstall() -> None:
         _stop_waiting()
         _requests.clear()
         registry.undo()
+        while _postponed:
+            _postponed.pop().hooks.undo()
 
 
-def status(table: "Callable[[], Table]") -> "list[Status]":
+def status(table: "Table") -> "list[Status]":
     from torchshims.core import registry
 
     shims = table()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import importlib.util
 import re
-import sys
 from typing import Iterable, Mapping, NamedTuple, Optional, Sequence, Set, Tuple
 
 from torchshims.core import GUARDS, ShimError, describe, imports, settings, warn
@@ -30,8 +29,9 @@ def _asked(name: str, requests: Sequence[Request]) -> bool:
     return any(name != GUARDS if names is None else name in names for names, _ in requests)
 
 
-def apply(shims: Mapping[str, Shim], requests: Sequence[Request], torch_version: object) -> None:
-    turned_off = settings.disabled(shims)
+def apply(shims: Mapping[str, Shim], requests: Sequence[Request], torch_version: object, setting: str) -> None:
+    """`setting` is the value of TORCHSHIMS_DISABLE."""
+    turned_off = settings.disabled(shims, setting)
     strict = [request for request in requests if request[1]]
     failures: dict[str, list[str]] = {}  # by reason, so that one cause gives one warning
     for rank, (name, shim) in enumerate(shims.items()):
@@ -97,7 +97,7 @@ def _start(shim: Shim, rank: int, torch_version: object, is_strict: bool) -> Non
     is_starting = True
     patches = Patches(shim.name, rank, on_failure=on_failure)
     _groups.append(patches)
-    if shim.waits_for is None or sys.modules.get(shim.waits_for):
+    if shim.waits_for is None or imports.is_done(shim.waits_for):
         patch()
     elif _exists(shim.waits_for):
         _standings[shim.name] = _Standing(State.WAITING, f"it applies when {shim.waits_for} is first imported")

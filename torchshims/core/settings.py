@@ -27,9 +27,9 @@ def _unknown(word: str, names: Collection[str]) -> str:
     return f"no shim is named {word!r}; the nearest is {nearest!r} (`torchshims status` lists them)"
 
 
-def disabled(names: Collection[str]) -> set[str]:
-    """The names that TORCHSHIMS_DISABLE turns off."""
-    words = set(_words(os.environ.get("TORCHSHIMS_DISABLE", ""))) - _NOTHING
+def disabled(names: Collection[str], setting: str | None = None) -> set[str]:
+    """The names that this value of TORCHSHIMS_DISABLE turns off, or else its present one."""
+    words = set(_words(os.environ.get("TORCHSHIMS_DISABLE", "") if setting is None else setting)) - _NOTHING
     if words & _EVERYTHING:
         return set(names)
     for word in sorted(words.difference(names, _warned)):

@@ -64,12 +64,8 @@ def is_recording() -> bool:
 
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph that torch has exported."""
-    EXPORTER.during(shim, no_swap)
+    EXPORTER.keep(shim)
     shim.join(_repairs, (shim, repair))
-
-
-def no_swap(patches: Patches) -> None:
-    pass
 
 
 def _hook(patches: Patches) -> None:

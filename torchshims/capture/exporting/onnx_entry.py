@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Callable, Mapping, NoReturn
 
-from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt, no_swap
+from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt
 from torchshims.capture.hook import Member, Swap
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
@@ -23,7 +23,7 @@ _swaps: list[Member] = []
 
 def translate(shim: Patches, rules: Rules) -> None:
     """Wrap torch's rule for each of these ops, or add one. A user's `custom_translation_table` wins."""
-    EXPORTER.during(shim, no_swap)
+    EXPORTER.keep(shim)
     shim.join(_rules, (shim, rules))
 
 
@@ -34,7 +34,7 @@ def has_rule(op: Function) -> bool:
 
 def while_converting(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place for a whole ONNX export, whose passes work out the graph's shapes again."""
-    EXPORTER.during(shim, no_swap)
+    EXPORTER.keep(shim)
     shim.join(_swaps, Member(shim, swap))
 
 

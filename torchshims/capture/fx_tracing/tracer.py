@@ -31,12 +31,12 @@ class _Progress:
 def when_refused(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place while a model runs a second time, after torch has refused it."""
     swap(Rehearsal())
-    TRACER.during(shim, _no_swap)
+    TRACER.keep(shim)
     shim.join(_late, Member(shim, swap))
 
 
 def after(shim: Patches, repair: Repair) -> None:
-    TRACER.during(shim, _no_swap)
+    TRACER.keep(shim)
     shim.join(_repairs, (shim, repair))
 
 
@@ -49,10 +49,6 @@ def tracer() -> FxTracer:
     """That of the present run. None for torch.export's and its kin, whose proxies are not the model's values."""
     run = TRACER.current()
     return run and run.lessons(_Progress).tracer
-
-
-def _no_swap(patches: Patches) -> None:
-    """Keeps the hook in place."""
 
 
 def _hook(patches: Patches) -> None:

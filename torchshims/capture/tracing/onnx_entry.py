@@ -13,7 +13,7 @@ from typing import Callable, Sequence
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names
-from torchshims.capture.tracing.tracer import TRACER, no_swap
+from torchshims.capture.tracing.tracer import TRACER
 from torchshims.capture.values import tensors_in
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Graph, Owner, Passed
@@ -39,7 +39,7 @@ _swaps: list[tuple[Patches, ConversionSwap]] = []
 
 def while_converting(shim: Patches, swap: ConversionSwap) -> None:
     """Have `swap` in place for each attempt at an export. It is also given the exporter's module."""
-    TRACER.during(shim, no_swap)
+    TRACER.keep(shim)
     shim.join(_swaps, (shim, swap))
 
 

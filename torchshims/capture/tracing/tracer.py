@@ -64,15 +64,11 @@ def rescue(shim: Patches, rescuer: Rescuer) -> None:
 
 
 def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
-    TRACER.during(shim, no_swap)
+    TRACER.keep(shim)
     with lock:
         if (shim, part) not in members:
             shim.join(members, (shim, part))
         members.sort(key=lambda member: member[0].rank)
-
-
-def no_swap(patches: Patches) -> None:
-    pass
 
 
 def _present(members: list[tuple[Patches, Part]]) -> list[tuple[Patches, Part]]:
