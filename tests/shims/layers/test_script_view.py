@@ -73,3 +73,20 @@ def test_a_size_keeps_its_graph():
         return model
 
     keeps_its_graph(make)
+
+
+def test_a_size_that_is_named_like_a_dtype_stays_a_size():
+    class Model(nn.Module):
+        __constants__ = ["long"]
+
+        def __init__(self):
+            super().__init__()
+            self.long = 4  # which is also the code of torch.long
+
+        def forward(self, x):
+            n_dtype, any_dtype, y = x.numel(), -1, x.clone()
+            y.view(n_dtype).add_(1)
+            return x.view(self.long), x.view(n_dtype), x.view(any_dtype), y
+
+    install()
+    follows(Model(), *randn((2, 2), (1, 4)))

@@ -25,40 +25,62 @@ def apply(patches: Patches) -> None:
 
 
 def _repair(compiled: Graph) -> bool:
-    views = [(graph, node, _dtype(node)) for graph, node in graphs.find_all(compiled, ("aten::view",))]
-    views = [view for view in views if view[2] is not None]
-    for graph, node, dtype in views:
+    found = [(graph, node, *_dtype(node)) for graph, node in graphs.find_all(compiled, ("aten::view",))]
+    views = [view for view in found if view[2] is not None]
+    for graph, node, dtype, _ in views:
         if node.inputsAt(1) is dtype:  # by keyword: it has to stop matching our overload before it is looked at
             node.replaceInput(1, graphs.constant(graph, node, [dtype]))
-    for graph, node, dtype in views:
-        if _recast.is_written_later(node):
-            raise scripting.Refusal(
-                "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
-                f"written to afterwards, such as x.clone(), or outside the scripted code:\n{node.sourceRange()}"
-            )
+    views = [(graph, node, dtype, is_sure) for graph, node, dtype, is_sure in views if _can_copy(node, is_sure)]
+    for graph, node, dtype, is_sure in views:
         journal.mark(node)
-        graphs.replace(node, _recast.recast(graph, node, dtype))
+        view = node if is_sure else _unless_a_size(graph, node, dtype)
+        graphs.replace(view, _recast.recast(graph, view, dtype))
     return bool(views)
 
 
-def _dtype(view: Node) -> Value | None:
-    """The argument, if it is a dtype."""
+def _can_copy(view: Node, is_sure: bool) -> bool:
+    is_written = _recast.is_written_later(view)
+    if is_written and is_sure:
+        raise scripting.Refusal(
+            "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
+            f"written to afterwards, such as x.clone(), or outside the scripted code:\n{view.sourceRange()}"
+        )
+    return not is_written
+
+
+def _unless_a_size(graph: Graph, view: Node, number: Value) -> Node:
+    """Keep the view for a number that fits as a size. Returns a twin of it, which gets all other numbers."""
+    import torch
+
+    x, sizes = view.inputs()
+    fitting = graphs.constant(graph, view, [-1, graphs.insert(graph, view, "aten::numel", [x], number.type())])
+    fits = graphs.insert(graph, view, "aten::__contains__", [fitting, number], torch._C.BoolType.get())
+    branch = graph.create("prim::If", [fits]).insertBefore(view)
+    view.output().replaceAllUsesWith(branch.output())
+    for block, node in (branch.addBlock(), view), (branch.addBlock(), graph.create("aten::view", [x, sizes])):
+        (node.moveBefore if node is view else node.insertBefore)(block.returnNode())
+        block.registerOutput(node.output())
+    return node
+
+
+def _dtype(view: Node) -> tuple[Value | None, bool]:
+    """The argument if it seems to be a dtype, and whether that is sure. `self.half` or `n_dtype` may be a size."""
     import torch
 
     given = view.inputsAt(1)
     if given.type().kind() == "IntType":
-        return given
+        return given, True
     if given.node().kind() != "prim::ListConstruct" or given.node().inputsSize() != 1:
-        return None
+        return None, False
     value = given.node().input()
-    if value.node().kind() == "prim::dtype":
-        return value
     module, name = _written_argument(view)
     dtype = getattr(torch, name, None) if module else None
-    if isinstance(dtype, torch.dtype):  # under another prefix, `config.half` may be a size
+    if value.node().kind() == "prim::dtype" or (module == "torch." and isinstance(dtype, torch.dtype)):
+        return value, True
+    if isinstance(dtype, torch.dtype):
         code = graphs.DTYPES.get(str(dtype).partition(".")[2])
-        return value if module == "torch." or (code is not None and value.toIValue() == code) else None
-    return value if name.lower().endswith("dtype") else None
+        return value if code is not None and value.toIValue() == code else None, False
+    return value if name.lower().endswith("dtype") else None, False
 
 
 def _written_argument(view: Node) -> tuple[str, str]:
