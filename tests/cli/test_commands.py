@@ -35,12 +35,13 @@ def test_doctor_is_green():
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
     assert list(report["shims"][0]) == "name summary versions state reason stock shimmed verdict".split()
     assert report["guards"]["verdict"] == ("off" if torch_in("1.9") else "cannot-run")
-    assert "pad-length: fault" in done.stderr
+    assert done.stderr.splitlines()[-1] == "  100%" and len(done.stderr.splitlines()) < 10
 
 
 def test_doctor_is_red_while_a_fault_remains():
     done = command("doctor", TORCHSHIMS_DISABLE="size-tensor")
     assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "differ from eager" in done.stdout
+    assert max(map(len, (done.stdout + done.stderr).splitlines())) <= 80
 
 
 @pytest.mark.parametrize(

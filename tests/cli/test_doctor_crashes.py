@@ -45,7 +45,7 @@ def test_each_costs_only_itself(tmp_path):
         assert [row[mode]["result"] for row in rows.values()] == ["ok", "fault", "fault", "ok", "fault"]
         assert rows["hang"][mode]["detail"] == "the probe did not end within 2 seconds"
         assert rows["exit"][mode]["detail"] == "the probe died with exit status 0"
-        assert f"[5/6] {mode} exit: fault" in done.stderr  # the sixth is that of the guards
+        assert f"{mode} exit: the probe died" in done.stderr
 
 
 @pytest.mark.skipif(os.name != "posix", reason="uses signals")
@@ -59,7 +59,7 @@ def test_ctrl_c_is_not_taken_for_a_crash(tmp_path):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as doctor:
-        for _ in range(3):  # the heading, and `first` from each child
-            doctor.stderr.readline()
+        doctor.stderr.readline()
+        assert doctor.stderr.readline() == b"  25%\n"  # `first` from each child. The fourth probe is the guards'.
         os.killpg(doctor.pid, signal.SIGINT)
         assert (doctor.wait(30), doctor.stderr.read()) == (130, b"")

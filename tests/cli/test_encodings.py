@@ -50,4 +50,5 @@ def test_a_path_in_a_message(tmp_path, encoding, shown):
     for name in ("activate", "status", "deactivate"):
         command = [venv.exe, "-m", "torchshims", name]
         done = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True)
-        assert done.returncode == 0 and f"/{shown}/" in done.stdout.decode(encoding), done.stderr
+        unwrapped = done.stdout.decode(encoding).replace("\n", "")
+        assert done.returncode == 0 and f"/{shown}/" in unwrapped, done.stderr

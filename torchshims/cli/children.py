@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from torchshims.cli import output, probes
+from torchshims.cli.progress import Progress
 from torchshims.shims.table import with_guards
 
 # The child gets our sys.path, so that it sees the same torch and the same torchshims.
@@ -26,6 +27,7 @@ class Findings:
     """What the children of one mode said, by shim name."""
 
     mode: str
+    progress: Progress
     torch: str = ""
     states: dict[str, tuple[str, str]] = field(default_factory=dict)  # state and reason
     outcomes: dict[str, probes.Outcome] = field(default_factory=dict)
@@ -34,19 +36,20 @@ class Findings:
         return [name for name in with_guards() if name not in self.outcomes]
 
     def add_next(self, outcome: probes.Outcome) -> None:
-        name = self.pending()[0]
-        self.outcomes[name] = outcome
-        output.progress(f"  [{len(self.outcomes)}/{len(with_guards())}] {self.mode} {name}: {outcome['result']}")
+        self.outcomes[self.pending()[0]] = outcome
+        self.progress.step()
 
 
 def stock_and_shimmed() -> tuple[Findings, Findings]:
-    both, stop = (Findings(probes.STOCK), Findings(probes.SHIMMED)), threading.Event()
+    progress, stop = Progress(2 * len(with_guards())), threading.Event()
+    both = Findings(probes.STOCK, progress), Findings(probes.SHIMMED, progress)
 
     def complete(findings: Findings) -> None:
         while findings.pending() and not stop.is_set():
             death = _run_child(findings)
             # Ctrl-C can end a child a moment before the main thread has heard of it.
             if findings.pending() and not stop.wait(1):
+                progress.note(f"{findings.mode} {findings.pending()[0]}: {death}")
                 findings.add_next({"result": probes.FAULT, "detail": death})
 
     with ThreadPoolExecutor(2) as pool:
@@ -54,6 +57,7 @@ def stock_and_shimmed() -> tuple[Findings, Findings]:
             list(pool.map(complete, both))
         finally:
             stop.set()  # Ctrl-C ends the children too, and that is no reason to start new ones
+            progress.clear()
     return both
 
 

@@ -50,21 +50,22 @@ def run(options: argparse.Namespace) -> int:
         *shims, guards = (row._asdict() for row in rows)
         print(json.dumps({**report, "guards": guards, "shims": shims}, indent=2))
     else:
-        print(f"\ntorchshims {torchshims.__version__}, torch {stock.torch}\n")
+        print(output.wrapped(f"torchshims {torchshims.__version__}, torch {stock.torch}"))
         _print(rows)
     return 0 if ok else 1
 
 
 def _print(rows: Sequence[Row]) -> None:
-    output.print_table(
-        ["shim", "fault", "stock", "shimmed", "verdict"],
-        [[row.name, row.summary, row.stock["result"], row.shimmed["result"], LABELS[row.verdict]] for row in rows],
-    )
-    print()
-    for row in rows:
+    """The problems come last, where they are still on the screen."""
+    groups: dict[tuple[Verdict, str, str], list[list[str]]] = {}
+    for row in sorted(rows, key=lambda row: (list(Verdict).index(row.verdict), row.name)):
+        lines = groups.setdefault((row.verdict, row.stock["result"], row.shimmed["result"]), [])
+        lines.append([row.name, row.summary])
         if row.state == State.FAILED.value:
-            print(f"{row.name}: {row.reason}")
+            lines.append(["", f"({row.reason})"])
         elif row.verdict in PROBLEMS or row.verdict is Verdict.CANNOT_RUN:
-            print(f"{row.name}: {row.shimmed['detail'] or row.stock['detail']}")
+            lines.append(["", f"({row.shimmed['detail'] or row.stock['detail']})"])
+    for (found, stock, shimmed), lines in groups.items():
+        output.print_group(f"{LABELS[found]} (stock: {stock}, shimmed: {shimmed})", lines)
     verdicts = [row.verdict for row in rows]
-    print(f"{verdicts.count(Verdict.REPAIRED)} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")
+    print(f"\n{verdicts.count(Verdict.REPAIRED)} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import argparse
+import re
 import sys
-from typing import Sequence
+import textwrap
+from typing import Sequence, TextIO
+
+WIDTH = 80
 
 
 class UsageError(Exception):
@@ -17,6 +21,23 @@ def add_json_flag(parser: argparse.ArgumentParser) -> None:
 
 def progress(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
+
+
+def wrapped(text: str, lead: str = "", stream: TextIO | None = None) -> str:
+    """`lead` and then the text, in lines of at most WIDTH columns that start below each other."""
+    encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
+    text = re.sub(r"\x1b\[[\d;]*m", "", text)  # torch colours some errors, and a cut one would leave the colour on
+    text = text.encode(encoding, "backslashreplace").decode(encoding)  # an escape takes more columns
+    lines = textwrap.wrap(text, WIDTH - len(lead), break_on_hyphens=False)
+    return (lead + f"\n{' ' * len(lead)}".join(lines)).rstrip()
+
+
+def print_group(heading: str, rows: Sequence[Sequence[str]]) -> None:
+    """Rows below a heading. The last cell of each is wrapped."""
+    print(f"\n{wrapped(heading)}")
+    widths = [max(map(len, column)) for column in zip(*rows)]
+    for *cells, text in rows:
+        print(wrapped(text, "  " + "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths))))
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:

@@ -6,7 +6,7 @@ import argparse
 import json
 import os
 import sys
-from typing import NamedTuple
+from typing import NamedTuple, Sequence
 
 import torchshims
 from torchshims.cli import environment, output
@@ -63,18 +63,24 @@ def run(options: argparse.Namespace) -> int:
             )
         )
         return 0
-    print(f"torchshims {torchshims.__version__}, torch {version or problem}")
+    print(output.wrapped(f"torchshims {torchshims.__version__}, torch {version or problem}"))
     is_on = guarding.state == State.APPLIED.value
-    print("Guards are on" if is_on else f"Guards are off: {guarding.reason}")
+    print(output.wrapped("Guards are on" if is_on else f"Guards are off: {guarding.reason}"))
     if activation.active:
-        print(f"Activation is on, through {activation.file or 'start-up code of your own'}\n")
+        print(output.wrapped(f"Activation is on, through {activation.file or 'start-up code of your own'}"))
     else:
-        print("Activation is off. The table shows what install() does here.\n")
-    output.print_table(
-        ["shim", "torch", "state", "fault"],
-        [[record.name, record.versions, record.state, record.summary] for record in records],
-    )
-    for record in records:
-        if record.state == State.FAILED.value:
-            print(f"{record.name} failed: {record.reason}")
+        print("Activation is off. The table shows what install() does here.")
+    _print(records)
     return 0
+
+
+def _print(records: Sequence[Status]) -> None:
+    for state in State:  # `failed` comes last, where it is still on the screen
+        group = sorted(record for record in records if record.state == state.value)
+        rows = []
+        for record in group:
+            rows.append([record.name, record.versions, record.summary])
+            if state is State.FAILED:
+                rows.append(["", "", f"({record.reason})"])
+        if group:
+            output.print_group(f"{state.value} ({len(group)}), with each shim's torch releases and fault", rows)

@@ -21,11 +21,11 @@ class Verdict(str, enum.Enum):
 
 PROBLEMS = {Verdict.DISABLED, Verdict.REPAIR_FAILED, Verdict.OUTSIDE_RANGE}
 LABELS = {
-    Verdict.REPAIRED: "repaired",
-    Verdict.NOT_NEEDED: "not needed",
-    Verdict.GATE_TOO_WIDE: "no fault here: the range is wider than needed",
-    Verdict.CANNOT_RUN: "the probe cannot run here",
-    Verdict.OFF: "off: TORCHSHIMS_GUARDS=1 turns them on",
+    Verdict.REPAIRED: "Repaired",
+    Verdict.NOT_NEEDED: "Not needed",
+    Verdict.GATE_TOO_WIDE: "No fault here: the range is wider than needed",
+    Verdict.CANNOT_RUN: "The probe cannot run here",
+    Verdict.OFF: "Off: TORCHSHIMS_GUARDS=1 turns them on",
     Verdict.DISABLED: "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
     Verdict.REPAIR_FAILED: "REPAIR FAILED",
     Verdict.OUTSIDE_RANGE: "FAULT OUTSIDE THE SHIM'S RANGE",
