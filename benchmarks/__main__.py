@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards] [verify]
+Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards] [verify] [doctor]
 """
 
 import platform
@@ -9,7 +9,7 @@ import warnings
 
 import torch
 
-from benchmarks import capture, exported, growth, guards, startup, verifying
+from benchmarks import capture, doctor, exported, growth, guards, startup, verifying
 
 GROUPS = {
     "startup": startup,
@@ -18,6 +18,7 @@ GROUPS = {
     "exported": exported,
     "guards": guards,
     "verify": verifying,
+    "doctor": doctor,
 }
 
 warnings.simplefilter("ignore")

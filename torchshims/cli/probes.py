@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import faulthandler
+import gc
 import json
 import os
 import signal
@@ -26,6 +27,8 @@ Outcome = Dict[str, str]  # `result` and `detail`, as in the JSON
 def main(mode: str, names: Sequence[str]) -> NoReturn:
     if signal.getsignal(signal.SIGINT) is not signal.SIG_IGN:
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # Python's own handler would wait for a probe that is in C code
+    # The collector would spend a quarter of this short life on walking torch's modules, to free 5% of the memory.
+    gc.disable()
     channel = os.dup(1)
     os.dup2(2, 1)  # torch prints whole graphs on some errors
 
