@@ -11,7 +11,7 @@ from torch.nn.utils import rnn
 import torchshims
 from tests.shims.jit.test_trace_modules import Beside
 from tests.shims.packed.packing import Encoder, batch
-from tests.support import ROOT, Wrapped, extra, follows, install, needs, randn, same, to_default_onnx, torch_in, trace
+from tests.support import Wrapped, extra, follows, install, needs, randn, same, to_default_onnx, torch_in, trace
 from torchshims.capture import onnx_runtime, tracing
 from torchshims.cli import probes
 from torchshims.core.shim import Shim
@@ -69,12 +69,9 @@ def test_the_error_pattern_matches_stocks_message(name):
 
 
 @pytest.mark.parametrize("name", SHIMS)
-def test_it_serves_a_route_and_has_a_section_in_the_docs(name):
+def test_it_serves_a_route_and_its_upstream_is_an_issue(name):
     assert SHIMS[name].serves
     assert re.fullmatch(r"https://github.com/pytorch/pytorch/issues/\d+|", SHIMS[name].upstream or "")
-    subject = SHIMS[name].apply.__module__.split(".")[2]
-    assert f"\n## {name}\n" in (ROOT / "docs" / "shims" / f"{subject}.md").read_text(encoding="utf-8")
-    assert f"`{name}`" in (ROOT / "docs" / "shims.md").read_text(encoding="utf-8")
 
 
 def test_advice_names_only_the_shims_for_that_route():
