@@ -30,7 +30,7 @@ SNIPPETS = {
 
 
 def lacking(code, needs):
-    """What this environment would need for the block. Most show `verify` or the guards, so their range is the default."""
+    """What the block needs and cannot get here. Most show `verify` or the guards, so their range is the default."""
     needs = re.findall(r"[\w.]+", needs)
     release = needs[needs.index("torch") + 1] if "torch" in needs else guards.SHIM.since
     packages = {*re.findall(r"^(?:import|from) (\w+)", code, re.M), *filter(str.isidentifier, needs)}
