@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [growth] [exported] [guards] [verify] [doctor]
+Run: python -m benchmarks [startup] [capture] [counted] [growth] [exported] [guards] [verify] [doctor]
 """
 
 import platform
@@ -9,11 +9,12 @@ import warnings
 
 import torch
 
-from benchmarks import capture, doctor, exported, growth, guards, startup, verifying
+from benchmarks import capture, counted, doctor, exported, growth, guards, startup, verifying
 
 GROUPS = {
     "startup": startup,
     "capture": capture,
+    "counted": counted,
     "growth": growth,
     "exported": exported,
     "guards": guards,

@@ -14,6 +14,7 @@ from pathlib import Path
 import torchshims
 
 HOST = Path(sysconfig.get_path("purelib"))
+LOAD = "import timeit, torch, torchshims; print(timeit.timeit(torchshims.status, number=1))"
 PEAK = "import torch; print([line.split()[1] for line in open('/proc/self/status') if 'VmHWM' in line][0])"
 
 
@@ -39,6 +40,9 @@ class Environment:
         log = self.run("-c", code, under=["valgrind", "--tool=callgrind"], **variables)
         return int(re.search(r"Collected : (\d+)", log).group(1))
 
+    def milliseconds_to_load(self):
+        return f"{statistics.median(float(self.run('-c', LOAD)) for _ in range(5)) * 1000:.0f} ms"
+
     def peak_megabytes(self):
         return statistics.median(int(self.run("-c", PEAK)) for _ in range(3)) / 1024
 
@@ -47,9 +51,13 @@ def ratio(ours, base):
     return f"{ours / base:.3f}x  ({ours / 1e6:.1f} against {base / 1e6:.1f} million)"
 
 
-def measure():
+def require_valgrind():
     if not shutil.which("valgrind"):
-        sys.exit("the start-up benchmark needs valgrind")
+        sys.exit("this benchmark counts instructions, and needs valgrind")
+
+
+def measure():
+    require_valgrind()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         bare = Environment(folder / "a").instructions("pass")
@@ -69,4 +77,5 @@ def measure():
         both = [Environment(folder / "d", True, True), Environment(folder / "e", True)]
         with ThreadPoolExecutor(2) as pool:
             yield "import torch, activated", ratio(*pool.map(lambda env: env.instructions("import torch"), both))
+        yield "loading the shims at the first capture", both[0].milliseconds_to_load()
         yield "import torch, activated: peak memory", f"{both[0].peak_megabytes() - both[1].peak_megabytes():+.1f} MB"
