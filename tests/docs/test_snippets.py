@@ -4,6 +4,7 @@ import ast
 import contextlib
 import importlib.util
 import io
+import logging
 import re
 import sys
 import types
@@ -54,7 +55,7 @@ def execute(code, shown, module):
             said = f"{raised.type.__name__}: {raised.value}"
             assert comment == "raises" or pages.is_quoted(comment, said), said
         else:
-            with contextlib.redirect_stdout(printed):
+            with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
                 exec(compiled, vars(module))
             said = printed.getvalue()
             assert not source.startswith("print(") or pages.is_quoted(comment, said), said
@@ -73,8 +74,11 @@ def run(tmp_path, monkeypatch):
         monkeypatch.setitem(sys.modules, "model", module)
         execute(code, shown, module)
 
+    log = logging.getLogger("torchshims")
+    monkeypatch.setattr(log, "handlers", [])
     monkeypatch.chdir(tmp_path)
     yield run
+    log.setLevel(logging.NOTSET)
     sys.modules.pop("torchshims.auto", None)  # or `status` would take it for an activation
 
 
