@@ -41,26 +41,26 @@ def lacking(code, needs):
 
 def execute(code, shown, module):
     """One statement at a time, as a comment speaks of its own."""
-    lines, statements, everything = code.splitlines(), ast.parse(code).body, ""
+    lines, statements, printed = code.splitlines(), ast.parse(code).body, io.StringIO()
     ends = [statement.lineno - 1 for statement in statements[1:]] + [len(lines)]
     for statement, end in zip(statements, ends):
         source = "\n".join(lines[statement.lineno - 1 : end])
         comment = "".join(re.findall(r"\S  +# (.*)", source)[-1:])
         alone = ast.parse("")
         alone.body = [statement]
-        compiled, printed = compile(alone, module.__file__, "exec"), io.StringIO()
+        compiled, start = compile(alone, module.__file__, "exec"), printed.tell()
         if re.match(r"raises$|\w*Error: ", comment):
             with pytest.raises(Exception) as raised:
                 exec(compiled, vars(module))
             said = f"{raised.type.__name__}: {raised.value}"
             assert comment == "raises" or pages.is_quoted(comment, said), said
+            printed.write(said)
         else:
             with contextlib.redirect_stdout(printed), contextlib.redirect_stderr(printed):
                 exec(compiled, vars(module))
-            said = printed.getvalue()
+            said = printed.getvalue()[start:]
             assert not source.startswith("print(") or pages.is_quoted(comment, said), said
-        everything += said
-    assert pages.is_quoted(shown, everything), everything
+    assert pages.is_quoted(shown, printed.getvalue()), printed.getvalue()
 
 
 @pytest.fixture
