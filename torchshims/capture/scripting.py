@@ -6,17 +6,12 @@ from typing import Callable, Iterable, Iterator
 
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Capture
+from torchshims.capture.roster import Roster
 from torchshims.core.aliases import Graph, Passed
-from torchshims.core.calls import Call
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches, Rehearsal
 
 Compiled = Passed  # a script function, module or class
-
-_repairs: list[tuple[Patches, Repair]] = []
-
-
-class Refusal(RuntimeError):
-    """Raised by a repair for code that has no exact translation. It reaches the user, as the compiler's errors do."""
 
 
 class _Results:
@@ -50,13 +45,12 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
             library[0].def_(schema)
 
     during(shim, define)
-    shim.join(_repairs, (shim, repair))
+    after(shim, repair)
 
 
 def after(shim: Patches, repair: Repair) -> None:
     """Have `repair` edit each graph that is compiled."""
-    COMPILER.keep(shim)
-    shim.join(_repairs, (shim, repair))
+    _repairs.add(shim, repair)
 
 
 def _hook(patches: Patches) -> None:
@@ -104,8 +98,9 @@ def _compile_module(call: Call) -> Compiled:
 
 
 def _repair(compiled: list[Compiled]) -> None:
+    """A refusal waits until the end: no graph that torch keeps may be left with a call of our schemas."""
     refusals = []
-    for shim, repair in sorted(_repairs, key=lambda member: member[0].rank):
+    for shim, repair in _repairs:
         try:
             for graph in _graphs(compiled):
                 try:
@@ -132,3 +127,4 @@ def _graphs(compiled: list[Compiled]) -> Iterator[Graph]:
 
 COMPILER = Capture(_hook)
 during = COMPILER.during
+_repairs: Roster[Repair] = Roster(COMPILER)

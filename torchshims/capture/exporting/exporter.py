@@ -6,18 +6,17 @@ import importlib.util
 from typing import Callable
 
 from torchshims.capture.hook import Capture
+from torchshims.capture.roster import Roster
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core import imports
 from torchshims.core.aliases import Module, Passed
-from torchshims.core.calls import Call, Refusal
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
 ONNX_MODULE = "torch.onnx._internal.exporter._core"
 
 Repair = Callable[[Module], None]  # edits a GraphModule in place
-
-_repairs: list[tuple[Patches, Repair]] = []
 
 
 class Attempt:
@@ -64,8 +63,7 @@ def is_recording() -> bool:
 
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph that torch has exported."""
-    EXPORTER.keep(shim)
-    shim.join(_repairs, (shim, repair))
+    _repairs.add(shim, repair)
 
 
 def _hook(patches: Patches) -> None:
@@ -88,21 +86,15 @@ def _export(call: Call) -> Passed:
             now.has_dynamic_shapes = bool(given.get("dynamic_shapes"))
             with EXPORTER.swapped():
                 exported = call.stock(*call.args, **call.kwargs)
-            _repair(exported)
+            _repair(exported.aten.gm)
     if outer:
         outer.acted |= run.acted
     return exported
 
 
-def _repair(exported: Passed) -> None:
-    for shim, repair in sorted(_repairs, key=lambda each: each[0].rank):
-        try:
-            if shim.name not in EXPORTER.run().left_out:
-                repair(exported.aten.gm)
-        except Refusal:
-            raise
-        except Exception as error:
-            shim.report(error)
+def _repair(module: Module) -> None:
+    _repairs.each(lambda shim, repair: repair(module))
 
 
 EXPORTER = Capture(_hook)
+_repairs: Roster[Repair] = Roster(EXPORTER)

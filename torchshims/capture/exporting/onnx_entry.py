@@ -8,7 +8,8 @@ import sys
 from typing import Callable, Mapping, NoReturn
 
 from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt
-from torchshims.capture.hook import Member, Swap
+from torchshims.capture.hook import Swap
+from torchshims.capture.roster import Roster
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
@@ -17,14 +18,13 @@ from torchshims.core.patches import Patches, Scope
 # For a GraphModule, by op. A function also because rules need onnxscript.
 Rules = Callable[[Module], Mapping[Function, Wrapper]]
 
-_rules: list[tuple[Patches, Rules]] = []
-_swaps: list[Member] = []
+_rules: Roster[Rules] = Roster(EXPORTER)
+_swaps: Roster[Swap] = Roster(EXPORTER)
 
 
 def translate(shim: Patches, rules: Rules) -> None:
     """Wrap torch's rule for each of these ops, or add one. A user's `custom_translation_table` wins."""
-    EXPORTER.keep(shim)
-    shim.join(_rules, (shim, rules))
+    _rules.add(shim, rules)
 
 
 def has_rule(op: Function) -> bool:
@@ -34,8 +34,7 @@ def has_rule(op: Function) -> bool:
 
 def while_converting(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place for a whole ONNX export, whose passes work out the graph's shapes again."""
-    EXPORTER.keep(shim)
-    shim.join(_swaps, Member(shim, swap))
+    _swaps.add(shim, swap)
 
 
 def hook(patches: Patches) -> None:
@@ -58,10 +57,7 @@ def _convert(call: Call) -> Passed:
         with run:
             run.state(Attempt).is_conversion = True
             registry = run.state(_Conversion).registry = copy.copy(call.kwargs.get("registry"))
-            for shim, swap in _swaps[:]:
-                patches = shim.within(Scope())
-                run.at_end.append(patches.undo)
-                _offer(shim, swap, patches)
+            _swaps.each(_swap_in)
             converted = call.stock(*call.args, **{**call.kwargs, "registry": registry})
     return converted
 
@@ -72,21 +68,18 @@ def _decompose(call: Call) -> Passed:
     if run is not None and registry is run.state(_Conversion).registry:
         users = copy.copy(registry)
         registry.functions = {op: list(known) for op, known in registry.functions.items()}
-        for shim, rules in _rules[:]:
-            _offer(shim, _extend, registry, shim, functools.partial(rules, program.graph_module), users)
+        _rules.each(lambda shim, rules: _extend(registry, shim, rules(program.graph_module), users))
     return call.unchanged()
 
 
-def _offer(shim: Patches, action: Function, *args: Passed) -> None:
-    try:
-        if shim.name not in EXPORTER.run().left_out:
-            action(*args)
-    except Exception as error:
-        shim.report(error)
+def _swap_in(shim: Patches, swap: Swap) -> None:
+    patches = shim.within(Scope())
+    EXPORTER.run().at_end.append(patches.undo)
+    swap(patches)
 
 
-def _extend(registry: Passed, shim: Patches, rules: Function, users: Passed) -> None:
-    for op, wrapper in rules().items():
+def _extend(registry: Passed, shim: Patches, rules: Mapping[Function, Wrapper], users: Passed) -> None:
+    for op, wrapper in rules.items():
         real = [known for known in registry.get_decomps(op) if not known.is_complex]
         # Among several, torch picks by signature. Ours has none, so it has to be the only one.
         if len(real) < 2 and not any(known.is_custom for known in users.get_decomps(op)):

@@ -9,6 +9,7 @@ from typing import Callable
 
 from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
 from torchshims.capture.hook import Capture, Member, Swap
+from torchshims.capture.roster import Roster
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.aliases import FxGraph, FxTracer
@@ -16,10 +17,6 @@ from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches, Rehearsal
 
 Repair = Callable[[FxGraph], bool]  # edits a graph in place, and says whether it did
-
-_late: list[Member] = []
-_repairs: list[tuple[Patches, Repair]] = []
-_doubts: list[tuple[Patches, Repair]] = []
 
 
 class _Progress:
@@ -31,18 +28,16 @@ class _Progress:
 def when_refused(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place while a model runs a second time, after torch has refused it."""
     swap(Rehearsal())
-    TRACER.keep(shim)
-    shim.join(_late, Member(shim, swap))
+    _late.add(shim, swap)
 
 
 def after(shim: Patches, repair: Repair) -> None:
-    TRACER.keep(shim)
-    shim.join(_repairs, (shim, repair))
+    _repairs.add(shim, repair)
 
 
 def doubt(shim: Patches, is_wrong: Repair) -> None:
     """Count a graph as refused if `is_wrong` says so. It is still the result if the second run fails."""
-    shim.join(_doubts, (shim, is_wrong))
+    _doubts.add(shim, is_wrong)
 
 
 def tracer() -> FxTracer:
@@ -58,7 +53,6 @@ def _hook(patches: Patches) -> None:
     patches.wrap(fx.GraphModule, "__reduce__", pickling.reduce)
     nodes.keep_writes(patches)
     TRACER.on_failure(patches, _fall_back)
-    patches.join(_late, Member(patches, type_tests.swap))
 
 
 def _trace(call: Call) -> FxGraph:
@@ -82,33 +76,27 @@ def _checkpoint(tracer: FxTracer, model: object) -> Checkpoint:
 
 
 def _finish(run: Run, graph: FxGraph) -> None:
-    for shim, repair in sorted(_repairs, key=lambda member: member[0].rank):
-        if _shielded(shim, repair, graph):
-            TRACER.credit(shim.name)
+    _repairs.each(lambda shim, repair: repair(graph))
     if run.swaps:
         tidying.drop_proxies(run.start.snapshot)
         for node in filter(nodes.is_write, graph.nodes):
             nodes.mark(node, writes=True)
-    elif any(_shielded(*member, graph) for member in _doubts) and _begin_repairs(run):
+    elif _is_doubted(graph) and _begin_repairs(run):
         run.again()
 
 
-def _shielded(shim: Patches, function: Repair, graph: FxGraph) -> bool:
-    try:
-        return function(graph)
-    except Refusal:
-        raise
-    except Exception as error:
-        shim.report(error)
-        return False
+def _is_doubted(graph: FxGraph) -> bool:
+    verdicts: list[bool] = []
+    _doubts.each(lambda shim, is_wrong: verdicts.append(is_wrong(graph)))
+    return any(verdicts)
 
 
 def _begin_repairs(run: Run) -> bool:
     progress = run.lessons(_Progress)
-    if progress.tracer is None or progress.has_repaired or not any(member.shim.name for member in _late):
+    if progress.tracer is None or progress.has_repaired or not list(_late):
         return False
     progress.has_repaired = True
-    run.swaps = sorted(_late, key=lambda member: -member.shim.rank)
+    run.swaps = [*(Member(*member) for member in reversed(list(_late))), _TYPE_TESTS]
     return True
 
 
@@ -119,11 +107,13 @@ def _fall_back(run: Run, error: Exception) -> bool:
     if run.stocks_error is error:  # torch had taken the model, and its graph is better than none
         run.stocks_error = None
         return True
-    if run.stocks_error and (
-        run.acted or isinstance(error, Refusal)
-    ):  # the user gets torch's error, and above it the one to mend
-        run.stocks_error.__cause__ = error
+    if run.stocks_error and (run.acted or isinstance(error, Refusal)):
+        run.stocks_error.__cause__ = error  # the user gets torch's error, and above it the one to mend
     return False
 
 
 TRACER = Capture(_hook)
+_late: Roster[Swap] = Roster(TRACER)
+_repairs: Roster[Repair] = Roster(TRACER)
+_doubts: Roster[Repair] = Roster(TRACER)
+_TYPE_TESTS = Member(Patches(), type_tests.swap)

@@ -10,6 +10,7 @@ import warnings
 from types import FrameType
 from typing import Callable, Sequence
 
+from torchshims.capture.roster import Roster
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names
@@ -34,13 +35,12 @@ class Export:
         self.args: Passed = ()
 
 
-_swaps: list[tuple[Patches, ConversionSwap]] = []
+_swaps: Roster[ConversionSwap] = Roster(TRACER)
 
 
 def while_converting(shim: Patches, swap: ConversionSwap) -> None:
     """Have `swap` in place for each attempt at an export. It is also given the exporter's module."""
-    TRACER.keep(shim)
-    shim.join(_swaps, (shim, swap))
+    _swaps.add(shim, swap)
 
 
 def has_dynamic_axes() -> bool:
@@ -101,7 +101,7 @@ class _Converting(Scope):
 
 
 def _swap_in(run: Run, exporter: Owner) -> None:
-    for shim, swap in sorted(_swaps, key=lambda each: -each[0].rank):
+    for shim, swap in reversed(list(_swaps)):  # the last to go in is the first to see a call
         patches = shim.within(_Converting())
         run.at_end.append(patches.undo)
         try:

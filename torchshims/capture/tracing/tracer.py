@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import itertools
-from typing import Callable, NamedTuple, Optional, Tuple, TypeVar
+from typing import Callable, NamedTuple, Optional, Tuple
 
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Capture
+from torchshims.capture.roster import Roster
 from torchshims.capture.values import tensors_in, value_of
 from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
-from torchshims.core.calls import Refusal
-from torchshims.core.changes import lock
 from torchshims.core.patches import Patches
-
-Part = TypeVar("Part")
 
 
 class Entry(NamedTuple):
@@ -27,10 +24,6 @@ class Entry(NamedTuple):
 
 Adapter = Callable[[Function, Passed], Tuple[Function, Passed]]
 Rescuer = Callable[[Entry, Exception], Optional[Callable[[], Passed]]]
-
-_adapters: list[tuple[Patches, Adapter]] = []
-_repairs: list[tuple[Patches, Repair]] = []
-_rescuers: list[tuple[Patches, Rescuer]] = []
 
 
 class Recording:
@@ -50,29 +43,17 @@ class Recording:
 
 def before(shim: Patches, adapt: Adapter) -> None:
     """Let `adapt` exchange the callable and the example inputs of each `jit.trace`."""
-    _join(shim, _adapters, adapt)
+    _adapters.add(shim, adapt)
 
 
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
-    _join(shim, _repairs, repair)
+    _repairs.add(shim, repair)
 
 
 def rescue(shim: Patches, rescuer: Rescuer) -> None:
     """Show `rescuer` each `jit.trace` that failed. It may return a function that makes the trace another way."""
-    _join(shim, _rescuers, rescuer)
-
-
-def _join(shim: Patches, members: list[tuple[Patches, Part]], part: Part) -> None:
-    TRACER.keep(shim)
-    with lock:
-        if (shim, part) not in members:
-            shim.join(members, (shim, part))
-        members.sort(key=lambda member: member[0].rank)
-
-
-def _present(members: list[tuple[Patches, Part]]) -> list[tuple[Patches, Part]]:
-    return [(shim, part) for shim, part in members[:] if shim.name not in TRACER.run().left_out]
+    _rescuers.add(shim, rescuer)
 
 
 def recording() -> Recording:
@@ -129,7 +110,7 @@ def hold_outputs() -> None:
 
 
 def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
-    for shim, adapt in _present(_adapters):
+    for shim, adapt in _adapters:
         try:
             before, (function, inputs) = function, adapt(function, inputs)
             if function is not before:
@@ -140,7 +121,7 @@ def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
 
 
 def rescued(entry: Entry, error: Exception) -> Callable[[], Passed] | None:
-    for shim, rescuer in _present(_rescuers):
+    for shim, rescuer in _rescuers:
         other_way = rescuer(entry, error)
         if other_way:
             TRACER.credit(shim.name)
@@ -152,15 +133,7 @@ def repair_graph() -> None:
     import torch
 
     now = recording()
-    for shim, repair in _present(_repairs):
-        try:
-            if repair(now.tracer.graph()):
-                TRACER.credit(shim.name)
-        except Refusal:
-            raise
-        except Exception as error:
-            TRACER.recover()
-            shim.report(error)
+    _repairs.each(lambda shim, repair: repair(now.tracer.graph()))
     if now.held:
         tensors, holder = now.held
         for tensor, value in zip(tensors, holder.inputs()):
@@ -195,3 +168,6 @@ def _hook(patches: Patches) -> None:
 
 
 TRACER = _Tracer(_hook)
+_adapters: Roster[Adapter] = Roster(TRACER)
+_repairs: Roster[Repair] = Roster(TRACER)
+_rescuers: Roster[Rescuer] = Roster(TRACER)

@@ -11,6 +11,7 @@ import re
 from torchshims.capture import graphs, jit, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
@@ -41,7 +42,7 @@ def _repair(compiled: Graph) -> bool:
 def _can_copy(view: Node, is_sure: bool) -> bool:
     is_written = _recast.is_written_later(view)
     if is_written and is_sure:
-        raise scripting.Refusal(
+        raise Refusal(
             "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
             f"written to afterwards, such as x.clone(), or outside the scripted code:\n{view.sourceRange()}"
         )

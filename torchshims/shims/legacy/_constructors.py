@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import re
 
-from torchshims.capture import graphs, scripting
+from torchshims.capture import graphs
 from torchshims.core.aliases import Graph, Node, Passed, Value
+from torchshims.core.calls import Refusal
 
 # Any type, not any list: for that the compiler would turn a Size that it holds as a tuple into one.
 ARGUMENTS = "t data, " + ", ".join(f"int? size{axis}=None" for axis in range(1, 8))
@@ -26,7 +27,7 @@ def rewrite(graph: Graph, node: Node, name: str, arguments: list[Value], dtype: 
     elif all(value.type().kind() == "IntType" for value in given):
         make_empty(graph, node, given or [0], dtype, device)
     else:
-        raise scripting.Refusal(
+        raise Refusal(
             f"{name} needs sizes, or a list of numbers that cannot be a Size, which would mean a shape. "
             f"Write torch.tensor(data, dtype=...) or torch.empty(size, dtype=...):\n{node.sourceRange()}"
         )
