@@ -7,7 +7,7 @@ import functools
 import sys
 from types import CodeType
 
-_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _PADDING = ("EXTENDED_ARG", "NOP", "NOT_TAKEN")
 
 
@@ -42,7 +42,7 @@ def index_items(code: CodeType) -> dict[int, int]:
 def takers(code: CodeType, offset: int) -> list[range] | None:
     """Where this instruction's result is used, at once or by way of one local. None if that cannot be told."""
     steps = Steps(code)
-    place = max(place for start, place in steps.places.items() if start <= offset)
+    place = steps.at(offset)
     places = [steps.taker(place + (steps.name(place) == "PRECALL"))[0]]
     if steps.name(places[0]) == "STORE_FAST":
         name = steps.all[places[0]].argval
@@ -64,6 +64,10 @@ class Steps:
         self.all = list(dis.get_instructions(code))
         self.places = {step.offset: place for place, step in enumerate(self.all)}
 
+    def at(self, offset: int) -> int:
+        """The place of the instruction that a frame is running."""
+        return max(place for start, place in self.places.items() if start <= offset)
+
     def name(self, place: int) -> str:
         return self.all[place].opname if place >= 0 else ""
 
@@ -80,7 +84,7 @@ class Steps:
         height = int(below)
         while True:
             step = self.all[place]
-            is_jump = step.opcode in _JUMPS
+            is_jump = step.opcode in JUMPS
             if (is_jump and step.argval <= step.offset) or place + 1 == len(self.all):
                 return -1, 0
             place = self.places[step.argval] if is_jump else place + 1
@@ -88,7 +92,7 @@ class Steps:
             if height == 0 and step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
                 return place, 0
             height += _effect(step)
-            if height <= 0 and step.opcode not in _JUMPS and step.opname not in _PADDING:
+            if height <= 0 and step.opcode not in JUMPS and step.opname not in _PADDING:
                 return place, height
 
 

@@ -13,6 +13,8 @@ Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it 
 
 # The graph's code for each dtype.
 DTYPES = dict(uint8=0, int8=1, int16=2, int32=3, int64=4, float16=5, float32=6, float64=7, bool=11, bfloat16=15)
+# The same, by the name in `torch.LongTensor` and in a traced value's type.
+SCALAR_TYPES = dict(Byte=0, Char=1, Short=2, Int=3, Long=4, Half=5, Float=6, Double=7, Bool=11, BFloat16=15)
 
 
 def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:

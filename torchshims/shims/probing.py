@@ -6,7 +6,7 @@ import importlib
 import inspect
 from types import ModuleType
 
-from torchshims.capture import jit
+from torchshims.capture import jit, scripting
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Tensor
 from torchshims.core.shim import Shim, torch_is_before
@@ -31,9 +31,7 @@ def require_range(shim: Shim) -> None:
 
 def require_overloads() -> None:
     """For the probes of shims that use `scripting.allow`."""
-    import torch
-
-    if not hasattr(torch._C.ScriptModule, "_get_forward_hooks"):
+    if not scripting.is_hookable():
         raise Unavailable("this compiler is too old to be hooked")
 
 

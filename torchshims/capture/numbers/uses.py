@@ -25,7 +25,6 @@ _SIZED = {
     "aten::linspace",
     "aten::topk",
 }
-_DTYPES = dict(Byte=0, Char=1, Short=2, Int=3, Long=4, Half=5, Float=6, Double=7, Bool=11, BFloat16=15)
 
 
 def _takers(entry: Entry) -> Iterator[tuple[Node, Node, int]]:
@@ -65,7 +64,7 @@ def adapt(graph: Graph, entry: Entry) -> None:
 
 def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
     """ONNX's rule would take it from the value, or make it float32."""
-    dtype, number = _DTYPES[fill.output().type().scalarType()], graphs.source(unpacking)
+    dtype, number = graphs.SCALAR_TYPES[fill.output().type().scalarType()], graphs.source(unpacking)
     fill.replaceInput(place, graphs.constant(graph, fill, dtype))
     cast = graphs.insert(graph, unpacking, "aten::to", [number, dtype, False, False, None], torch._C.TensorType.get())
     unpacking.replaceInput(0, cast)

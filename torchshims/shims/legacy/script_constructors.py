@@ -15,19 +15,7 @@ from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 from torchshims.shims.legacy import _constructors
 
-NAMES = {
-    "Byte": "uint8",
-    "Char": "int8",
-    "Short": "int16",
-    "Int": "int32",
-    "Long": "int64",
-    "Half": "float16",
-    "Float": "float32",
-    "Double": "float64",
-    "Bool": "bool",
-    "BFloat16": "bfloat16",
-}
-KINDS = {f"aten::{name}Tensor": graphs.DTYPES[dtype] for name, dtype in NAMES.items()}
+KINDS = {f"aten::{name}Tensor": code for name, code in graphs.SCALAR_TYPES.items()}
 
 
 def apply(patches: Patches) -> None:

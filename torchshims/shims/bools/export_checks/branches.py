@@ -7,9 +7,8 @@ import functools
 from types import CodeType
 from typing import NamedTuple
 
-from torchshims.capture.bytecode import Steps
+from torchshims.capture.bytecode import JUMPS, Steps
 
-_JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _SIGNALS = ("StopIteration", "AttributeError")  # Python itself catches these, in `for` and `getattr`
 _PASS_ON = ("TO_BOOL", "EXTENDED_ARG", "NOP")
@@ -27,7 +26,7 @@ class Check(NamedTuple):
 def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     """For the truth that this instruction asks for. `called` names the function, if that makes the bool itself."""
     steps = Steps(code)
-    place = max(place for start, place in steps.places.items() if start <= offset)
+    place = steps.at(offset)
     place += steps.name(place) in ("PRECALL", "EXTENDED_ARG")
     sides = _SIDES["bool"]
     if steps.name(place).startswith("CALL"):
@@ -76,7 +75,7 @@ def _raising(steps: Steps, start: int) -> set[int] | None:
             return None
         if place not in seen:
             seen.add(place)
-            if step.opcode in _JUMPS:
+            if step.opcode in JUMPS:
                 pending.append(steps.places[step.argval])
             if step.opname not in (*_ALWAYS_JUMP, "RAISE_VARARGS", "RERAISE"):
                 pending.append(place + 1)
