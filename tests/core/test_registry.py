@@ -8,7 +8,7 @@ import torch
 import torchshims
 from tests.support import follows, states
 from torchshims.capture import tracing
-from torchshims.core.shim import Shim
+from torchshims.core.shim import Late, Shim
 from torchshims.shims.table import SHIMS
 
 
@@ -87,14 +87,14 @@ def late(tmp_path, monkeypatch):
 
 
 def test_a_shim_waits_until_it_has_patched(declare, late):
-    declare(late("target"), waits_for="late_part")
+    declare(late("target"), waits_for=Late("late_part"))
     torchshims.install()
     assert states()["faulty"] == "waiting"
     assert hasattr(importlib.import_module("late_part").target, "__wrapped__") and states()["faulty"] == "applied"
 
 
 def test_a_late_target_that_is_missing_fails_without_breaking_the_import(declare, late):
-    declare(late("moved_away"), waits_for="late_part")
+    declare(late("moved_away"), waits_for=Late("late_part"))
     torchshims.install()
     (message,) = shim_warnings(lambda: importlib.import_module("late_part"))
     assert "moved_away" in message and states()["faulty"] == "failed"
@@ -102,7 +102,7 @@ def test_a_late_target_that_is_missing_fails_without_breaking_the_import(declare
 
 @pytest.mark.parametrize("module", ["late_part", "torch.moved_away", "torch.moved_away.part"])
 def test_strict_does_not_wait(declare, late, module):
-    declare(late("moved_away"), waits_for=module)
+    declare(late("moved_away"), waits_for=Late(module))
     with pytest.raises(torchshims.ShimError, match="moved_away"):
         torchshims.install(strict=True)
 

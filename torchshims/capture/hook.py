@@ -7,21 +7,14 @@ import os
 import sys
 import threading
 from contextvars import ContextVar
-from typing import Callable, Iterator, NamedTuple, Sequence
+from typing import Callable, Iterator, Sequence
 
-from torchshims.capture.run import FallBack, Run
+from torchshims.capture.run import FallBack, Member, Run, Swap
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core import ops
 from torchshims.core.aliases import Passed
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches, Rehearsal, Scope
-
-Swap = Callable[[Patches], None]
-
-
-class Member(NamedTuple):
-    shim: Patches
-    swap: Swap
 
 
 class Capture(Scope):

@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import threading
 from types import TracebackType
-from typing import TYPE_CHECKING, Callable, Collection, NoReturn, Sequence, TypeVar
+from typing import Callable, Collection, NamedTuple, NoReturn, Sequence, TypeVar
 
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core import journal
 from torchshims.core.calls import Refusal
+from torchshims.core.patches import Patches
 
-if TYPE_CHECKING:
-    from torchshims.capture.hook import Member
-
+Swap = Callable[[Patches], None]
 Kind = TypeVar("Kind")
 FallBack = Callable[["Run", Exception], bool]  # changes a run that failed, and says whether it did
+
+
+class Member(NamedTuple):
+    shim: Patches
+    swap: Swap
 
 
 class Run:
@@ -50,6 +54,12 @@ class Run:
         """Drop this attempt and make another, which must differ by a lesson."""
         self._again = True
         raise Refusal("torchshims starts this capture again")
+
+    def add_swap(self, shim: Patches, swap: Swap) -> bool:
+        """Have `swap` in place for later attempts. False if it is already, so that another attempt would be in vain."""
+        is_new = Member(shim, swap) not in self.swaps
+        self.swaps += [Member(shim, swap)] * is_new
+        return is_new
 
     def drop(self, names: Collection[str]) -> bool:
         """Leave these shims out from now on, if one of them has acted and stock has not been tried."""

@@ -66,7 +66,7 @@ def stop_waiting(shims: Iterable[Shim]) -> None:
     for shim in shims:
         if shim.waits_for and _standings.get(shim.name, _LEFT_OUT).state is State.WAITING:
             try:
-                importlib.import_module(shim.waits_for)
+                importlib.import_module(shim.waits_for.module)
             except Exception as error:
                 _standings[shim.name] = _Standing(State.FAILED, describe(error))
 
@@ -97,15 +97,16 @@ def _start(shim: Shim, rank: int, torch_version: object, is_strict: bool) -> Non
     is_starting = True
     patches = Patches(shim.name, rank, on_failure=on_failure)
     _groups.append(patches)
-    if shim.waits_for is None or imports.is_done(shim.waits_for):
+    module, needed_by = shim.waits_for or (None, None)
+    if module is None or imports.is_done(module):
         patch()
-    elif _exists(shim.waits_for):
-        _standings[shim.name] = _Standing(State.WAITING, f"it applies when {shim.waits_for} is first imported")
-        imports.after(shim.waits_for, patch)
-        if shim.needed_by:
-            imports.after(shim.needed_by, lambda: stop_waiting([shim]))
+    elif _exists(module):
+        _standings[shim.name] = _Standing(State.WAITING, f"it applies when {module} is first imported")
+        imports.after(module, patch)
+        if needed_by:
+            imports.after(needed_by, lambda: stop_waiting([shim]))
     else:
-        patches.fail(ModuleNotFoundError(f"No module named {shim.waits_for!r}"))
+        patches.fail(ModuleNotFoundError(f"No module named {module!r}"))
     is_starting = False
 
 

@@ -35,6 +35,13 @@ class State(enum.Enum):
     FAILED = "failed"
 
 
+class Late(NamedTuple):
+    """A part of torch that `import torch` may not load, and that a shim's `apply` needs."""
+
+    module: str
+    needed_by: str | None = None  # a module that loads that one too late for us, so that we load it
+
+
 class Shim(NamedTuple):
     """One fault and its repair, for torch releases from `since` up to, but not with, `before`."""
 
@@ -47,8 +54,7 @@ class Shim(NamedTuple):
     error: str | None = None  # a pattern for stock torch's message, where the fault is loud
     serves: tuple[Route, ...] = ()
     upstream: str | None = None  # the report in torch's tracker
-    waits_for: str | None = None  # a module that `import torch` may not load, and that `apply` needs
-    needed_by: str | None = None  # a module that loads that one too late for us, so that we load it
+    waits_for: Late | None = None
 
     @property
     def versions(self) -> str:

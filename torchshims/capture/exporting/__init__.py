@@ -2,6 +2,7 @@
 
 from torchshims.capture.exporting.exporter import (
     EXPORTER,
+    LATE,
     MODULE,
     ONNX_MODULE,
     Attempt,
@@ -17,6 +18,7 @@ during, may_drop, run = EXPORTER.during, EXPORTER.may_drop, EXPORTER.run
 
 __all__ = [
     "EXPORTER",
+    "LATE",
     "MODULE",
     "ONNX_MODULE",
     "Attempt",

@@ -12,9 +12,11 @@ from torchshims.core import imports
 from torchshims.core.aliases import Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import Late
 
 MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
 ONNX_MODULE = "torch.onnx._internal.exporter._core"
+LATE = Late(MODULE, needed_by=ONNX_MODULE)
 
 Repair = Callable[[Module], None]  # edits a GraphModule in place
 

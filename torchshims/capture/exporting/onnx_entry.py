@@ -8,8 +8,8 @@ import sys
 from typing import Callable, Mapping, NoReturn
 
 from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt
-from torchshims.capture.hook import Swap
 from torchshims.capture.roster import Roster
+from torchshims.capture.run import Swap
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper

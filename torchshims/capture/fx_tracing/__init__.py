@@ -3,13 +3,14 @@
 from torchshims.capture.fx_tracing.nodes import is_write, mark, proxy_in, record, record_call, writes
 from torchshims.capture.fx_tracing.tidying import named_again, second_name
 from torchshims.capture.fx_tracing.tracer import TRACER, after, doubt, tracer, when_refused
+from torchshims.core.shim import Late
 
-MODULE = "torch.fx"  # `import torch` loads it only from some release on, so shims have to wait for it
+LATE = Late("torch.fx")  # `import torch` loads it only from some release on, so shims have to wait for it
 
 during, run = TRACER.during, TRACER.run
 
 __all__ = [
-    "MODULE",
+    "LATE",
     "TRACER",
     "after",
     "doubt",

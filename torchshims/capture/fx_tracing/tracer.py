@@ -8,9 +8,9 @@ from __future__ import annotations
 from typing import Callable
 
 from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
-from torchshims.capture.hook import Capture, Member, Swap
+from torchshims.capture.hook import Capture
 from torchshims.capture.roster import Roster
-from torchshims.capture.run import Run
+from torchshims.capture.run import Member, Run, Swap
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.aliases import FxGraph, FxTracer
 from torchshims.core.calls import Call, Refusal

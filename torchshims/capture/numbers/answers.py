@@ -7,7 +7,7 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import numbers, shadows, tracing
-from torchshims.capture.hook import Member
+from torchshims.capture.run import Member
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call

@@ -68,5 +68,5 @@ SHIM = Shim(
     since="1.8",
     error=r"takes 1 positional argument but|\(\).*\b(Proxy|Attribute)\b",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

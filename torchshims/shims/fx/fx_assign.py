@@ -58,5 +58,5 @@ SHIM = Shim(
     since="1.8",
     error="'(Proxy|Attribute)' object does not support item assignment",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

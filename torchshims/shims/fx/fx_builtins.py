@@ -72,5 +72,5 @@ SHIM = Shim(
     since="1.8",
     error="'len' is not supported in symbolic tracing|argument must be a string.* not '(Proxy|Attribute)'",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

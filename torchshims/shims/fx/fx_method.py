@@ -53,5 +53,5 @@ SHIM = Shim(
     since="1.8",
     error="module 'torch._?tensor' has no|'builtin_function_or_method' object has no attribute '__",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

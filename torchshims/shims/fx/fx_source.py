@@ -69,5 +69,5 @@ SHIM = Shim(
     since="1.8",
     error="invalid syntax",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

@@ -82,5 +82,5 @@ SHIM = Shim(
     since="1.8",
     error="name '(tensor|float32)' is not defined",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

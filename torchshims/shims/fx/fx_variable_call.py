@@ -54,5 +54,5 @@ SHIM = Shim(
     since="1.8",
     error="Variable data has to be a tensor",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

@@ -54,6 +54,5 @@ SHIM = Shim(
     since="2.8",
     error="fake tensor in the exported program constant|is not tracked with proxy",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -13,8 +13,7 @@ import traceback
 from typing import Iterator
 
 from torchshims.capture import numbers, sizes, tracing
-from torchshims.capture.hook import Member
-from torchshims.capture.run import Run
+from torchshims.capture.run import Member, Run
 from torchshims.capture.tracing.tracer import Recording
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor

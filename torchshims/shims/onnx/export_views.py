@@ -73,6 +73,5 @@ SHIM = Shim(
     since="2.8",
     error="Cannot view a tensor with shape",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -9,18 +9,12 @@ from __future__ import annotations
 import functools
 
 from torchshims.capture import functions, graphs, onnx_runtime, tracing
-from torchshims.capture.hook import Member
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
-
-
-class _Lessons:
-    def __init__(self) -> None:
-        self.looks_inside = False
 
 
 def apply(patches: Patches) -> None:
@@ -34,9 +28,7 @@ def _look_inside(shim: Patches, graph: Graph) -> bool:
     nodes = graphs.find(graph, "prim::PythonOp") if tracing.for_onnx() else []
     has_users_rule = nodes and registry.is_registered_op("PythonOp", "prim", tracing.opset())
     is_refused = any(not hasattr(getattr(node.pyobj(), "__self__", None), "symbolic") for node in nodes)
-    if is_refused and not has_users_rule and not run.lessons(_Lessons).looks_inside:
-        run.lessons(_Lessons).looks_inside = True
-        run.swaps.append(Member(shim, _swap))
+    if is_refused and not has_users_rule and run.add_swap(shim, _swap):
         run.again()
     return False
 

@@ -11,7 +11,6 @@ from __future__ import annotations
 import functools
 
 from torchshims.capture import graphs, onnx_runtime, tracing
-from torchshims.capture.hook import Member
 from torchshims.capture.run import Run
 from torchshims.core.aliases import Graph, Module, Owner, Passed, Size, Tensor
 from torchshims.core.calls import Call
@@ -56,11 +55,7 @@ def _note_packing(graph: Graph) -> bool:
 
 
 def _use_gathers(shim: Patches, run: Run, error: Exception | None = None) -> bool:
-    member = Member(shim, _swap)
-    if not run.state(_Packing).is_present or member in run.swaps:
-        return False
-    run.swaps.append(member)
-    return True
+    return run.state(_Packing).is_present and run.add_swap(shim, _swap)
 
 
 def _swap(patches: Patches) -> None:

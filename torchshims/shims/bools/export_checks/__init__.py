@@ -111,6 +111,5 @@ SHIM = Shim(
     since="2.8",
     error=r"Could not guard on data-dependent expression|aten\.(equal|allclose)\.default",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -92,5 +92,5 @@ SHIM = Shim(
     probe,
     since="1.8",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

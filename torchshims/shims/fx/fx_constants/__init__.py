@@ -68,5 +68,5 @@ SHIM = Shim(
     since="1.8",
     error="slice indices must be integers|can't assign a Proxy|only integers, slices.*got Proxy",
     serves=(Route.FX,),
-    waits_for=fx_tracing.MODULE,
+    waits_for=fx_tracing.LATE,
 )

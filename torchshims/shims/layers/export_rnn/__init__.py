@@ -58,6 +58,5 @@ SHIM = Shim(
     since="2.8",
     error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -45,6 +45,5 @@ SHIM = Shim(
     since="2.8",
     error=r"No ONNX function found for <(built-in function round|function _sym_sqrt)",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -51,6 +51,5 @@ SHIM = Shim(
     since="2.8",
     error="data-dependent expression",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

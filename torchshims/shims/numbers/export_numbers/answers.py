@@ -13,8 +13,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError, GuardOnDataDependentSymNode
 
 from torchshims.capture import exporting, leftovers, shadows
-from torchshims.capture.hook import Member
-from torchshims.capture.run import Run
+from torchshims.capture.run import Member, Run
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Size
 from torchshims.core.calls import Call

@@ -43,6 +43,5 @@ SHIM = Shim(
     since="2.8",
     error=r"No ONNX function found for <OpOverload\(op='aten\.(_is_a|kthv|median|masked_sel|sort|search|_cdist)",
     serves=(Route.EXPORT,),
-    waits_for=exporting.MODULE,
-    needed_by=exporting.ONNX_MODULE,
+    waits_for=exporting.LATE,
 )

@@ -75,5 +75,5 @@ SHIM = Shim(
     error=r"pad_packed_sequence|zeros\(\): argument 'size' failed to unpack",
     serves=(Route.EXPORT,),
     upstream="https://github.com/pytorch/pytorch/issues/112044",
-    waits_for=exporting.MODULE,
+    waits_for=exporting.LATE,
 )

@@ -13,7 +13,6 @@ from typing import Callable, Sequence
 import torch
 
 from torchshims.capture import exits, exporting, shadows
-from torchshims.capture.hook import Member
 from torchshims.capture.run import Run
 from torchshims.core import frames
 from torchshims.core.aliases import Module, Passed, Tensor
@@ -60,7 +59,6 @@ class _Lessons:
     def __init__(self) -> None:
         self.lengths: set[int] = set()  # by their place among the calls
         self.arrays_are_stocks = False
-        self.wraps_numpy = False
 
 
 def _may_be_lengths(tensor: Tensor) -> bool:
@@ -109,9 +107,7 @@ def numpy(shim: Patches, call: Call, tensor: Tensor, exit: exits.Exit) -> Passed
 def _ask_again_by_name(shim: Patches) -> None:
     """Inside `np.asarray(lengths)` only a real array will do, so from now on we answer that call itself."""
     run = exporting.run()
-    if not run.lessons(_Lessons).wraps_numpy:
-        run.lessons(_Lessons).wraps_numpy = True
-        run.swaps.append(Member(shim, _swap_numpy))
+    if run.add_swap(shim, _swap_numpy):
         run.again()
 
 
