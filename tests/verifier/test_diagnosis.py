@@ -1,5 +1,6 @@
 """What is the capture's fault, and what is not."""
 
+import pickle
 import random
 
 import pytest
@@ -146,3 +147,14 @@ def test_fx_reports_the_fault_that_the_shims_have_left():
 
     install()
     assert "control flow" in str(flagged(model, r(3, 2), via="fx"))
+
+
+def test_a_report_that_release_0_1_pickled():
+    stored = (
+        b"ccopy_reg\n_reconstructor\n(ctorchshims.verifier.report\nReport\nc__builtin__\nobject\nNtR"
+        b"(dVvia\nVtrace\nsVtorch\nV1.11.0\nsVok\nI01\nsVsummary\nVall right\nsVchecks\n(lsVlines\n(ls"
+        b"Vignored_inputs\n(lsVnotes\n(lVa note\nasb."
+    )
+    report = pickle.loads(stored)
+    assert str(report) == "OK via trace on torch 1.11.0: all right\na note"
+    assert report.to_dict()["repairs"] == [] and report.captured is None

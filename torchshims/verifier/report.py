@@ -80,6 +80,9 @@ class Report:
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "captured": None, "_makers": {}}
 
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(vars(Report("", "")), **state)  # one that an earlier release pickled lacks the newer fields
+
     def __bool__(self) -> bool:
         return self.ok  # so that `assert verify(...)` can fail
 
