@@ -7,6 +7,7 @@ from typing import Callable, Iterable, Iterator
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Capture
 from torchshims.capture.roster import Roster
+from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches, Rehearsal
@@ -83,7 +84,7 @@ def _collect_class(call: Call) -> Compiled:
 
 
 def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Compiled:
-    for run in COMPILER.attempts():
+    for run in COMPILER.attempts(Checkpoint(*call.args[:1])):
         with run, COMPILER.swapped():
             try:
                 compiled = collect(call)

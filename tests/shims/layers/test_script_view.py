@@ -33,6 +33,19 @@ def indirect():
     follows(Model(), *randn((2, 3)))
 
 
+def named():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.kind = torch.int32
+
+        def forward(self, x, wanted: torch.dtype = torch.int32):
+            bits = torch.int32
+            return x.view(self.kind), x.view(wanted), x.view(bits)
+
+    follows(Model(), *randn(3, (2, 2)))  # 3 is also the code of int32
+
+
 def other_widths():
     def model(x):
         return x.view(torch.uint8), x.view(torch.int64)
@@ -40,7 +53,7 @@ def other_widths():
     follows(model, *randn((2, 4), 6))
 
 
-@pytest.mark.parametrize("case", [literal, indirect, pytest.param(other_widths, marks=needs("1.11"))])
+@pytest.mark.parametrize("case", [literal, indirect, named, pytest.param(other_widths, marks=needs("1.11"))])
 def test_the_repair(case):
     repairs("script-view", case)
 
@@ -90,3 +103,14 @@ def test_a_size_that_is_named_like_a_dtype_stays_a_size():
 
     install()
     follows(Model(), *randn((2, 2), (1, 4)))
+
+
+def test_a_size_that_is_named_like_a_dtype_keeps_its_graph():
+    def make():
+        def model(x, n_dtype: int):
+            per_dtype = x.size(0) * x.size(1)
+            return x.view(per_dtype), x.view(n_dtype)
+
+        return model
+
+    keeps_its_graph(make)

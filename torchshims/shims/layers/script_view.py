@@ -1,15 +1,17 @@
 """`jit.script` reads `x.view(torch.int32)` as `x.view(3)`.
 
 Symptom: silently the old dtype, or "shape '[3]' is invalid for input".
-Cause: to TorchScript a dtype is an int, and so a size. Only the source tells them apart, so we read that.
+Cause: to TorchScript a dtype is an int, and so a size. Only the source and the Python module tell them apart.
 """
 
 from __future__ import annotations
 
+import inspect
+import linecache
 import re
 
 from torchshims.capture import graphs, jit, scripting
-from torchshims.core import journal
+from torchshims.core import journal, places
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
@@ -26,62 +28,60 @@ def apply(patches: Patches) -> None:
 
 
 def _repair(compiled: Graph) -> bool:
-    found = [(graph, node, *_dtype(node)) for graph, node in graphs.find_all(compiled, ("aten::view",))]
-    views = [view for view in found if view[2] is not None]
-    for graph, node, dtype, _ in views:
+    views = [(graph, node, _dtype(node)) for graph, node in graphs.find_all(compiled, ("aten::view",))]
+    views = [view for view in views if view[2] is not None]
+    for graph, node, dtype in views:
         if node.inputsAt(1) is dtype:  # by keyword: it has to stop matching our overload before it is looked at
             node.replaceInput(1, graphs.constant(graph, node, [dtype]))
-    views = [(graph, node, dtype, is_sure) for graph, node, dtype, is_sure in views if _can_copy(node, is_sure)]
-    for graph, node, dtype, is_sure in views:
+    for graph, node, dtype in views:
+        if _recast.is_written_later(node):
+            raise Refusal(
+                "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
+                f"written to afterwards, such as x.clone(), or outside the scripted code:\n{node.sourceRange()}"
+            )
         journal.mark(node)
-        view = node if is_sure else _unless_a_size(graph, node, dtype)
-        graphs.replace(view, _recast.recast(graph, view, dtype))
+        graphs.replace(node, _recast.recast(graph, node, dtype))
     return bool(views)
 
 
-def _can_copy(view: Node, is_sure: bool) -> bool:
-    is_written = _recast.is_written_later(view)
-    if is_written and is_sure:
-        raise Refusal(
-            "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
-            f"written to afterwards, such as x.clone(), or outside the scripted code:\n{view.sourceRange()}"
-        )
-    return not is_written
-
-
-def _unless_a_size(graph: Graph, view: Node, number: Value) -> Node:
-    """Keep the view for a number that fits as a size. Returns a twin of it, which gets all other numbers."""
-    import torch
-
-    x, sizes = view.inputs()
-    fitting = graphs.constant(graph, view, [-1, graphs.insert(graph, view, "aten::numel", [x], number.type())])
-    fits = graphs.insert(graph, view, "aten::__contains__", [fitting, number], torch._C.BoolType.get())
-    branch = graph.create("prim::If", [fits]).insertBefore(view)
-    view.output().replaceAllUsesWith(branch.output())
-    for block, node in (branch.addBlock(), view), (branch.addBlock(), graph.create("aten::view", [x, sizes])):
-        (node.moveBefore if node is view else node.insertBefore)(block.returnNode())
-        block.registerOutput(node.output())
-    return node
-
-
-def _dtype(view: Node) -> tuple[Value | None, bool]:
-    """The argument if it seems to be a dtype, and whether that is sure. `self.half` or `n_dtype` may be a size."""
-    import torch
-
+def _dtype(view: Node) -> Value | None:
+    """The argument, if it is a dtype."""
     given = view.inputsAt(1)
     if given.type().kind() == "IntType":
-        return given, True
+        return given
     if given.node().kind() != "prim::ListConstruct" or given.node().inputsSize() != 1:
-        return None, False
+        return None
     value = given.node().input()
-    module, name = _written_argument(view)
-    dtype = getattr(torch, name, None) if module else None
-    if value.node().kind() == "prim::dtype" or (module == "torch." and isinstance(dtype, torch.dtype)):
-        return value, True
-    if isinstance(dtype, torch.dtype):
-        code = graphs.DTYPES.get(str(dtype).partition(".")[2])
-        return value if code is not None and value.toIValue() == code else None, False
-    return value if name.lower().endswith("dtype") else None, False
+    return value if value.node().kind() == "prim::dtype" or _names_a_dtype(view, *_written_argument(view)) else None
+
+
+def _names_a_dtype(view: Node, prefix: str, name: str) -> bool:
+    """A name that merely sounds like one, as `n_dtype` or `self.half`, may be a size."""
+    import torch
+
+    if prefix.startswith("self."):
+        model = scripting.COMPILER.run().start.model
+        modules = model.modules() if isinstance(model, torch.nn.Module) else ()
+        held = [inspect.getattr_static(module, name, None) for module in modules]
+        return {type(each) for each in held if isinstance(each, (int, torch.dtype))} == {torch.dtype}
+    if prefix:
+        is_torch = prefix == "torch." or f"import torch as {prefix[:-1]}\n" in _source_before(view)
+        return is_torch and isinstance(getattr(torch, name, None), torch.dtype)
+    if name in ("", "dtype"):
+        return bool(name)
+    source = _source_before(view)
+    is_annotated = re.search(rf"\b{name}\s*:\s*(Optional\[)?torch\.dtype\b", source)
+    assigned = re.findall(rf"^\s*{name}\s*=\s*(?:torch\.(\w+)\s*(?:#.*)?$)?", source, re.MULTILINE)
+    are_dtypes = all(isinstance(getattr(torch, each, None), torch.dtype) for each in assigned)
+    return are_dtypes and bool(is_annotated or assigned)
+
+
+def _source_before(view: Node) -> str:
+    """The module's top-level lines, and the function up to this call."""
+    file, line = next(iter(places.of_node(view)), ("", 0))
+    lines = linecache.getlines(file)[:line]
+    start = max((number for number, text in enumerate(lines) if text.lstrip().startswith("def ")), default=0)
+    return "".join([*(text for text in lines[:start] if not text.startswith((" ", "\t", "def "))), *lines[start:]])
 
 
 def _written_argument(view: Node) -> tuple[str, str]:
