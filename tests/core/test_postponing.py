@@ -59,7 +59,7 @@ def test_an_unchecked_trace_of_a_module_is_a_first_capture_too():
     scenario("""
 class Model(torch.nn.Linear):
     unused = property(lambda self: 1 / 0)
-torch.jit.trace_module(Model(2, 2), {"forward": torch.ones(2)}, check_trace=False)
+torch.jit._trace.trace_module(Model(2, 2), {"forward": torch.ones(2)}, check_trace=False)
 """)
 
 
@@ -117,3 +117,61 @@ def test_an_install_with_demands_does_not_wait(arguments):
     from torchshims.core import registry
     assert registry._standing("pad-length").state.value == "applied"
     """)
+
+
+def test_a_fork_waits_for_a_load_on_another_thread():
+    scenario("""
+import faulthandler, threading, time
+from importlib.machinery import SourceFileLoader
+inside, stock = threading.Event(), SourceFileLoader.exec_module
+def slowly(loader, module):
+    if module.__name__ == "torchshims.shims.table":
+        inside.set()
+        time.sleep(0.5)
+    stock(loader, module)
+SourceFileLoader.exec_module = slowly
+threading.Thread(target=torchshims.status).start()
+inside.wait()
+if not os.fork():
+    faulthandler.dump_traceback_later(60, exit=True)
+    os._exit(0 if is_repaired() else 1)
+assert os.wait()[1] == 0
+""")
+
+
+@needs("1.8")
+def test_a_first_fx_trace_waits_for_a_load_on_another_thread():
+    scenario("""
+import threading, time
+from torchshims.core import registry
+inside, stock = threading.Event(), registry.apply
+registry.apply = lambda *args: (inside.set(), time.sleep(2), stock(*args))
+threading.Thread(target=torchshims.status).start()
+inside.wait()
+import torch.fx
+torch.fx.symbolic_trace(lambda x: x / len(x))
+""")
+
+
+def test_a_function_that_another_library_has_hidden_since_is_still_repaired():
+    scenario("""
+from torch.nn.functional import adaptive_avg_pool2d as pool
+torch.nn.functional.adaptive_avg_pool2d = (lambda inner: lambda *args: inner(*args))(pool)
+traced = torch.jit.trace(lambda x: pool(x, x.size(2)), torch.ones(1, 1, 4, 4))
+assert traced(torch.ones(1, 1, 6, 6)).shape == (1, 1, 6, 6)
+torchshims.install(strict=True)
+from torchshims.core import patches
+assert {owner for owner, _ in patches._torchs_own} <= set(patches._as_imported)
+""")
+
+
+def test_a_hook_whose_target_has_moved_shows_at_import():
+    done = python("""
+    import torchshims
+    from torchshims.capture.tracing import entries
+    entries.hook = lambda patches: 1 / 0
+    torchshims.install()
+    import torch
+    assert {record.name: record.state for record in torchshims.status()}["pad-length"] == "failed"
+    """)
+    assert "ShimWarning: torchshims could not apply" in done.stderr

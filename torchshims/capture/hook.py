@@ -37,7 +37,7 @@ class Capture(Scope):
         self._current: ContextVar[Run | None] = ContextVar("run", default=None)
         self.is_near = self._current.get
         if hasattr(os, "register_at_fork"):
-            os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=self._forked)
+            os.register_at_fork(after_in_child=self._forked)
 
     def current(self) -> Run | None:
         """This thread's run. Others run eager code meanwhile, even if they were handed its context."""
@@ -82,10 +82,6 @@ class Capture(Scope):
         self.keep(waiter)
         waiter.join(self._loaders, load)
 
-    def prepare(self) -> None:
-        for load in self._loaders[:]:
-            load()
-
     def may_drop(self, shim: Patches) -> None:
         """For a shim that keeps dynamic what stock fixes: a later step may have needed the constant."""
         shim.join(self._optional, shim.name)
@@ -103,7 +99,8 @@ class Capture(Scope):
 
     def attempts(self, start: Checkpoint | None = None) -> Iterator[Run]:
         """A new run, once for each attempt: `for run in attempts(): with run: ...`."""
-        self.prepare()
+        for load in self._loaders[:]:
+            load()
         fall_backs = [fall_back for _, fall_back in sorted(self._fall_backs, key=lambda each: each[0].rank)]
         run = Run(start or Checkpoint(), fall_backs, self._optional[:])
         token = self._current.set(run)
@@ -167,7 +164,6 @@ class Capture(Scope):
 
     def _forked(self) -> None:
         """The other threads are gone, and their runs will never end."""
-        lock.release()
         self._running = {run for run in self._running if run.thread == threading.get_ident()}
         self._swap_out()
 

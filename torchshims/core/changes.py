@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from functools import partial
 from typing import Callable, Tuple, TypeVar
@@ -14,6 +15,8 @@ _ABSENT = object()
 
 # Guards every change to torch. Nothing imports or runs the user's code while holding it.
 lock = threading.RLock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
 # Whether it is on top, and how to restore. That may run twice, if Ctrl-C comes between it and its removal.

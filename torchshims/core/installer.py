@@ -96,12 +96,9 @@ def _postpone(table: "Table", wait: "Waiter") -> None:
             postponed = Postponed(table, _requests[:], setting, _lock)
             _postponed.append(postponed)
             _requests.clear()
-            try:
-                if setting != "1":
-                    wait(postponed)
-                return
-            except Exception:  # torch has moved a hook's target, which the shims that need it will report
-                pass
+            if setting != "1":
+                postponed.wait(wait)
+            return
     _carry_out(table)
 
 
@@ -111,11 +108,11 @@ def _carry_out(table: "Table") -> None:
     # Imports come before the lock: another thread may be inside `import torch`, on its way here.
     import torch
 
+    for postponed in _postponed[:]:
+        postponed.load()
     from torchshims.core import registry
 
     shims = table()
-    for postponed in _postponed[:]:
-        postponed.load()
     with _lock:
         _stop_waiting()
         requests = _requests[:]
@@ -138,7 +135,7 @@ def uninstall() -> None:
 def status(table: "Table") -> "list[Status]":
     from torchshims.core import registry
 
+    _carry_out(table)  # shims may be postponed, or a finder ahead of ours may have imported torch unseen
     shims = table()
-    _carry_out(table)  # a finder ahead of ours may have imported torch unseen
     with _lock:
         return registry.status(shims, _requests)

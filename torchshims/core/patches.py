@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
-from types import FunctionType
+from types import FunctionType, SimpleNamespace
 from typing import Callable, Sequence
 
 from torchshims.core import describe, disguises, journal, ops, warn
@@ -17,6 +17,12 @@ Maker = Callable[["Patches", Function], Function]  # from the stock function to 
 
 # The functions to reroute, as found at install time: another library may patch over them later.
 _torchs_own: dict[tuple[Owner, str], FunctionType] = {}
+_as_imported: dict[Owner, SimpleNamespace] = {}
+
+
+def note_functions(*owners: Owner) -> None:
+    """For shims that will be applied later, and may then have to reroute functions of these."""
+    _as_imported.update({owner: SimpleNamespace(**vars(owner)) for owner in owners})
 
 
 class Scope:
@@ -175,6 +181,7 @@ class Rehearsal(Patches):
     wrap_op = wrap_method = wrap_property = hook  # type: ignore[assignment]
 
     def reroute(self, owner: Owner, name: str, wrapper: Wrapper) -> None:
-        function = disguises.plain_function(owner, name)
+        earlier = _as_imported.get(owner)
+        function = disguises.plain_function(earlier if hasattr(earlier, name) else owner, name)
         if function and function.__globals__.get("__name__", "").startswith("torch."):
             _torchs_own[owner, name] = function

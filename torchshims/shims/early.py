@@ -6,7 +6,9 @@ import sys
 from typing import TYPE_CHECKING
 
 from torchshims.capture import exporting, scripting, tracing
-from torchshims.core import imports
+from torchshims.core import imports, patches
+from torchshims.core.aliases import Function, Passed
+from torchshims.core.patches import Patches
 
 if TYPE_CHECKING:
     from torchshims.core.postponing import Postponed
@@ -15,26 +17,53 @@ if TYPE_CHECKING:
 
 def wait_for_capture(postponed: Postponed) -> None:
     import torch
+    from torch import nn
 
+    patches.note_functions(nn.functional, nn.utils.rnn, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM)
     tracing.TRACER.on_first_use(postponed.hooks, postponed.load)
     if scripting.is_hookable():
         scripting.COMPILER.on_first_use(postponed.hooks, postponed.load)
     if str(torch.__version__).startswith("1.") and "torch.fx" not in sys.modules:
-        # Here only FX needs a shim outside a capture, and even to look at the gates would cost 2%.
-        imports.after("torch.fx", postponed.load_in_import)
+        _without_any_shim(postponed)
         return
-    from torchshims.capture import fx_tracing
-
-    fx_tracing.TRACER.on_first_use(postponed.hooks, postponed.load)
+    _wait_for_fx(postponed)
     postponed.apply(_outside_a_capture())
     for module in exporting.MODULE, exporting.ONNX_MODULE:  # they take seconds to load, and we next to nothing
         imports.after(module, postponed.load_in_import)
 
 
-def _outside_a_capture() -> dict[str, Shim]:
-    """The shims that patch something which torch may use before any hook on a capture is reached."""
-    from torchshims.shims.fx import fx_method, fx_source, fx_tensor_argument, fx_variable
-    from torchshims.shims.jit import jit_names, script_function, trace_modules
+def _without_any_shim(postponed: Postponed) -> None:
+    """torch 1.x imports so quickly that even a look at the gates would add 2%. It needs only two more hooks."""
+    import torch
 
-    modules = jit_names, script_function, trace_modules, fx_variable, fx_source, fx_method, fx_tensor_argument
-    return {module.SHIM.name: module.SHIM for module in modules}
+    def loading(hooks: Patches, stock: Function) -> Function:
+        def trace_module(*args: Passed, **kwargs: Passed) -> Passed:
+            postponed.load()  # torch looks at the module before its tracer starts
+            return stock(*args, **kwargs)
+
+        return trace_module
+
+    def with_fx() -> None:
+        if postponed.hooks.live:
+            _wait_for_fx(postponed)
+            postponed.load_in_import()
+
+    if hasattr(torch.jit, "_trace"):
+        postponed.hooks.replace(torch.jit._trace, "trace_module", loading, in_place=True)
+    imports.after("torch.fx", with_fx)
+
+
+def _wait_for_fx(postponed: Postponed) -> None:
+    from torchshims.capture import fx_tracing
+
+    fx_tracing.TRACER.on_first_use(postponed.hooks, postponed.load)
+
+
+def _outside_a_capture() -> dict[str, Shim]:
+    """The shims that patch something which torch uses outside the hooks on its captures."""
+    from torchshims.shims.fx import fx_method, fx_source, fx_tensor_argument, fx_variable
+    from torchshims.shims.jit import jit_names, save_function, script_function, trace_modules
+
+    for_jit = jit_names, save_function, script_function, trace_modules
+    for_fx = fx_variable, fx_source, fx_method, fx_tensor_argument
+    return {module.SHIM.name: module.SHIM for module in (*for_jit, *for_fx)}

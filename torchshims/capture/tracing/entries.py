@@ -61,7 +61,6 @@ def _checked(patches: Patches, stock: Function) -> Function:
     """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
 
     def trace(*args: Passed, **kwargs: Passed) -> Passed:
-        TRACER.prepare()  # torch looks at the module before its tracer starts
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
         for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs]))):
