@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from tests.shims.bools import schemas
-from tests.support import follows, install, needs, repairs, same, trace, where_applied
+from tests.support import follows, install, needs, randn, repairs, same, trace, via_onnx, where_applied
 
 pytestmark = where_applied("bool-trace")
 
@@ -50,6 +50,10 @@ def test_in_a_custom_function():
 
     x = schemas.other(torch.float32)
     repairs("bool-trace", lambda: same(trace(lambda x: Gate.apply(x), (x + 1,))(x), Gate.apply(x)))
+
+
+def test_a_bool_operand_in_onnx():
+    repairs("bool-trace", lambda: via_onnx(lambda x: x.long() * True + True, *randn(3, 5)))
 
 
 def test_every_schema_with_a_scalar():

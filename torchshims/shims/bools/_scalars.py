@@ -12,6 +12,7 @@ from typing import Callable
 from torchshims.capture import graphs
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.shim import torch_is_before
 
 BOOL = graphs.DTYPES["bool"]
 
@@ -96,4 +97,8 @@ def _as_int(graph: Graph, node: Node, value: Value) -> Value:
 
 def as_tensor(graph: Graph, node: Node, number: Value, like: Value) -> Value:
     """A 0-dim bool tensor. It is made from `like`, as torch folds a constant one back to a bool."""
-    return graphs.insert(graph, node, "aten::new_full", [like, [], number, BOOL, None, None, None])
+    if not torch_is_before("1.11"):
+        return graphs.insert(graph, node, "aten::new_full", [like, [], number, BOOL, None, None, None])
+    # The older ONNX exporter crashes the process on an empty shape.
+    row = graphs.insert(graph, node, "aten::new_full", [like, [1], number, BOOL, None, None, None])
+    return graphs.insert(graph, node, "aten::select", [row, 0, 0])
