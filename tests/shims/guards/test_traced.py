@@ -175,7 +175,8 @@ def test_a_flag_does_not_become_an_input_of_the_file():
             return x.flip(0) if augment else aligned(x)
 
     torchshims.install(guards=True)
-    file = to_onnx(Model(), (torch.ones(2, 13), False), opset_version=11)
+    axes = {"x": {1: "steps"}}  # or torch 1.10 would fold the guard away
+    file = to_onnx(Model(), (torch.ones(2, 13), False), opset_version=11, input_names=["x"], dynamic_axes=axes)
     assert len(file.graph.input) == 1 and any("guard" in node.name for node in file.graph.node)
 
 

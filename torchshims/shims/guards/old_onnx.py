@@ -14,6 +14,7 @@ from torchshims.capture.conditions import Test
 from torchshims.core.aliases import Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.guards import node_names
 
 _MESSAGE = "torchshims_guard"  # an attribute, which carries it through the exporter's passes
@@ -57,14 +58,22 @@ def _op() -> Passed:
         @staticmethod
         def symbolic(graph: Graph, messages: list[str], *failures: Value) -> Value:
             table, zero = graph.op("Constant", value_t=torch.tensor([0])), None
-            no_axes = graph.op("Constant", value_t=torch.tensor([], dtype=torch.int64))
-            for message, failure in zip(messages, [graph.op("Reshape", each, no_axes) for each in failures]):
+            for message, failure in zip(messages, _scalars(graph, failures)):
                 # Each waits for the one before, so that the first to fail is the one that is named.
                 zero = graph.op("Gather", table, failure if zero is None else graph.op("Add", failure, zero), axis_i=0)
                 zero.node().s_(_MESSAGE, message)
             return zero
 
     return Guards
+
+
+def _scalars(graph: Graph, values: Sequence[Value]) -> list[Value]:
+    import torch
+
+    if torch_is_before("1.11"):  # that exporter asserts on a Reshape of what is a scalar already
+        return [graph.op("Squeeze", each) for each in values]
+    no_axes = graph.op("Constant", value_t=torch.tensor([], dtype=torch.int64))
+    return [graph.op("Reshape", each, no_axes) for each in values]
 
 
 def name_nodes(patches: Patches) -> None:
