@@ -31,6 +31,8 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
             writes.lend(tensor)  # the exporter would lose a write through this view
         elif torch_is_before("1.7"):
             writes.lend(tensor)  # and so would that tracer, through any
+        elif tracing.for_onnx() and torch_is_before("1.9") and not torch_is_before("1.8"):
+            writes.lend(tensor)  # and that one exporter
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():
