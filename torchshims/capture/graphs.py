@@ -8,6 +8,7 @@ from typing import Callable, Collection, Iterator, Sequence
 
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
+from torchshims.core.shim import torch_is_before
 
 Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
 
@@ -90,9 +91,11 @@ def may_alias(kind: str) -> bool:
     """Whether some overload of this op gives a view of its first argument."""
     import torch
 
-    # The first argument of a view is `Tensor(a)`. The oldest releases cannot print their schemas.
+    if torch_is_before("1.2") or kind == "aten::detach":  # those cannot say, and some later ones do not mark this op
+        return True
+    # The first argument of a view is `Tensor(a)`.
     schemas = map(str, torch._C._jit_get_schemas_for_operator(kind))
-    return any(re.match(r"[\w:.]+\(Tensor\(|<", schema) for schema in schemas)
+    return any(re.match(r"[\w:.]+\(Tensor\(", schema) for schema in schemas)
 
 
 def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Passed], result_type: ValueType = None) -> Value:
