@@ -63,7 +63,7 @@ def _repair(graph: Graph) -> bool:
                 view = next(view.inputs()).node()
             if not _strips_leading_ones(view) or not _ranks_are_known(node):
                 continue
-            if graphs.source_stack(view) != graphs.source_stack(node):  # one call of torch's makes both
+            if graphs.source_stack(view) != _stack(node):  # one call of torch's makes both
                 continue
             # ONNX can assign through a mask one value, or one per element, but cannot broadcast.
             if tracing.for_onnx() and any(map(_is_mask, _indices(node))) and not view.output().type().sizes():
@@ -75,6 +75,12 @@ def _repair(graph: Graph) -> bool:
             node.replaceInput(position, value)
             changed = True
     return changed
+
+
+def _stack(assignment: Node) -> list[str]:
+    """Old releases record none for `copy_`. The same call has made its target."""
+    stack = graphs.source_stack(assignment)
+    return stack if stack[0] else graphs.source_stack(graphs.source(assignment).node())
 
 
 def _strips_leading_ones(node: Node) -> bool:
