@@ -20,10 +20,11 @@ def runtime():
 @pytest.mark.parametrize("options", [{}, {"fill": -1.0}, {"total": lambda x, n: 9}])
 @pytest.mark.parametrize("cell", [None, nn.LSTM(3, 4, bidirectional=True)])
 def test_length_and_fill(cell, options):
+    from onnxruntime.capi.onnxruntime_pybind11_state import Fail
+
     model, other = Encoder(cell, **options).eval(), batch(7, 4, 2)
-    repairs(
-        "onnx-packed", lambda: same(onnx_runtime.export(model, batch(5, 5, 3))(*other), model(*other)), AssertionError
-    )
+    error = AssertionError if torch_in("1.8") else Fail  # the older file declares its int32 lengths as int64
+    repairs("onnx-packed", lambda: same(onnx_runtime.export(model, batch(5, 5, 3))(*other), model(*other)), error)
 
 
 def test_a_total_length_that_is_too_small_cuts_nothing_off():

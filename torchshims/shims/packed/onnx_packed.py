@@ -43,17 +43,12 @@ def _pad(
     is_padding = steps[None] >= lengths[:, None] if batch_first else steps[:, None] >= lengths[None]
     for _ in range(padded.dim() - 2):
         is_padding = is_padding.unsqueeze(-1)
-    resized = padded.index_select(int(batch_first), (steps * (steps < longest).long()).to(padded.device))
-    return _filled(resized, is_padding.to(padded.device), padding_value), lengths
-
-
-def _filled(padded: Tensor, is_padding: Tensor, fill: float) -> Tensor:
-    import torch
-
-    if padded.dtype in (torch.float32, torch.float64, torch.int32, torch.int64):
-        return padded.masked_fill(is_padding, fill)
-    # onnxruntime has no Where for the narrower types, and float32 holds them all.
-    return padded.float().masked_fill(is_padding, fill).to(padded.dtype)
+    # onnxruntime has no Where for the narrower types, old torch no gather for float16, and float32 holds them all.
+    is_wide = padded.dtype in (torch.float32, torch.float64, torch.int32, torch.int64)
+    wide = padded if is_wide else padded.float()
+    resized = wide.index_select(int(batch_first), (steps * (steps < longest).long()).to(padded.device))
+    filled = resized.masked_fill(is_padding.to(padded.device), padding_value)
+    return filled if is_wide else filled.to(padded.dtype), lengths
 
 
 def probe() -> None:
@@ -64,6 +59,7 @@ def probe() -> None:
         def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
             return pad_packed_sequence(pack_padded_sequence(x, lengths), padding_value=-1.0)[0]
 
+    probing.require_range(SHIM)
     probing.require("onnxruntime")
     x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
     (got,) = onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)
