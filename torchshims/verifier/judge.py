@@ -25,6 +25,7 @@ class Judge:
         self._function = captured.start()
         if captured.content is None and isinstance(self._function, torch.nn.Module):
             state.add_module(self._function)  # it may be the caller's, or become so
+        self.allows_rounding = tolerance[:2] == (None, None)
         self.checks: list[Check] = []
         self.variations: dict[str, Variation] = {}
         self.errors: list[str] = []
@@ -93,7 +94,7 @@ class Judge:
 
     def _is_rounding(self, found: Difference, variation: Variation, got: Leaves, eager: Leaves) -> bool:
         """As where large terms cancel. A tolerance of the user's stands, and so does a condition that has turned."""
-        if found.error in (None, math.inf) or self._tolerance[:2] != (None, None) or self._search.turned_by(variation):
+        if found.error in (None, math.inf) or not self.allows_rounding or self._search.turned_by(variation):
             return False
         slack = self._eager.rounding(variation, eager)
         if self.captured.via in ONNX:

@@ -47,6 +47,7 @@ class Trial:
         self.eager = Eager(asked.model, self.example, state, Limits(asked.timeout, asked.memory))
         self.tolerance = Tolerance(asked.rtol, asked.atol, scales(self.eager.on_example))
         self.exits, self.is_noisy = Exits(), False
+        self.is_blind = False  # whether the capture may have conditions that no probe reads
         self.errors: list[str] = []  # the text of the capture's, for advice
 
     def run(self) -> bool:
@@ -60,6 +61,7 @@ class Trial:
         found = self._probe(self.captured)
         search = Search(found.tests, lambda variation: self._read(found, variation), self.example)
         judge = Judge(self.captured, self.eager, self.tolerance, search, self.state)
+        judge.allows_rounding &= not self.is_blind  # a nudge that turns a branch would pass for rounding
         for number, case in enumerate(cases, 1):
             self.progress(f"  [{number}/{len(cases)}] {case.name}: {judge.check(case).result}")
         # An input that is right in a first call, so that only what the model has kept can make it wrong.
@@ -154,7 +156,10 @@ class Trial:
         if captured.program is not None:
             return exported.probe(captured.program) if self.exits.are_complete else probe.NONE
         has_exits = self.exits.has_pieces or not all(map(is_check, self.exits.unfollowed()))
-        if torch_is_before("1.9") or not (has_exits or self.asked.captured is not None):
+        if not has_exits and self.asked.captured is None:
+            return probe.NONE
+        if torch_is_before("1.9"):
+            self.is_blind = True
             return probe.NONE
         # The user's capture may be of a model that cannot be traced. Its conditions then go unsought.
         with contextlib.suppress(Exception):
@@ -162,6 +167,7 @@ class Trial:
             self.eager.restore()
             branches = {place for place, way in self.exits.unfollowed().items() if way is Way.BOOL}
             return traced.probe(self.asked.model, self.example.arguments, parts, branches)
+        self.is_blind = has_exits
         self.report.notes.append("The model's conditions could not be traced, so no input was aimed at them.")
         return probe.NONE
 
