@@ -132,7 +132,7 @@ def _without_padding(output: Tensor, is_padding: Tensor, checks_mask: bool) -> T
     if checks_mask:
         is_dropped = is_padding & ((real * is_padding.long().cumsum(1)).sum() == 0)
     output = output.masked_fill(is_dropped.unsqueeze(2), 0)
-    if torch_is_before("2.0"):  # and then it ends with the longest sequence
+    if torch_is_before("2.1"):  # and then it ends with the longest sequence
         return output[:, : (1 - is_dropped.long()).sum(1).max()]
     return output
 
