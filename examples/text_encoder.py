@@ -74,18 +74,20 @@ def main():
     model, example = make()
     other = torch.randint(50, (3, 7)).long(), torch.tensor([7, 3, 1])
     captures = {"TorchScript": to_torchscript}
-    if importlib.util.find_spec("onnxruntime"):
-        captures["ONNX"] = to_onnx
     torchshims.install()
-    if any(shim.name == "export-packed" and shim.state in ("applied", "waiting") for shim in torchshims.status()):
+    in_range = {shim.name for shim in torchshims.status() if shim.state in ("applied", "waiting")}
+    if "onnx-packed" in in_range and importlib.util.find_spec("onnxruntime"):
+        captures["ONNX"] = to_onnx
+    if "export-packed" in in_range:
         captures["torch.export"] = to_exported_program
 
     torchshims.uninstall()
     stock = {name: error(capture, model, example, other) for name, capture in captures.items()}
     torchshims.install()
+    shimmed = {name: error(capture, model, example, other) for name, capture in captures.items()}
     print(f"Largest error on new lengths, torch {torch.__version__}\n{'':14}{'stock':36}with shims")
-    for name, capture in captures.items():
-        print(f"{name:14}{stock[name]:36}{error(capture, model, example, other)}")
+    for name in captures:
+        print(f"{name:14}{stock[name]:36}{shimmed[name]}")
 
 
 if __name__ == "__main__":
