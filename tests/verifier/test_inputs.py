@@ -20,6 +20,7 @@ class Encoder(nn.Embedding):
         return {"pooled": (super().forward(ids) * mask[..., None].float()).mean(1)}
 
 
+@needs("1.7")  # an older trace cannot return a dict
 @by_each_route
 def test_keyword_inputs_in_any_mapping(via):
     ids, mask = torch.tensor([[3, 9, 4], [5, 1, 0]]), torch.tensor([[1, 1, 1], [1, 1, 0]])

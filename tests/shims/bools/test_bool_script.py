@@ -128,6 +128,7 @@ def test_concurrent_compiles():
 
 
 REFUSED = {f"torch.{op}(True, True)" for op in ("add", "mul", "div")}  # with no tensor, these give a number in script
+REFUSED.add("torch.norm(x.clone(), True)")  # compiled from overloads in Python, which cannot be lent one
 
 
 def test_every_schema_with_a_scalar(tmp_path):

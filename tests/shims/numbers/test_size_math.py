@@ -36,6 +36,7 @@ def test_an_error_is_maths_own():
         trace(lambda x: x * math.sqrt(-x.size(0)), (torch.ones(3),))
 
 
+@needs("1.9")  # torch 1.8 itself does not import without it
 def test_numpy_is_optional():
     python("""
         import sys
