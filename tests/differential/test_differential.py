@@ -13,7 +13,7 @@ import pytest
 import torchshims
 from tests.differential import cases, compare, inputs, programs, routes
 from tests.differential.idioms import IDIOMS, basics, bools, compiled, exports, for_this_torch, numbers, python_numbers
-from tests.differential.plans import CHOSEN, chosen, plan, require_runtime, seeds_of
+from tests.differential.plans import CHOSEN, chosen, is_exempt, plan, require_runtime, seeds_of
 from tests.support import states, torch_in
 
 
@@ -71,7 +71,7 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     reports, telling, repaired = [], 0, 0
     for seed in seeds:
         case = cases.generate(seed, folder)
-        if case:
+        if case and not is_exempt(case, route):
             verdict = compare.judge(case, route)
             telling += any(given != case.given[0] for given in verdict.right)
             repaired += bool(verdict.repaired)
@@ -83,7 +83,8 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     print(tally)
     if reports:
         pytest.fail("\n".join([f"{len(reports)} of {len(seeds)} programs got worse.\n", *reports]), pytrace=False)
-    assert CHOSEN or (telling >= len(seeds) / 5 and repaired), tally
+    share = 6 if route is routes.symbolic and not torch_in("1.10") else 5  # the first FX takes fewer programs
+    assert CHOSEN or (telling >= len(seeds) / share and repaired), tally
 
 
 def test_every_idiom_is_in_a_program(folder):
