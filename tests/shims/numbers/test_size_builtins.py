@@ -35,6 +35,20 @@ def test_it_follows(name, route):
 
 
 @pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.sum(len(x) - 1),
+        lambda x: x.amax(dim=-len(x)) / len(x),
+        lambda x: nn.functional.max_pool1d(x, 1, stride=len(x)),
+    ],
+)
+def test_one_number_in_place_of_a_list(model, route):
+    install()
+    route(model, *randn((2, 3, 5), (2, 4, 7)))
+
+
+@pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
 def test_padding_that_is_cut_off_behind_a_branch_may_be_0(route):
     def model(x):
         pad = -len(x) % 5

@@ -3,9 +3,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.support import follows, repairs
+from tests.support import follows, repairs, torch_in
 
-FAULTS = AssertionError, TypeError  # silently fixed, or refused by the parser
+# Silently fixed, refused by the parser, or read as an empty list and refused by the op.
+FAULTS = (AssertionError, TypeError, *[RuntimeError] * torch_in("2.1", "2.13"))
 
 
 def cube(axes, size):

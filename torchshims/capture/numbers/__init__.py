@@ -17,6 +17,7 @@ from torchshims.capture import exits, tracing
 from torchshims.capture.run import Run
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
 dropped_first: list[str] = []
 
@@ -43,6 +44,11 @@ def among(values: Iterable[Passed]) -> bool:
     """Whether one of these is a Number, of any trace."""
     number = sys.modules.get(f"{__name__}.number")
     return number is not None and number.Number in map(type, values)
+
+
+def may_be_read_as_empty() -> bool:
+    """Whether torch takes a traced tensor for `[]`, unasked and in silence, where one int may stand for a list."""
+    return not torch_is_before("2.1") and torch_is_before("2.13")
 
 
 def _drop(run: Run, error: Exception) -> bool:

@@ -50,7 +50,7 @@ def rebind(result: Passed, name: str, key: int | str, given: Passed) -> bool:
         node = next(node.inputs()).node()
     names, inputs = {key} if isinstance(key, str) else _parameters(name, key), list(node.inputs())
     items = list(given) if isinstance(given, (tuple, list)) else [given]
-    for position, parameter in enumerate(_arguments(node)):
+    for position, parameter in enumerate(arguments_of(node)):
         value = _with_entries(node, inputs[position], items) if parameter in names else None
         if value is not None:
             node.replaceInput(position, value)
@@ -64,7 +64,7 @@ def _parameters(name: str, position: int) -> set[str]:
     return {schema.arguments[position].name for schema in schemas if position < len(schema.arguments)}
 
 
-def _arguments(node: Node) -> list[str]:
+def arguments_of(node: Node) -> list[str]:
     is_known = node.kind().startswith("aten::") and node.schema() != "(no schema)"
     return [argument.name for argument in torch._C.parse_schema(node.schema()).arguments] if is_known else []
 

@@ -7,7 +7,7 @@ from typing import Hashable
 
 import torch
 
-from torchshims.capture import exits, graphs, leftovers, tracing
+from torchshims.capture import exits, graphs, leftovers, numbers, tracing
 from torchshims.capture.numbers import ledger, listing, rebinding, uses
 from torchshims.capture.numbers.conversions import FixedLines
 from torchshims.capture.numbers.ledger import Entry, Ledger
@@ -20,7 +20,7 @@ def settle(graph: Graph) -> None:
     book = ledger.current()
     if not book.is_open:  # another shim has asked already
         return
-    _start_again_for_misuse(book)
+    _start_again_for_misuse(graph, book)
     listing.rebind(graph, book.listed)
     _consume_indices(book)
     _replace_leftovers(book)
@@ -57,10 +57,11 @@ def _warn(book: Ledger) -> None:
             warnings.warn_explicit(message, torch.jit.TracerWarning, file, line)
 
 
-def _start_again_for_misuse(book: Ledger) -> None:
+def _start_again_for_misuse(graph: Graph, book: Ledger) -> None:
     """A number that got into an op as a tensor, unseen, changes its meaning: `torch.LongTensor(n)` is then data."""
     known = {*rebinding.UNPACKING, "aten::to"}
     misused = [e for e in book.entries if any(use.user.kind() not in known for v in e.exposed for use in v.uses())]
+    misused += _lost_axes(graph, book) if numbers.may_be_read_as_empty() else []
     lines, run = set(), book.run
     for entry in misused:
         entry.consume()
@@ -69,6 +70,15 @@ def _start_again_for_misuse(book: Ledger) -> None:
     if not lines <= run.lessons(FixedLines).lines:
         run.lessons(FixedLines).lines |= lines
         run.again()
+
+
+def _lost_axes(graph: Graph, book: Ledger) -> list[Entry]:
+    """`x.sum(n)` has summed over every axis. Nothing says which number it was, so these are all that may be."""
+    empty = [node.output() for node in graphs.find(graph, "prim::ListConstruct") if not node.inputsSize()]
+    taken = [use for value in empty for use in value.uses()]
+    ops = [use.user for use in taken if rebinding.arguments_of(use.user)[use.offset : use.offset + 1] == ["dim"]]
+    rank = max((graphs.source(op).type().dim() or 0 for op in ops), default=0)
+    return [each for each in book.entries if each.exposed and ledger.is_int(each.plain) and -rank <= each.plain < rank]
 
 
 def _consume_indices(book: Ledger) -> None:

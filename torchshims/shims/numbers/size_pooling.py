@@ -79,10 +79,16 @@ def _is_single(value: Passed) -> bool:
 def _pool(names: list[str | None], axes: int, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     places = {place for place, name in enumerate(names, 1) if name and place < len(args) and _is_single(args[place])}
     named = {name: (value,) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
+    if tracing.for_onnx() and numbers.may_be_read_as_empty() and numbers.among([*args, *kwargs.values()]):
+        return call.stock(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
     if not places and not named:
         return call.unchanged()
     args = tuple((value,) * axes if place in places else value for place, value in enumerate(args))
     return call.stock(*args, **{**kwargs, **named})
+
+
+def _plain(value: Passed) -> Passed:
+    return value.entry.consume() if numbers.among([value]) else value
 
 
 def _tuple(axes: int, call: Call, value: Passed) -> Passed:
