@@ -19,6 +19,8 @@ from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 from torchshims.shims.fx import _ops
 
+_LIMITS = ("finfo", "iinfo")  # some releases take a proxy for a dtype here, and answer for another one
+
 
 def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
@@ -28,7 +30,7 @@ def apply(patches: Patches) -> None:
 def _swap(patches: Patches) -> None:
     import torch
 
-    _ops.wrap_all(patches, _record, more=("finfo", "iinfo"))
+    _ops.wrap_all(patches, _record, more=_LIMITS)
     for name in () if isinstance(patches, Rehearsal) else _methods():
         patches.wrap_method(torch.Tensor, name, functools.partial(_record, name))
 
@@ -44,7 +46,8 @@ def _methods() -> list[str]:
 def _record(target: Function | str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     proxy = fx_tracing.proxy_in((args, kwargs))
     try:
-        return call.unchanged()
+        if proxy is None or getattr(target, "__name__", "") not in _LIMITS:
+            return call.unchanged()
     except (TypeError, ValueError, RuntimeError):
         if proxy is None:
             raise
