@@ -35,7 +35,8 @@ CASES = {
     "`nan_to_num`": lambda x: (x.sqrt().nan_to_num(), (x / 0).nan_to_num(1.0, 2.0, 3.0)),
     "`bucketize`": lambda x: torch.bucketize(x.round(), torch.tensor([-1.0, 0, 1])),
     "in-place logic": in_place_logic,
-    "`logical_not`, `logical_xor`": lambda x: (x.logical_not(), torch.logical_xor(x, ints(x))),
+    # The `* 2` parts two casts, which onnxruntime 1.16 wrongly merges.
+    "`logical_not`, `logical_xor`": lambda x: (x.logical_not(), torch.logical_xor(x, ints(x) * 2)),
     "bitwise ops on ints": lambda x: ((ints(x) * 2**57 + 1) ^ ints(x[0]), ints(x).int() & 5, ~ints(x) | ints(x[0])),
     "arithmetic on bools": lambda x: (
         (x > 0) + (x > 1),

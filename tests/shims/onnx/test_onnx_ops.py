@@ -24,7 +24,7 @@ from tests.support import (
 from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("onnx-ops")
-NEWEST = 18 if torch_in("2.1") else 15
+NEWEST = 18 if torch_in("2.4") else 17 if torch_in("2.1") else 15  # older rules for 18 are those of 17, and invalid
 # On every release, stock torch fails these at opset 11. The docs' table has the rest.
 ALWAYS = ["`grid_sample`", "`affine_grid`", "`triu`, `tril`", "`fold`", "bitwise ops on ints", "arithmetic on bools"]
 
