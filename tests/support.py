@@ -35,9 +35,10 @@ def where_applied(name):
 
 
 def extra(module, *releases):
-    """Skip without this package, except on the releases whose tox environment must have it."""
+    """Skip without this package, except in the tox environments that must have it: those of `releases`, or else all."""
     if importlib.util.find_spec(module) is None:
-        assert os.environ.get("EXPECT_TORCH") not in releases, f"{module} is missing"
+        in_tox = os.environ.get("EXPECT_TORCH")
+        assert not in_tox or (releases and in_tox not in releases), f"{module} is missing"
         pytest.skip(f"needs {module}")
 
 
@@ -76,7 +77,7 @@ def reloaded(captured):
 
 def to_onnx(model, example, **options):
     """The file that the TorchScript-based exporter writes, parsed."""
-    extra("onnx", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnx")
     import onnx
 
     file = io.BytesIO()
@@ -113,7 +114,7 @@ def moving_axes(example, others):
 
 def via_onnx(model, example, *others, opset=None):
     """Like `follows`, through the TorchScript-based exporter."""
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
     wrapped = Wrapped(model)
     wrapped.training = getattr(model, "training", True)  # the exporter gives this mode to all children afterwards
@@ -137,7 +138,7 @@ def via_export(model, example, *others):
 
 
 def to_default_onnx(model, example, *others, **options):
-    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    extra("onnxscript")
     shapes, names = dynamic_shapes(example, others), [f"input{place}" for place in range(len(example))]
     options.update(dynamo=True, dynamic_shapes=shapes, input_names=names, verbose=False)
     return torch.onnx.export(Wrapped(model).eval(), tuple(copied(example)), **options).model_proto

@@ -40,6 +40,6 @@ def chosen(seeds):
 
 def require_runtime(route):
     if route in (routes.onnx, routes.onnx_unnamed):
-        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+        extra("onnxruntime")
     if route is routes.onnx_dynamo:
-        extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+        extra("onnxscript")

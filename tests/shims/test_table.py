@@ -89,7 +89,7 @@ def test_advice_names_only_the_shims_for_that_route():
 @pytest.mark.parametrize("seed", range(6))
 def test_the_order_of_install_calls_does_not_matter(seed):
     """`onnx-packed` has to see the `total_length` that `pad-length` makes, and `size-tensor` what `.new` leaves."""
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     for name in random.Random(seed).sample(list(SHIMS), len(SHIMS)):
         install(name)
     encoder = Encoder(nn.GRU(3, 4), lambda n: n.data.tolist(), lambda x, n: n.max().item())

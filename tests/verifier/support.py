@@ -11,7 +11,7 @@ r = torch.randn
 
 def report_of(model, example, **options):
     if "onnx" in options.get("via", ""):
-        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+        extra("onnxruntime")
     return verify(model, example, **options)
 
 

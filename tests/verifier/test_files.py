@@ -70,7 +70,7 @@ def test_a_trace_that_cannot_be_saved_passes_only_in_memory(tmp_path):
 
 @needs("1.11")
 def test_a_given_onnx_file_is_aimed_at_and_fed_by_name_or_by_order(tmp_path):
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
 
     def model(unused, x, y):
         return (x[:, :300] if x.size(1) > 300 else x).sum(1) - y
@@ -93,7 +93,7 @@ def test_a_given_onnx_file_is_aimed_at_and_fed_by_name_or_by_order(tmp_path):
 @pytest.mark.parametrize("content", [None, b"", b"not a model"])
 def test_a_missing_or_damaged_file(tmp_path, suffix, content):
     if suffix == "onnx":
-        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+        extra("onnxruntime")
     path = tmp_path / f"model.{suffix}"
     if content is not None:
         path.write_bytes(content)

@@ -49,7 +49,7 @@ def test_the_other_captures(via, since):
     if not torch_in(since):
         pytest.skip(f"needs torch {since}")
     if via == "onnx":
-        extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+        extra("onnxruntime")
     assert verify(*RIGHT["a masked embedding"](), via=via).ok
     # script compiles len() properly, and FX refuses it.
     report = verify(with_len, torch.randn(3, 2), via=via)
@@ -217,6 +217,6 @@ def test_lazy_parameters_are_not_initialised():
 
 @needs("1.11")
 def test_onnx_of_a_method_and_of_a_scripted_module():
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     layer = nn.Linear(4, 2)
     assert all(verify(model, torch.randn(3, 4), via="onnx").ok for model in (layer.forward, script(layer)))

@@ -13,7 +13,7 @@ def saved(model, example, *others):
 
 
 def onnx(model, example, *others, opset=None):
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
     return onnx_runtime.export(Wrapped(model).eval(), copied(example), dynamic, opset)
 

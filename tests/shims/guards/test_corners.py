@@ -56,7 +56,7 @@ def test_an_array_of_another_shape_is_refused_by_the_guard():
 
 @needs("1.13")
 def test_modules_as_functions():
-    extra("onnxruntime", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
 
     class Block(nn.Module):
         def forward(self, x):

@@ -73,7 +73,7 @@ def test_a_branch_that_is_no_range_of_sizes():
 
 
 def test_an_onnx_export_that_is_the_first_to_load_the_exporter():
-    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    extra("onnxscript")
     python("""
         import torch, torchshims
         class Model(torch.nn.Module):

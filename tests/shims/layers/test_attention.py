@@ -67,7 +67,7 @@ def test_a_transformer_takes_any_mask(route):
 
 @pytest.mark.parametrize("mode", MODES)
 def test_a_layer_exports_as_it_is(mode):
-    extra("onnxruntime", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     layer, (example, other) = encoder().layers[0].eval(), randn((2, 5, 8), (3, 7, 8))
     install()
     with mode():

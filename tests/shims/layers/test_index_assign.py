@@ -41,7 +41,7 @@ def test_one_value_through_a_mask_still_exports():
         y[x > 0] = torch.tensor([7.0])
         return y
 
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     install("index-assign")
     x = torch.randn(4, 3)
     same(onnx_runtime.export(Wrapped(model), (torch.randn(2, 3),))(x), model(x))

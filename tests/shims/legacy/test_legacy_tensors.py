@@ -32,7 +32,7 @@ def test_under_trace(model):
 @needs("1.11")
 @pytest.mark.parametrize("model", [*MODELS, written_through])
 def test_under_onnx(model):
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     from onnxruntime.capi.onnxruntime_pybind11_state import Fail, RuntimeException
 
     x = torch.randn(5, 3)

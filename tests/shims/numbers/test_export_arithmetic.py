@@ -42,7 +42,7 @@ def test_sizes_that_cannot_be_negative_keep_stocks_graph():
 
 
 def test_a_users_rule_wins():
-    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    extra("onnxscript")
     from onnxscript import opset18
 
     def theirs(a, b):

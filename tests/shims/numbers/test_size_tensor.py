@@ -36,7 +36,7 @@ def test_where_onnx_needs_a_constant_it_gets_stocks():
         kernel = torch.tensor([x.size(2), x.size(3)])
         return torch.nn.functional.avg_pool2d(x, (kernel[0], kernel[1]))
 
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     x = torch.randn(3, 2, 4, 4)
     for _ in "stock", "shims":
         same(onnx_runtime.export(Wrapped(model), (torch.randn(1, 2, 4, 4),))(x), model(x))

@@ -66,7 +66,7 @@ def test_round_under_onnx():
     def model(x):
         return torch.nn.functional.interpolate(x, size=(round(x.size(2) * 0.5), round(x.size(3) * 0.7)))
 
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     install("traced-sizes")
     x = torch.randn(1, 1, 5, 45)
     same(onnx_runtime.export(Wrapped(model), (torch.randn(1, 1, 4, 4),))(x), model(x))

@@ -50,7 +50,7 @@ def test_each_gives_eagers_result():
 
 
 def test_a_users_rule_wins():
-    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    extra("onnxscript")
     from onnxscript import opset18
 
     def theirs(x, mask):

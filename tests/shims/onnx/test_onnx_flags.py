@@ -14,7 +14,7 @@ class Summing(nn.Module):
 
 @needs("1.13")
 def test_a_default_stays_a_bool():
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
     example, other = randn((2, 3), (4, 3))
     repairs("onnx-flags", lambda: agrees(onnx_runtime.export(Summing(), example), Summing(), other), TypeError)
 

@@ -31,7 +31,7 @@ ALWAYS = ["`grid_sample`", "`affine_grid`", "`triu`, `tril`", "`fold`", "bitwise
 
 @pytest.fixture(autouse=True)
 def runtime():
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
 
 
 @pytest.mark.parametrize("name", op_cases.CASES)

@@ -39,7 +39,7 @@ def export(model, example):
 
 
 def to_onnx(model, example):
-    extra("onnxscript", "2.8.0", "2.13.0", "2.16.0")
+    extra("onnxscript")
     free = tuple(shapes(example).dynamic_shapes(model, example).values())
     program = torch.onnx.export(model, example, dynamo=True, dynamic_shapes=free, input_names=["x", "n"], verbose=False)
     return Session(program.model_proto.SerializeToString(), ["x", "n"])

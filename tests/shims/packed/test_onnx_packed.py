@@ -14,7 +14,7 @@ pytestmark = where_applied("onnx-packed")
 
 @pytest.fixture(autouse=True)
 def runtime():
-    extra("onnxruntime", "1.11.0", "1.13.1", "2.13.0", "2.16.0")
+    extra("onnxruntime")
 
 
 @pytest.mark.parametrize("options", [{}, {"fill": -1.0}, {"total": lambda x, n: 9}])

@@ -53,7 +53,7 @@ def test_an_int_kept_from_a_trace_is_a_constant_in_the_next():
 
 
 def test_numpy_takes_the_number_for_a_plain_int():
-    extra("numpy", "2.13.0")
+    extra("numpy")
     import numpy
 
     install("pad-length")
