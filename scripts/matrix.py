@@ -78,7 +78,9 @@ def mark(row):
 
 
 def main():
-    every = subprocess.check_output([*TOX, "list", "-d", "--no-desc"], cwd=ROOT, text=True).split()
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = [*TOX, "list", "--workdir", scratch, "-d", "--no-desc"]
+        every = subprocess.check_output(listing, cwd=ROOT, text=True).split()
     if not sys.argv[1:]:
         shutil.rmtree(REPORTS, ignore_errors=True)
     for folder in REPORTS, LOGS:
