@@ -6,7 +6,7 @@ from torch import nn
 from tests.support import follows, repairs, torch_in
 
 # Silently fixed, refused by the parser, or read as an empty list and refused by the op.
-FAULTS = (AssertionError, TypeError, *[RuntimeError] * torch_in("2.1", "2.13"))
+FAULTS = (AssertionError, TypeError, *[RuntimeError] * torch_in("2.2", "2.13"))
 
 
 def cube(axes, size):

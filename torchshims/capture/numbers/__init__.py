@@ -48,7 +48,7 @@ def among(values: Iterable[Passed]) -> bool:
 
 def may_be_read_as_empty() -> bool:
     """Whether torch takes a traced tensor for `[]`, unasked and in silence, where one int may stand for a list."""
-    return not torch_is_before("2.1") and torch_is_before("2.13")
+    return not torch_is_before("2.2") and torch_is_before("2.13")
 
 
 def _drop(run: Run, error: Exception) -> bool:
