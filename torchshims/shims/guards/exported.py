@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchshims.capture import exporting, printing
+from torchshims.capture import exits, exporting, printing
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
@@ -15,6 +15,8 @@ from torchshims.shims.guards import new_onnx, words
 def apply(patches: Patches) -> None:
     exporting.during(patches, _swap)
     exporting.while_converting(patches, new_onnx.swap)
+    for way in (exits.Way.INT, exits.Way.INDEX) if torch_is_before("2.9") else ():
+        exits.EXPORTED.take(patches, way, _number)
 
 
 def _swap(patches: Patches) -> None:
@@ -36,3 +38,16 @@ def _branch(call: Call, symbol: Passed) -> Passed:
         holds = torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu")
         torch._assert_async(holds if side else holds.logical_not(), message)
     return side
+
+
+def _number(call: Call, symbol: Passed, exit: exits.Exit) -> None:
+    """Python takes a number such as `n % 3`, which no range of sizes can express."""
+    import torch
+
+    if not isinstance(symbol, torch.SymInt) or not symbol.node.has_hint() or symbol.node.expr.is_Atom:
+        return
+    if exporting.for_onnx() or not frames.is_users(exit.file) or printing.is_printing() or not exporting.is_recording():
+        return
+    number = torch.scalar_tensor(symbol, dtype=torch.int64, device="cpu")  # before torch takes it for a constant
+    value = call.unchanged()
+    torch._assert_async(number == value, words.failure(f"the value {value}", exit.file, exit.line))
