@@ -107,9 +107,15 @@ def _onnx_dynamo(job: Job) -> Captured:
     module, args = _flat(job)
     options = {"input_names": job.example.identifiers(), "dynamic_shapes": _shapes(args, job), "verbose": False}
     made = torch.onnx.export(module, args, dynamo=True, opset_version=job.opset, **options)
+    if "Draft" in str(getattr(made, "_capture_strategy", "")):
+        # torch 2.8 goes on with the example's side of whatever export has refused. That error is the finding.
+        torch.export.export(module, args, dynamic_shapes=options["dynamic_shapes"], strict=False)
     for value in made.model.graph.outputs:
         if value.producer() and value.name in job.example.identifiers():  # an input that is returned as it is
             value.name += "_out"
+    for value, name in zip(made.model.graph.inputs, job.example.identifiers()):
+        if value.name == f"{name}_orig":  # torch 2.8 gives such an input's name to the output alone
+            value.name = name
     opset = made.model.opset_imports[""]
     if job.opset not in (None, opset):  # torch only logs that
         raise RuntimeError(f"torch cannot convert this model to opset {job.opset}, and has left it at {opset}")
