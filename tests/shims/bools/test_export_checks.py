@@ -32,7 +32,8 @@ def compiled(check, folder):
 
 
 @pytest.mark.parametrize("name", CHECKS)
-def test_it_exports_and_still_checks(name, tmp_path):
+def test_it_exports_and_still_checks(name, tmp_path, monkeypatch):
+    monkeypatch.setattr(torch.distributions.Distribution, "_validate_args", True)  # dynamo turns it off for good
     model = compiled(CHECKS[name], tmp_path)
     repairs("export-checks", lambda: via_export(model, *randn(*INPUTS)), RuntimeError, "data-dependent|aten.equal")
     install()
