@@ -39,7 +39,7 @@ def test_it_follows(name, route):
     "model",
     [
         lambda x: x.sum(len(x) - 1),
-        lambda x: x.amax(dim=-len(x)) / len(x),
+        lambda x: x.mean(dim=-len(x)) / len(x),
         lambda x: nn.functional.max_pool1d(x, 1, stride=len(x)),
     ],
 )
