@@ -3,7 +3,7 @@ import torch
 from torch import nn
 from torch.autograd import Variable
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same, trace
+from tests.support import Wrapped, extra, follows, install, needs, randn, repairs, same, trace, via_onnx
 from torchshims.capture import onnx_runtime
 
 FAULTS = AssertionError, RuntimeError, TypeError  # wrong, a fixed size that no longer fits, a size read as data
@@ -88,3 +88,23 @@ def test_fastnlps_crf():
         follows(model, inputs(6, 4, 2), inputs(3, 6, 5))
     install()
     follows(model, inputs(6, 4, 2), inputs(3, 6, 5), inputs(1, 2, 6))
+
+
+def clamped(x):
+    y = x * 2
+    y.data.clamp_(-1, 1)
+    return y
+
+
+def read_before_a_write(x):
+    y = x * 2
+    total = y.data.sum(0)
+    y += 1
+    return y + total
+
+
+@needs("1.8")
+@pytest.mark.parametrize("model", [clamped, read_before_a_write])
+def test_data_beside_a_write_in_onnx(model):
+    install()
+    via_onnx(model, *randn((2, 3), (4, 3)))

@@ -31,8 +31,8 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
             writes.lend(tensor)  # the exporter would lose a write through this view
         elif torch_is_before("1.7"):
             writes.lend(tensor)  # and so would that tracer, through any
-        elif tracing.for_onnx() and torch_is_before("1.9") and not torch_is_before("1.8"):
-            writes.lend(tensor)  # and that one exporter
+        elif tracing.for_onnx() and torch_is_before("1.9") and not torch_is_before("1.8") and _was_written(tensor):
+            writes.note(tensor)  # that one exporter would read the values from before
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():
@@ -45,6 +45,13 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
 
     TRACED.follow(shim, {Way.DATA: take})
     tracing.after(shim, _drop_for_onnx)
+
+
+def _was_written(tensor: Tensor) -> bool:
+    """Through an earlier `.data`."""
+    earlier = (use.user for use in tracing.value_of(tensor).uses() if use.user.kind() == "aten::detach")
+    users = (use.user for node in earlier for use in node.output().uses())
+    return any(user.kind().endswith("_") for user in users)
 
 
 def _drop_for_onnx(graph: Graph) -> bool:
