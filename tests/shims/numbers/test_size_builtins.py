@@ -94,3 +94,8 @@ def test_a_modules_own_function_of_that_name_stays():
     exec("def model(x): return x * len(x)", names)
     install()
     follows(names["model"], *randn(3, 5))
+
+
+def test_an_op_that_was_given_no_axis_fixes_no_number():
+    install()
+    follows(lambda x: (x / x.amax()).view(len(x), -1), *randn((1, 3, 2), (4, 3, 2)))

@@ -20,6 +20,8 @@ from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
 
 dropped_first: list[str] = []
+# For these `[]` is the default, so the graph cannot show a number that was read as that. A shim has to wrap them.
+AXES_ARE_OPTIONAL = ("amax", "amin")
 
 
 class Made:

@@ -75,7 +75,7 @@ def _start_again_for_misuse(graph: Graph, book: Ledger) -> None:
 def _lost_axes(graph: Graph, book: Ledger) -> list[Entry]:
     """`x.sum(n)` has summed over every axis. Nothing says which number it was, so these are all that may be."""
     empty = [node.output() for node in graphs.find(graph, "prim::ListConstruct") if not node.inputsSize()]
-    taken = [use for value in empty for use in value.uses()]
+    taken = [use for value in empty for use in value.uses() if use.user.kind()[6:] not in numbers.AXES_ARE_OPTIONAL]
     ops = [use.user for use in taken if rebinding.arguments_of(use.user)[use.offset : use.offset + 1] == ["dim"]]
     rank = max((graphs.source(op).type().dim() or 0 for op in ops), default=0)
     return [each for each in book.entries if each.exposed and ledger.is_int(each.plain) and -rank <= each.plain < rank]

@@ -33,7 +33,7 @@ def _swap(patches: Patches) -> None:
             patches.wrap_op(
                 module, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[3:], kwargs)
             )
-    for name in ("roll", "max", "min"):
+    for name in ("roll", "max", "min", *numbers.AXES_ARE_OPTIONAL * numbers.may_be_read_as_empty()):
         patches.wrap_op(torch, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[1:], kwargs))
         patches.wrap_method(torch.Tensor, name, functools.partial(_pass, name))
     patches.reroute(torch.nn.functional, "interpolate", _resize.interpolate)
