@@ -16,7 +16,7 @@ ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 
-.PHONY: doctor test lint bench matrix
+.PHONY: doctor test lint bench matrix models
 
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
@@ -36,6 +36,12 @@ bench: $(CACHE)/tools/bin/tox
 matrix: $(CACHE)/tools/bin/tox
 	$(CACHE)/tools/bin/python scripts/matrix.py $(ONLY)
 
+# Published models by every route, JOBS at a time, for docs/models.md. ONLY is a regex that picks some and leaves the
+# page alone. RESUME=1 keeps the results of an earlier run.
+models: $(CACHE)/tools/bin/tox
+	$(TOX) -q -e t2_13_0 --notest
+	$(CACHE)/envs/t2_13_0/bin/python -m models --cache $(CACHE) --jobs $(JOBS) $(if $(RESUME),--resume) $(if $(ONLY),--only '$(value ONLY)')
+
 $(CACHE)/tools/bin/tox:
 	python3 -m venv $(CACHE)/tools
-	$(CACHE)/tools/bin/python -m pip install -q tox tox-uv
+	$(CACHE)/tools/bin/python -m pip install -q tox tox-uv "pip>=22.3"

@@ -1,0 +1,47 @@
+"""What the cells say when they are read together."""
+
+from models import errors
+from models.judge import FAILS, REFUSES, RIGHT, WRONG
+
+
+def verdicts(rows, route, mode):
+    return [row["cells"][route][mode]["verdict"] for row in rows if mode in row["cells"][route]]
+
+
+def _changed(rows, mode, before, other_mode, after):
+    """The rows and routes with a verdict of `before` in one mode, and one of `after` in the other."""
+    return [
+        (row, route)
+        for row in rows
+        for route, cells in row["cells"].items()
+        if cells[mode]["verdict"] in before and cells[other_mode]["verdict"] in after
+    ]
+
+
+def made_worse(rows):
+    return _changed(rows, "stock", [RIGHT], "shims", [REFUSES, FAILS, WRONG])
+
+
+def made_silent(rows):
+    return _changed(rows, "stock", [REFUSES, FAILS], "shims", [WRONG])
+
+
+def lost_to_guards(rows):
+    return _changed(rows, "shims", [RIGHT], "guards", [REFUSES, FAILS, WRONG])
+
+
+def acted(row):
+    return sorted({shim for cells in row["cells"].values() for shim in cells["shims"]["shims"]})
+
+
+def cause(cells):
+    """Why a route is not right with shims, or None. A guard's message counts only if it is about the same input."""
+    shims, guards = cells["shims"], cells["guards"]
+    if shims["verdict"] == RIGHT:
+        return None
+    if shims["verdict"] != FAILS and guards["inputs"]:
+        place = [verdict for verdict, _ in shims["inputs"]].index(shims["verdict"])
+        why = guards["inputs"][place][1]
+        if why.startswith(errors.GUARD):
+            return why
+    return shims["why"]
