@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main(stage):
-    for name in ("benchmarks", "docs", "examples", "tests"):
+    for name in ("benchmarks", "docs", "examples", "models", "tests"):
         shutil.copytree(ROOT / name, stage / name, ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("README.md", "setup.cfg"):
         shutil.copy(ROOT / name, stage)
