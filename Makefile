@@ -7,7 +7,7 @@ TOX = $(CACHE)/tools/bin/tox --workdir $(CACHE)/envs
 COMMA = ,
 ENV = $(subst $() ,$(COMMA),$(addprefix t,$(subst .,_,$(TORCH))))
 
-# Old torch needs old Python. uv takes pyenv's where there are some, and else downloads one.
+# Old torch needs old Python. uv takes pyenv's where there are some, and else downloads one. It has no 3.7.
 export PATH := $(PATH)$(foreach bin,$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.*/bin),:$(bin))
 export PATH := $(subst $() :,:,$(PATH))
 # uv does not read pip's settings, and its cache would keep a second copy of every torch.

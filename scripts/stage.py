@@ -13,10 +13,10 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main(stage):
-    for name in ("benchmarks", "docs", "examples", "models", "tests"):
+    for name in ("benchmarks", "docs", "examples", "models", "scripts", "tests"):
         shutil.copytree(ROOT / name, stage / name, ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("README.md", "setup.cfg"):
-        shutil.copy(ROOT / name, stage)
+    for file in (*ROOT.glob("*.md"), ROOT / "setup.cfg"):
+        shutil.copy(file, stage)
     # Some tests need a folder that has torchshims and no torch.
     (stage / "torchshims").symlink_to(Path(sysconfig.get_path("purelib"), "torchshims"), target_is_directory=True)
 
