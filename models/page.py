@@ -4,15 +4,19 @@ import re
 from importlib import import_module
 from pathlib import Path
 
-from models import errors, findings, judge, measure, packages, peer, routes
+from models import errors, findings, judge, measure, packages, peer, processes, routes
 
 MODES = ("stock", "peer", "shims", "guards")
 MARKS = {judge.RIGHT: "ok", judge.REFUSES: "R", judge.FAILS: "F", judge.WRONG: "W"}
-KEY = "Each route: stock, [peer,] shims, guards. R refuses, F fails, W is silently wrong."
+KEY = "Each route: stock, [peer,] shims, guards. R refuses, F fails, T ran out of time, W is silently wrong."
+
+
+def mark(cell):
+    return "T" if cell["why"].startswith(processes.TOO_SLOW) else MARKS[cell["verdict"]]
 
 
 def marks(cells):
-    return " ".join(("[{}]" if mode == "peer" else "{}").format(MARKS[cell["verdict"]]) for mode, cell in cells.items())
+    return " ".join(("[{}]" if mode == "peer" else "{}").format(mark(cell)) for mode, cell in cells.items())
 
 
 def progress(row):

@@ -7,6 +7,8 @@ import time
 import traceback
 from multiprocessing.connection import wait
 
+TOO_SLOW = "no result within"
+
 
 class Ended(Exception):
     """The process crashed, or ran out of time."""
@@ -27,7 +29,7 @@ class Child:
     def result(self, seconds=None):
         try:
             if not self.pipe.poll(seconds):
-                raise Ended(f"no result within {seconds} seconds")
+                raise Ended(f"{TOO_SLOW} {seconds} seconds")
             returned, value = pickle.loads(self.pipe.recv_bytes())
         except EOFError:
             self.process.join()
