@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import follows, install, needs, python, randn, repairs, trace, via_onnx, where_applied
+from tests.support import extra, follows, install, needs, python, randn, repairs, trace, via_onnx, where_applied
 
 pytestmark = where_applied("size-math")
 
@@ -46,4 +46,21 @@ def test_numpy_is_optional():
         torchshims.install(strict=True)
         traced = jit.function("trace")(lambda x: x[: math.ceil(len(x) / 2)], (torch.ones(4),))
         assert len(traced(torch.ones(9))) == 5
+    """)
+
+
+def test_an_extension_that_is_imported_during_a_trace_gets_numpys_own_functions():
+    """It takes them for C structures."""
+    extra("ml_dtypes", "2.13.0")
+    python("""
+    import sys, numpy, torch, torchshims
+    torchshims.install()
+    assert "ml_dtypes" not in sys.modules
+
+    def model(x):
+        import ml_dtypes
+        assert numpy.rint(numpy.ones(1, ml_dtypes.bfloat16)).dtype == ml_dtypes.bfloat16
+        return x[: int(numpy.ceil(x.size(0) / 2))]
+
+    assert len(torch.jit.trace(model, torch.ones(4))(torch.ones(9))) == 5
     """)

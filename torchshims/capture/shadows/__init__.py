@@ -10,7 +10,7 @@ import functools
 import sys
 from typing import Callable, Iterable, NamedTuple, Sequence
 
-from torchshims.capture.shadows import keys, namespaces
+from torchshims.capture.shadows import extensions, keys, namespaces
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call, Wrapper
@@ -90,11 +90,15 @@ def functions(
     patches: Patches, wrappers: dict[tuple[Owner, str], Wrapper], more: Iterable[namespaces.Namespace] = ()
 ) -> None:
     """For a swap: wrap functions by module and name, also where the modules that use torch, or `more`, hold them."""
-    proxies = {}
+    proxies, of_numpy = {}, {}
     for (module, name), wrapper in wrappers.items():
         stock = getattr(module, name)
         patches.wrap_op(module, name, wrapper)
         proxies[id(stock)] = getattr(module, name)
+        if module is numpy():
+            of_numpy[name] = stock, proxies[id(stock)]
+    if of_numpy:
+        extensions.hide_from(patches, numpy(), of_numpy)
     for namespace in (*namespaces.of_run(patches), *more):
         if not proxies.keys().isdisjoint(map(id, namespace.values())):
             for name, value in list(namespace.items()):
