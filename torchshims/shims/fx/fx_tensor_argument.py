@@ -12,6 +12,7 @@ import functools
 import re
 
 from torchshims.capture import fx_tracing
+from torchshims.core import journal
 from torchshims.core.aliases import FxGraph, FxNode, Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -24,7 +25,7 @@ _PASTED = re.compile(r"(?<![\w.])tensor\(|torch\.Tensor\(size=")
 def apply(patches: Patches) -> None:
     from torch.fx import GraphModule
 
-    patches.wrap(GraphModule, "recompile", _recompile)
+    patches.prepare(GraphModule, "recompile", _recompile)
 
 
 def _recompile(call: Call, module: Module) -> Passed:
@@ -38,6 +39,7 @@ def _recompile(call: Call, module: Module) -> Passed:
     twin = copy.deepcopy(graph)
     if not _read_from_module(twin, module):
         return call.unchanged()
+    journal.note(SHIM.name)
     module._graph = twin
     try:
         return call.stock(module)
