@@ -131,3 +131,17 @@ def test_onnx_with_no_dynamic_axis_has_stocks_graph():
     ours = ops()
     torchshims.uninstall()
     assert ours == ops()
+
+
+def test_a_model_may_keep_a_list_as_its_modules():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layer = nn.Linear(2, 2)
+            self.modules = [self.layer]
+
+        def forward(self, x):
+            return self.modules[0](x) / len(x)
+
+    install()
+    follows(Model(), *randn((3, 2), (5, 2)))

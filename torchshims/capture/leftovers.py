@@ -7,6 +7,7 @@ import contextlib
 from types import FunctionType, ModuleType
 from typing import Callable
 
+from torchshims.capture import modules
 from torchshims.capture.shadows import namespaces
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.core.aliases import Passed
@@ -22,8 +23,8 @@ def replace(start: Checkpoint, replacement: Replacement) -> None:
     import torch
 
     search = _Search(start, replacement)
-    modules = list(start.model.modules()) if isinstance(start.model, torch.nn.Module) else [start.model]
-    for module in reversed(modules):  # children first, so that each is looked into equally deep
+    parts = modules.within(start.model) if isinstance(start.model, torch.nn.Module) else [start.model]
+    for module in reversed(parts):  # children first, so that each is looked into equally deep
         search.visit(module, 6)
     for namespace in namespaces.using_torch(start.model):
         search.visit(namespace, 3)

@@ -7,6 +7,7 @@ from types import FunctionType
 from typing import Dict, Iterator
 
 from torchshims.capture.hook import Capture
+from torchshims.capture.modules import within
 from torchshims.core.aliases import Passed
 from torchshims.core.ops import namespace_of
 from torchshims.core.patches import Patches
@@ -61,7 +62,7 @@ def _marks() -> set[int]:
 def _functions(model: Passed) -> Iterator[FunctionType]:
     import torch
 
-    modules = list(model.modules()) if isinstance(model, torch.nn.Module) else []
+    modules = within(model) if isinstance(model, torch.nn.Module) else []
     forwards = (vars(base).get("forward") for kind in set(map(type, modules)) for base in kind.__mro__)
     holders = (vars(module).values() for module in modules if FunctionType in map(type, vars(module).values()))
     candidates = (model, *forwards, *(value for held in holders for value in held))

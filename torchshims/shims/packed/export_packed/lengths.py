@@ -12,7 +12,7 @@ from typing import Callable, Sequence
 
 import torch
 
-from torchshims.capture import exits, exporting, shadows
+from torchshims.capture import exits, exporting, modules, shadows
 from torchshims.capture.run import Run
 from torchshims.core import frames
 from torchshims.core.aliases import Module, Passed, Tensor
@@ -113,7 +113,7 @@ def _ask_again_by_name(shim: Patches) -> None:
 
 def _swap_numpy(patches: Patches) -> None:
     model: Module = exporting.run().start.model
-    attributes = [module.__dict__ for module in model.modules()]
+    attributes = [module.__dict__ for module in modules.within(model)]
     shadows.functions(patches, {(shadows.numpy(), name): _as_array for name in ("array", "asarray")}, attributes)
 
 
