@@ -19,7 +19,20 @@ def called_globals(code: CodeType) -> dict[int, str]:
         if step.opname == "LOAD_GLOBAL":
             taker, height = steps.taker(place)
             lowest = 1 - _effect(step)  # from Python 3.11, a callee comes with a second slot
-            if "CALL" in steps.name(taker) and "INTRINSIC" not in steps.name(taker) and height >= lowest:
+            if steps.is_call(taker) and height >= lowest:
+                found.update(dict.fromkeys(steps.offsets(place), step.argval))
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
+def called_names(code: CodeType) -> dict[int, str]:
+    """Like `called_globals`, with the attributes too."""
+    steps, found = Steps(code), dict(called_globals(code))
+    for place, step in enumerate(steps.all):
+        if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            taker, height = steps.taker(place)
+            lowest = -1 if sys.version_info >= (3, 11) and steps.name(taker) != "PRECALL" else 0  # that second slot
+            if _effect(step) == 1 or (steps.is_call(taker) and height >= lowest):  # a method comes with its object
                 found.update(dict.fromkeys(steps.offsets(place), step.argval))
     return found
 
@@ -70,6 +83,9 @@ class Steps:
 
     def name(self, place: int) -> str:
         return self.all[place].opname if place >= 0 else ""
+
+    def is_call(self, place: int) -> bool:
+        return "CALL" in self.name(place) and "INTRINSIC" not in self.name(place)
 
     def offsets(self, place: int) -> range:
         """Where a frame may say that it is, while it runs this instruction."""

@@ -93,6 +93,10 @@ class Patches(Changes):
         """Like `wrap`, where another result than stock's is no repair yet, and so is not credited."""
         self.hook(owner, name, self._shielding(wrapper, _Uncredited()))
 
+    def wrapped(self, stock: Function, wrapper: Wrapper) -> Function:
+        """What `wrap` would put in place of `stock`."""
+        return self._function(stock, self._shielding(wrapper))
+
     def wrap_op(self, module: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         """Like `wrap`, for a builtin function. `only` spares most calls the wrapper's cost."""
         stock = getattr(module, name)

@@ -4,6 +4,7 @@ from math import ceil
 import numpy as np
 import pytest
 import torch
+from numpy import floor
 
 from tests.support import extra, follows, install, needs, python, randn, repairs, trace, via_onnx, where_applied
 
@@ -19,6 +20,8 @@ MODELS = {
     "a power of two": lambda x: x.new_ones((2 ** math.ceil(math.log2(x.size(0))),)),
     "np.ceil is a float": lambda x: x.long() * np.ceil(x.size(0) / 4),
     "astype": lambda x: x[: np.floor(x.size(0) / 2).astype(int)],
+    "numpy's, imported by name": lambda x: x.long() * floor(x.size(0) / 4),
+    "numpy's, with a star": lambda x: x.long() * np.maximum(*x[None].shape),
     "np.prod": lambda x: x / np.prod(x[None].shape),
 }
 
@@ -64,3 +67,47 @@ def test_an_extension_that_is_imported_during_a_trace_gets_numpys_own_functions(
 
     assert len(torch.jit.trace(model, torch.ones(4))(torch.ones(9))) == 5
     """)
+
+
+def test_numba_compiles_during_a_trace_and_afterwards():
+    extra("numba", "1.11.0")
+    python("""
+    import math, numpy, torch, torchshims
+    from numpy import ceil
+    torchshims.install()
+
+    def table():
+        return numpy.sqrt(numpy.full(1, 4.0)) * ceil(math.sqrt(8.0))
+
+    def model(x):
+        import numba
+        return x[: int(numpy.ceil(x.size(0) / 2))] * torch.from_numpy(numba.njit(table)())
+
+    assert torch.jit.trace(model, torch.ones(4))(torch.ones(9)).tolist() == [6] * 5
+    import numba
+    assert numba.njit(lambda a: numpy.exp(a) * math.exp(a))(0.0) == 1
+    """)
+
+
+def test_only_a_call_of_numpys_function_meets_the_wrapper():
+    def look():
+        return [np.floor, floor, vars(np)["floor"], (lambda given, other: given)(np.floor, 1), dict(f=np.floor)["f"]]
+
+    def model(x):
+        seen.extend(look())
+        return x.long() * np.floor(x.size(0) / 4)
+
+    seen, stock, names = [], np.floor, list(vars(np))
+    install()
+    assert trace(model, (torch.ones(4),))(torch.ones(9))[0] == 2
+    assert seen and all(each is stock for each in seen)
+    assert list(vars(np))[: len(names)] == names
+
+
+def test_a_function_of_numpys_that_the_model_replaces_is_the_one_called(monkeypatch):
+    def model(x):
+        monkeypatch.setattr(np, "log10", lambda n: 7)
+        return x * np.log10(x.size(0))
+
+    install()
+    assert trace(model, (torch.ones(4),), check_trace=False)(torch.ones(1)) == 7

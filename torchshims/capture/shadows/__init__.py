@@ -10,11 +10,12 @@ import functools
 import sys
 from typing import Callable, Iterable, NamedTuple, Sequence
 
-from torchshims.capture.shadows import extensions, keys, namespaces
+from torchshims.capture.shadows import holders, keys, namespaces
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call, Wrapper
-from torchshims.core.changes import Changes, lock
+from torchshims.core.changes import lock
+from torchshims.core.ops import namespace_of
 from torchshims.core.patches import Patches
 
 Test = Callable[[Sequence[Passed]], object]  # of a call's arguments: whether the wrapper should see them
@@ -93,23 +94,16 @@ def functions(
     proxies, of_numpy = {}, {}
     for (module, name), wrapper in wrappers.items():
         stock = getattr(module, name)
-        patches.wrap_op(module, name, wrapper)
-        proxies[id(stock)] = getattr(module, name)
         if module is numpy():
-            of_numpy[name] = stock, proxies[id(stock)]
-    if of_numpy:
-        extensions.hide_from(patches, numpy(), of_numpy)
-    for namespace in (*namespaces.of_run(patches), *more):
-        if not proxies.keys().isdisjoint(map(id, namespace.values())):
-            for name, value in list(namespace.items()):
-                if id(value) in proxies:
-                    _put(patches, namespace, name, proxies[id(value)])
-
-
-def _put(changes: Changes, namespace: namespaces.Namespace, name: str, value: Passed) -> None:
-    before = namespace[name]
-    changes.on_undo(lambda: namespace.update({name: before} if namespace.get(name) is value else {}))
-    namespace[name] = value
+            of_numpy[id(stock)] = patches.wrapped(stock, wrapper)
+        else:
+            patches.wrap_op(module, name, wrapper)
+            proxies[id(stock)] = getattr(module, name)
+    found = namespaces.of_run(patches)
+    holders.replace(patches, found, proxies)
+    holders.replace(patches, more, {**proxies, **of_numpy})
+    if found and of_numpy:
+        holders.replace_in_calls(patches, [namespace_of(numpy()), *found], of_numpy)
 
 
 def operands(args: Sequence[Passed]) -> Sequence[Passed]:

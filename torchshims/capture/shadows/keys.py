@@ -1,20 +1,24 @@
-"""A global that exists only where it is called: `int(n)` finds ours, and `dtype=int` or `type(n) is int` Python's.
+"""A name that exists only where it is called: `int(n)` finds ours, and `dtype=int` or `type(n) is int` Python's.
 
 Python looks a name up in the module's dict first. Our key there hashes as the name does, and equals it
-only while the instruction that asks is about to call it. Anything else falls through to the builtin.
+only while the instruction that asks is about to call it. Anything else falls through to the builtin,
+or to the module's own entry behind ours.
 """
 
 from __future__ import annotations
 
 import collections
-import functools
 import operator
 import sys
-from typing import Mapping, Sized
+from functools import partial
+from types import CodeType
+from typing import Callable, Mapping, Sized
 
 from torchshims.capture import bytecode
 from torchshims.capture.shadows.namespaces import Namespace
 from torchshims.core.aliases import Function
+
+Callees = Callable[[CodeType], Mapping[int, str]]  # the names that some code calls, by the offset of their lookup
 
 
 class CalledName(str):
@@ -22,10 +26,11 @@ class CalledName(str):
 
     name: str
     _subscribers: Sized
+    _callees: Callees
 
-    def __new__(cls, name: str, subscribers: Sized = ()) -> CalledName:
+    def __new__(cls, name: str, subscribers: Sized = (), callees: Callees = bytecode.called_globals) -> CalledName:
         key = super().__new__(cls, name)
-        key.name, key._subscribers = name, subscribers
+        key.name, key._subscribers, key._callees = name, subscribers, callees
         return key
 
     __hash__ = str.__hash__
@@ -34,7 +39,7 @@ class CalledName(str):
         if not self._subscribers or str.__eq__(self, other) is not True:
             return False
         frame = sys._getframe(1)
-        return bytecode.called_globals(frame.f_code).get(frame.f_lasti) == other
+        return self._callees(frame.f_code).get(frame.f_lasti) == other
 
 
 def add(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
@@ -42,17 +47,27 @@ def add(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
     namespace.update({key: shadow for key, shadow in shadows.items() if key.name not in namespace})
 
 
+def add_in_front(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
+    """For names that the module has. Of two keys with one hash, a lookup meets the older one first."""
+    _refill(namespace, dict(shadows.items()))
+
+
 def remove(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
     for key in shadows:
         if namespace.get(key) is shadows[key]:
             del namespace[key]
-    if sys.version_info >= (3, 11) and getattr(sys, "_is_gil_enabled", lambda: True)():
-        # A dict that has held such a key stays slower until it is refilled. No Python code runs between
-        # these three steps, so no other thread can see it empty.
-        kept: Namespace = {}
+    if sys.version_info >= (3, 11):  # a dict that has held such a key stays slower until it is refilled
+        _refill(namespace, {})
+
+
+def _refill(namespace: Namespace, first: Namespace) -> None:
+    """No Python code runs between the steps, not even our `__eq__`, so no other thread can see the dict empty."""
+    if getattr(sys, "_is_gil_enabled", lambda: True)():
         steps = (
-            functools.partial(kept.update, namespace.items()),
+            partial(setattr, CalledName, "__eq__", ().__contains__),
+            partial(first.update, namespace.items()),
             namespace.clear,
-            functools.partial(namespace.update, kept),
+            partial(namespace.update, first),
+            partial(setattr, CalledName, "__eq__", CalledName.__eq__),
         )
         collections.deque(map(operator.methodcaller("__call__"), steps), 0)
