@@ -3,9 +3,21 @@ import torch
 from torch import nn
 
 from tests.shims.scripted import follows, keeps_its_graph
-from tests.support import install, needs, randn, repairs, script, where_applied
+from tests.support import agrees, install, needs, randn, repairs, script, where_applied
 
 pytestmark = where_applied("script-view")
+
+
+kind = torch.float64  # only its name matters, to the variables that hide it
+
+
+class View(nn.Module):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def forward(self, x):
+        return x.view(self.how)
 
 
 def literal():
@@ -46,6 +58,20 @@ def named():
     follows(Model(), *randn(3, (2, 2)))  # 3 is also the code of int32
 
 
+def held_by_a_child_or_constant():
+    class Model(nn.Module):
+        __constants__ = ["kind"]
+
+        def __init__(self):
+            super().__init__()
+            self.kind, self.child = torch.int32, View(torch.int32)
+
+        def forward(self, x):
+            return x.view(self.kind), x.view(self.child.how), self.child(x)
+
+    follows(Model(), *randn(3, (2, 2)))
+
+
 def other_widths():
     def model(x):
         return x.view(torch.uint8), x.view(torch.int64)
@@ -53,7 +79,9 @@ def other_widths():
     follows(model, *randn((2, 4), 6))
 
 
-@pytest.mark.parametrize("case", [literal, indirect, named, pytest.param(other_widths, marks=needs("1.11"))])
+@pytest.mark.parametrize(
+    "case", [literal, indirect, named, held_by_a_child_or_constant, pytest.param(other_widths, marks=needs("1.11"))]
+)
 def test_the_repair(case):
     repairs("script-view", case)
 
@@ -114,3 +142,36 @@ def test_a_size_that_is_named_like_a_dtype_keeps_its_graph():
         return model
 
     keeps_its_graph(make)
+
+
+def test_modules_of_one_class_may_hold_a_size_and_a_dtype():
+    install()
+    models = [View(6), View(torch.int32), View(6), nn.Sequential(View(torch.int32), View(6))]
+    for scripted, model in zip([script(model) for model in models], models):
+        agrees(scripted, model, *randn((2, 3)))
+
+
+def test_a_size_stays_one_beside_a_dtype_of_its_name():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.child = View(torch.int32)
+            self.register_buffer("how", torch.tensor(6))
+
+        def unpacked(self, x):
+            _, kind = x.view(1, -1).shape
+            return x.view(kind)
+
+        def looped(self, x):
+            kind = torch.int32
+            x = x.to(kind)
+            for kind in [6]:
+                x = x.view(kind)
+            return x
+
+        def forward(self, x, kind: int = 6):
+            """Here it is no `kind: torch.dtype`."""
+            return self.child(x).view(self.how), x.view(kind), self.unpacked(x), self.looped(x)
+
+    install()
+    follows(Model(), *randn((2, 3)))
