@@ -59,6 +59,9 @@ def _proxy_class() -> type:
                 return stock(*args[1:], **kwargs)
             return (routed if only is None or only(args[1:], kwargs) else as_caller(stock))(*args[1:], **kwargs)
 
+        def __instancecheck__(self, value: object) -> bool:
+            return isinstance(value, self.__wrapped__)  # `torch.finfo` is a class
+
         def __copy__(self, memo: object = None) -> Passed:
             return copy.copy(self.__wrapped__)  # which may be another shim's
 

@@ -107,6 +107,7 @@ MODELS = {
     "fx-arguments": [
         lambda x: torch.zeros(x.size(0), 4) + torch.arange(x.size(0), device=x.device, dtype=x.dtype)[:, None],
         lambda x: ones(x.size(0), x.size(1), dtype=x.dtype) * torch.finfo(x.dtype).eps + torch.eye(x.size(0), 3),
+        lambda x: x * isinstance(torch.finfo(torch.half), torch.finfo) + ones(x.size(0), 1),
         lambda x: TABLE[:1].expand(x.size(0), -1) + TABLE.new_ones(x.size(0), 1) + torch.narrow(x, 1, 0, x.size(1)),
         lambda x: torch.tensor([x.size(0), 2]).sum() * F.avg_pool2d(x[None], (x.size(0), x.size(1))),
     ],
