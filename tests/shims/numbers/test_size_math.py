@@ -95,9 +95,10 @@ def test_only_a_call_of_numpys_function_meets_the_wrapper():
 
     def model(x):
         seen.extend(look())
+        assert dir(np) == listed
         return x.long() * np.floor(x.size(0) / 4)
 
-    seen, stock, names = [], np.floor, list(vars(np))
+    seen, stock, names, listed = [], np.floor, list(vars(np)), dir(np)
     install()
     assert trace(model, (torch.ones(4),))(torch.ones(9))[0] == 2
     assert seen and all(each is stock for each in seen)

@@ -103,6 +103,7 @@ def functions(
     holders.replace(patches, found, proxies)
     holders.replace(patches, more, {**proxies, **of_numpy})
     if found and of_numpy:
+        keys.keep_out_of_dir(patches, numpy())
         holders.replace_in_calls(patches, [namespace_of(numpy()), *found], of_numpy)
 
 

@@ -16,7 +16,8 @@ from typing import Callable, Mapping, Sized
 
 from torchshims.capture import bytecode
 from torchshims.capture.shadows.namespaces import Namespace
-from torchshims.core.aliases import Function
+from torchshims.core.aliases import Function, Owner
+from torchshims.core.changes import Changes
 
 Callees = Callable[[CodeType], Mapping[int, str]]  # the names that some code calls, by the offset of their lookup
 
@@ -50,6 +51,12 @@ def add(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
 def add_in_front(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
     """For names that the module has. Of two keys with one hash, a lookup meets the older one first."""
     _refill(namespace, dict(shadows.items()))
+
+
+def keep_out_of_dir(changes: Changes, module: Owner) -> None:
+    """Libraries copy numpy name by name, and may look one up when our key is gone."""
+    names = vars(module).get("__dir__", vars(module).keys)
+    changes.set(module, "__dir__", lambda: [name for name in list(names()) if not isinstance(name, CalledName)])
 
 
 def remove(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
