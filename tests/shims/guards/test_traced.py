@@ -146,6 +146,14 @@ def test_what_is_no_decision_gets_no_guard():
     assert not raises_in(nn.GRU(3, 3), torch.ones(4, 2, 3))
 
 
+@traced
+@pytest.mark.parametrize("model", [lambda x: x.unflatten(1, (2, 3)), lambda x: x.new(x.size(0), 6).zero_() + x])
+def test_a_size_that_a_shim_hands_to_an_op_gets_no_guard(route, model):
+    example, other = randn((2, 6), (4, 6))
+    torchshims.install(guards=True, skip="devices")  # which would stand between the two
+    agrees(route(model, example, other), model, other)
+
+
 def test_lengths_that_a_shim_follows_are_guarded_only_if_python_reads_them_too():
     def as_array(x, n):
         lengths = n.numpy()

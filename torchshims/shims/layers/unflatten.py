@@ -11,6 +11,7 @@ from typing import Sequence
 from torchshims.capture import tracing
 from torchshims.core.aliases import Size, Tensor
 from torchshims.core.calls import Call
+from torchshims.core.frames import as_caller
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
@@ -28,7 +29,8 @@ def _unflatten(call: Call, tensor: Tensor, dim: int, sizes: Sequence[Size]) -> T
     with tracing.paused(), call.checking():
         call.stock(tensor, dim, [int(size) for size in sizes])
     axis, shape = dim % tensor.dim(), tuple(tensor.shape)
-    return tensor.view((*shape[:axis], *sizes, *shape[axis + 1 :]))
+    # From the user's line, or guards would take torch's look at the first size for a decision of the model.
+    return as_caller(tensor.view)((*shape[:axis], *sizes, *shape[axis + 1 :]))
 
 
 def probe() -> None:

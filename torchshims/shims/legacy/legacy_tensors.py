@@ -10,6 +10,7 @@ from __future__ import annotations
 from torchshims.capture import exits, sizes, tracing
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
+from torchshims.core.frames import as_caller
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim
 from torchshims.shims import probing
@@ -32,10 +33,11 @@ def _new(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Tensor:
     if not shape or set(options) - {"device"} or not all(isinstance(n, int) or sizes.is_size(n) for n in traced):
         return call.unchanged()
     follows = tracing.is_activation(tensor)
+    # From the user's line, or guards would take torch's look at the first size for a decision of the model.
     if follows and not tracing.for_onnx():  # old exporters lack new_empty
-        return tensor.new_empty(tuple(shape), **options)
+        return as_caller(tensor.new_empty)(tuple(shape), **options)
     if follows or traced:
-        return torch.empty(tuple(shape), dtype=tensor.dtype, device=kwargs.get("device") or tensor.device)
+        return as_caller(torch.empty)(tuple(shape), dtype=tensor.dtype, device=kwargs.get("device") or tensor.device)
     return call.unchanged()
 
 
