@@ -31,6 +31,7 @@ IMPORTS = {
     "ceil": "from math import ceil",
     "sqrt": "from math import sqrt",
     "np": "import numpy as np",
+    "floor": "from numpy import floor",
     "F": "import torch.nn.functional as F",
     "Variable": "from torch.autograd import Variable",
     "rnn": "from torch.nn.utils import rnn",
@@ -68,6 +69,7 @@ LAYERS = {
     "self.scale": "torch.tensor(2.0)",
     "self.table": "torch.arange(99.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
+    "self.modules": "[torch.tanh]",  # hides the method of that name
 }
 
 

@@ -12,6 +12,8 @@ FX = [
     "{Number} = {number}; {Number} += 1; {Out} = x * {number}",
     "{Out} = torch.zeros(3); {Out} += {seq}[0, 0]",
     "{Tmp} = torch.zeros(2, 3); {Tmp}[1] = {seq}[0, 0]; {Out} = {Tmp} * 2",
+    "{Seq} = Variable({seq}) + 1",
+    "{Seq} = {seq} * (-1) ** {number}",
 ]
 
 SCRIPT = [

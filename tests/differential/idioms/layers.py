@@ -33,6 +33,7 @@ IDIOMS = [
     "{Seq} = self.linear({seq})",
     "{Tmp} = self.linear; {Seq} = (lambda y: {Tmp}(y) + {number})({seq})",
     "{Seq} = self.unlisted[0]({seq})",
+    "{Seq} = self.modules[0]({seq}) / len({seq})",
     "{Seq} = nn.Softplus()({seq})",
     # An autograd Function, a flag, and a child that the tracer stumbles over.
     "{Seq} = Doubled.apply({seq})",

@@ -33,6 +33,7 @@ IDIOMS = [
     "{Real} = math.pow({number}, -0.5) * math.pi",
     "{Number} = int(np.ceil({number} / 2))",
     "{Real} = np.floor({real}) + 0.5",
+    "{Number} = int(floor({number} / 2)) + 1",
     "{Number} = int(np.prod({seq}.shape[1:]))",
     # Python floors, and computes in float64. The offsets keep a number at 1 or more where torch truncates.
     "{Number} = 1 - (-{number} // 4)",
@@ -97,5 +98,6 @@ IDIOMS = [
     "{Seq} = {seq}.roll({number}, 0)",
     "{Out} = {seq}.unfold(0, min({number}, len({seq})), {number2})",
     "{Out} = nn.Unflatten(0, (len({seq}), int({seq}.size(1))))({seq}.flatten(0, 1))",
+    "{Seq} = {seq}.flatten(0, 1).unflatten(0, {seq}.shape[:2])",
     "{Seq} = {seq}.clamp(max={real})",
 ]
