@@ -39,6 +39,14 @@ def test_layers_come_off_in_any_order(order, how):
     assert not vars(target) and target.__kwdefaults__ is None
 
 
+def test_a_rerouted_function_sends_only_chosen_calls_to_the_wrapper():
+    owner, patches = namespace(), Patches()
+    patches.reroute(owner, "target", adding("ours"), only=lambda args, kwargs: args == ("a",) or kwargs)
+    results = target("a"), target("b"), target("b", end="?")
+    patches.undo()
+    assert results == ("a!ours", "b!", "b?ours") and target("a") == "a!"
+
+
 def test_a_later_patch_stays_and_ours_goes_quiet():
     owner, patches = namespace(), Patches()
     patches.wrap(owner, "target", adding("ours"))

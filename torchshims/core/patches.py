@@ -112,14 +112,21 @@ class Patches(Changes):
         read, write = (functools.partial(self._route, self._shielding(wrapper)) for wrapper in (getter, setter))
         self.set(owner, name, disguises.Property(owner, name, read, write, self.scope.is_near))
 
-    def reroute(self, owner: Owner, name: str, wrapper: Wrapper) -> None:
-        """Like `wrap`, for a Python function that users import by name: it stays the same object."""
+    def reroute(self, owner: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
+        """Like `wrap`, for a Python function that users import by name: it stays the same object.
+
+        `only` spares most calls the wrapper's cost.
+        """
+
+        def route(stock: Function) -> Function:
+            routed = self._route(self._shielding(wrapper), _forward(stock))
+            return (lambda *args, **named: (routed if only(args, named) else stock)(*args, **named)) if only else routed
+
         function = _torchs_own.get((owner, name)) or disguises.plain_function(owner, name)
         if function is None:  # another library's wrapper, which hides torch's function
             self.wrap(owner, name, wrapper)
         else:
-            handler = self._shielding(wrapper)
-            disguises.exchange_code(self, function, lambda stock: self._route(handler, _forward(stock)))
+            disguises.exchange_code(self, function, route)
 
     def shield(self, call: Call, repair: Callable[[], Passed], scope: Scope) -> Passed:
         """The result of `repair`, or stock's if that raises."""
@@ -184,7 +191,7 @@ class Rehearsal(Patches):
 
     wrap_op = wrap_method = wrap_property = hook  # type: ignore[assignment]
 
-    def reroute(self, owner: Owner, name: str, wrapper: Wrapper) -> None:
+    def reroute(self, owner: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         earlier = _as_imported.get(owner)
         function = disguises.plain_function(earlier if hasattr(earlier, name) else owner, name)
         if function and function.__globals__.get("__name__", "").startswith("torch."):

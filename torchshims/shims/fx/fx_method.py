@@ -20,9 +20,9 @@ from torchshims.shims import probing
 def apply(patches: Patches) -> None:
     from torch.fx import graph
 
-    patches.reroute(
-        graph, "get_qualified_name" if hasattr(graph, "get_qualified_name") else "_get_qualified_name", _name
-    )
+    name = "get_qualified_name" if hasattr(graph, "get_qualified_name") else "_get_qualified_name"
+    # An export asks for a dozen names per node.
+    patches.reroute(graph, name, _name, only=lambda args, kwargs: args and inspect.isfunction(args[0]))
 
 
 def _name(call: Call, target: Passed) -> Passed:
