@@ -90,16 +90,19 @@ def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
 
 
 def _forward(capture: Capture, patches: Patches, stock: Function) -> Function:
-    """With one frame in between, as the tracer copies the whole stack into every node."""
+    """With one frame in between, as the tracer copies the whole stack into every node.
 
-    def forward(*args: Passed, **kwargs: Passed) -> Tensor:
+    It is not named `forward`, since an export would then store our line with each node.
+    """
+
+    def choose_path(*args: Passed, **kwargs: Passed) -> Tensor:
         padding = args[3] if len(args) > 3 else kwargs.get("src_key_padding_mask")
         if padding is None or not patches.live or not capture.includes(patches.name):
             return stock(*args, **kwargs)
         with Call(stock, args, kwargs) as call:
             return patches.shield(call, functools.partial(_encode, capture, call, *args, **kwargs), capture)
 
-    return forward
+    return choose_path
 
 
 def _encode(

@@ -40,7 +40,7 @@ def _swap(patches: Patches) -> None:
     patches.reroute(nn.utils.rnn, "pack_sequence", packing.pack_list)
     patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
     for cell in (nn.RNN, nn.GRU, nn.LSTM):
-        patches.reroute(cell, "forward", recurrent.forward)
+        patches.reroute(cell, "forward", recurrent.run)
 
 
 def _explain_strict(call: Call) -> Passed:

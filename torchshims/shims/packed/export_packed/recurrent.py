@@ -15,7 +15,7 @@ from torchshims.core.calls import Call, Refusal
 from torchshims.shims.packed.export_packed import packing
 
 
-def forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
+def run(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
     if not isinstance(input, PackedSequence):
         return call.unchanged()
     if cell.proj_size and torch.onnx.is_in_onnx_export() and not exporting.EXPORTER.has("export-rnn"):
