@@ -154,6 +154,32 @@ def test_a_size_that_a_shim_hands_to_an_op_gets_no_guard(route, model):
     agrees(route(model, example, other), model, other)
 
 
+@traced
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda x, n: [1, 2, 3, 4, 5, 6][n] * x.view(-1, n),
+        lambda x, n: [1, 2, 3, 4, 5, 6][n] * x.flatten().unflatten(0, (-1, n)),
+        lambda x, n: sum(range(n)) * x.new(1, n).fill_(1) + x,
+    ],
+)
+def test_an_index_is_guarded_though_an_op_on_its_line_takes_it_too(route, line):
+    guarded(route, lambda x: line(x, x.size(1)), *randn((2, 3), (4, 3), (2, 5)))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        lambda x, m, n: x.view(m, n) + x.view((m, n)) + x.reshape(-1, n),
+        lambda x, m, n: torch.zeros(m, n) + torch.full((m, n), 1.0) + x.new_ones(1, n),
+        lambda x, m, n: x.expand(1, m, n) + x.as_strided((m, n), (n, 1)),
+        lambda x, m, n: x.repeat(1, n).roll((m, n), (0, 1)),
+    ],
+)
+def test_no_size_in_a_list_gets_a_guard(line):
+    assert not raises_in(lambda x: line(x, x.size(0), x.size(1)), torch.ones(2, 3))
+
+
 def test_lengths_that_a_shim_follows_are_guarded_only_if_python_reads_them_too():
     def as_array(x, n):
         lengths = n.numpy()

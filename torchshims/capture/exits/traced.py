@@ -98,7 +98,8 @@ def _mark_indices(graph: Graph) -> bool:
     def is_taken(place: str, value: Value, moments: range, depth: int = 3) -> bool:
         for use in value.uses() if depth else []:
             result = next(use.user.outputs(), None)
-            if result is None:
+            # Of a list, torch looks at the first item alone.
+            if result is None or (use.user.kind() == "prim::ListConstruct" and use.offset):
                 continue
             # For a single int, as in `linspace(0, 1, n)`, the parser makes its node before it calls us.
             if use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"):
