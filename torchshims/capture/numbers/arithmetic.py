@@ -13,6 +13,7 @@ from torchshims.capture import tracing
 from torchshims.capture.numbers import ledger
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core.aliases import Function, Tensor
+from torchshims.core.shim import torch_is_before
 
 # Before `torch.divide` came, ints and floats did not mix as they do in Python.
 IS_SOUND = hasattr(torch, "divide")
@@ -50,7 +51,7 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
     if tracing.opset() < 10:
         raise NotImplementedError("ONNX has Mod from opset 10")
     if isinstance(a, int) or not a.is_floating_point():
-        return a % b
+        return (a % b + b) % b if torch_is_before("1.11") else a % b  # that exporter keeps the sign of `a`
     rest = a.fmod(b)
     return rest + b * (rest * b < 0).double()
 
