@@ -87,6 +87,16 @@ def test_onnx_divides_negative_numbers_as_python_does(model):
     repairs("size-builtins", lambda: via_onnx(model, *randn(2, 7, 8, 10)))
 
 
+def test_a_max_that_python_consumes_fixes_what_is_converted_from_it():
+    def model(x):
+        longest = max(x.shape)
+        return x * int(longest * 0.7) * sum(range(longest))
+
+    for _ in "stock", "shims":
+        follows(model, *randn((3, 3), (1, 3), (3, 1)))
+        install()
+
+
 def test_max_of_tensors_is_the_larger():
     def model(x):
         return max(x[0], x[1]) * 2

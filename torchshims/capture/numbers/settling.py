@@ -31,21 +31,36 @@ def settle(graph: Graph) -> None:
         if uses.needs_constant(entry) or (entry.exposed and entry.plain in unseen):
             entry.consume()
     book.is_open = False
-    fixed: set[Entry] = set()
-    for entry in book.entries:
-        if entry.exit and entry.is_consumed:
-            entry.exit.followed = False
-            if entry.on_stock and entry.on_stock not in fixed:
-                _go_on_with(entry, entry.on_stock)
-            else:
-                fixed.add(entry)
-        elif entry.parents and fixed.issuperset(entry.parents):
-            fixed.add(entry)
+    fixed = _back_to_stock(book)
     for entry in reversed(book.entries):
         if entry not in fixed:
             uses.adapt(graph, entry)
         _finish(graph, entry, entry in fixed)
     _warn(book)
+
+
+def _back_to_stock(book: Ledger) -> set[Entry]:
+    """The entries that become constants.
+
+    A consumed `min` or `max` goes on with the example's winner. That may be the wrong operand, so what is
+    converted from it does not follow either.
+    """
+    fixed: set[Entry] = set()
+    from_winner: set[Entry] = set()
+    for entry in book.entries:
+        is_from_winner = not from_winner.isdisjoint(entry.parents)
+        if entry.exit and (entry.is_consumed or is_from_winner):
+            entry.exit.followed = False
+            if entry.on_stock and entry.on_stock not in fixed:
+                _go_on_with(entry, entry.on_stock)
+                from_winner.add(entry)
+            else:
+                fixed.add(entry)
+        elif entry.parents and fixed.issuperset(entry.parents):
+            fixed.add(entry)
+        elif is_from_winner:
+            from_winner.add(entry)
+    return fixed
 
 
 def _warn(book: Ledger) -> None:
