@@ -30,6 +30,18 @@ def test_the_result_is_no_view():
     repairs("size-tensor", lambda: follows(model, (torch.ones(3),), (torch.randn(4),)))
 
 
+@needs("1.9")
+def test_a_write_to_a_tensor_of_a_fixed_number_lasts_for_one_call():
+    def model(x):
+        count = len(x)
+        total = torch.tensor(count)
+        total += 1
+        return total, x * sum(range(count))
+
+    install()
+    follows(model, (torch.ones(3),), (torch.randn(3),))
+
+
 @needs("1.11")
 def test_where_onnx_needs_a_constant_it_gets_stocks():
     def model(x):

@@ -61,7 +61,9 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
         _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
-    if torch_is_before("1.4"):  # such a release cannot load a list that has a constant among its tensors
+    # Before 1.4 a list with a constant among its tensors cannot be loaded. Before 1.10 the optimiser misses
+    # a write to the result of `to`, so a fixed number would keep it for the next call.
+    if torch_is_before("1.10" if is_bare else "1.4"):
         parts = [part.clone() for part in parts]
     for width in reversed(shape):  # not by `view`, as a view cannot be detached in place
         parts = [torch.stack(parts[start : start + width]) for start in range(0, len(parts), width)]
