@@ -82,6 +82,13 @@ def renamed(stock, ours, exactly):
     return any(name[0].isalpha() and "::" not in name and name not in ours for name in stock)
 
 
+def has_data(wanted, error):
+    """Whether eager gives more than zeros: in the result that `error` names, or else in any."""
+    named = re.match(r"result (\d+)", error)
+    results = [each for place, each in enumerate(leaves(wanted)) if not named or place == int(named.group(1))]
+    return any(each.ne(0).any() for each in results)
+
+
 def judge(case, route):
     stock = outcome(case, route, STOCK_TOLERANCE)
     ours, faults = with_shims(case, route)
@@ -89,7 +96,7 @@ def judge(case, route):
     promised = [given for given in case.wanted if route is not onnx_unnamed or given.shape == case.given[0].shape]
     right = [given for given in promised if not stock.errors[given]]
     if stock.errors[case.given[0]]:  # a capture that has lost its data is right by chance where eager gives only zeros
-        right = [given for given in right if any(each.ne(0).any() for each in leaves(case.wanted[given]))]
+        right = [given for given in right if has_data(case.wanted[given], stock.errors[case.given[0]])]
         if not ours.errors[case.given[0]]:  # and one that is right on its example now may refuse such a lucky input
             right = [given for given in right if not ours.errors[given] or is_silent(ours.errors[given])]
     repaired = [given for given in case.wanted if stock.errors[given] and not ours.errors[given]]
