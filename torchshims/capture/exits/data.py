@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Callable
 
 from torchshims.capture import graphs, tracing
@@ -31,8 +32,6 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
             writes.lend(tensor)  # the exporter would lose a write through this view
         elif torch_is_before("1.7"):
             writes.lend(tensor)  # and so would that tracer, through any
-        elif tracing.for_onnx() and torch_is_before("1.9") and not torch_is_before("1.8") and _was_written(tensor):
-            writes.note(tensor)  # that one exporter would read the values from before
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():
@@ -47,15 +46,20 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
     tracing.after(shim, _drop_for_onnx)
 
 
-def _was_written(tensor: Tensor) -> bool:
-    """Through an earlier `.data`."""
-    earlier = (use.user for use in tracing.value_of(tensor).uses() if use.user.kind() == "aten::detach")
-    users = (use.user for node in earlier for use in node.output().uses())
-    return any(user.kind().endswith("_") for user in users)
-
-
 def _drop_for_onnx(graph: Graph) -> bool:
     """The exporter loses a write through an alias, and has no gradients to cut."""
     for value in tracing.run().state(_Detached).values if tracing.for_onnx() else []:
-        value.replaceAllUsesWith(graphs.source(value.node()))
+        source = graphs.source(value.node())
+        value.replaceAllUsesWith(source)
+        if torch_is_before("1.9") and not torch_is_before("1.8"):
+            _read_after_writes(source)
     return False
+
+
+def _read_after_writes(value: Value) -> None:
+    """The exporter of torch 1.8 shows a write only to those who read the writing op's own result."""
+    writers = [use.user for use in value.uses() if use.offset == 0 and re.search("[^_]_$", use.user.kind())]
+    if writers:
+        first = min(writers, key=lambda node: node.output().unique())
+        value.replaceAllUsesAfterNodeWith(first, first.output())
+        _read_after_writes(first.output())
