@@ -4,7 +4,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, guarded, ints, refusal
-from tests.support import Wrapped, agrees, exported, extra, needs, python, randn, to_default_onnx
+from tests.support import Wrapped, agrees, exported, extra, needs, python, randn, to_default_onnx, torch_in
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("2.8")
@@ -20,6 +20,15 @@ def test_a_branch_on_a_size_of_one():
         agrees(exported(alone, example, alike).module(), alone, unlike)
     for route in default_onnx, lambda *given: exported(*given).module():
         assert "test_exported.py" in guarded(route, alone, example, alike, unlike)
+
+
+@pytest.mark.skipif(torch_in("2.9"), reason="the exporter refuses a branch on data")
+@pytest.mark.parametrize("test", [lambda n: n.max() > 3, lambda n: (n < 2).all().item(), lambda n: 4 in n])
+def test_a_branch_on_data_that_the_exporter_drafts(test):
+    def model(n):
+        return n * 2 if test(n) else n + 1
+
+    assert "test_exported.py" in guarded(default_onnx, model, ints(4, 1, 2), ints(2, 4), ints(1, 1))
 
 
 def test_what_torch_only_supposes_is_no_guard():

@@ -66,7 +66,7 @@ def _note(environment: Passed, expression: Expression, answer: Passed, frame: Fr
     value = bool(answer) if is_truth else int(answer) if answer == int(answer) else float(answer)
     if printing.is_printing(frame) if is_own else expression in known or not _matters(expression, value, frame):
         return
-    known[expression] = Assumption(expression, value, *_line(frame), is_own)
+    known[expression] = Assumption(expression, value, *models_line(frame), is_own)
 
 
 def _is_models(frame: FrameType) -> bool:
@@ -107,7 +107,7 @@ def _op(frame: FrameType) -> str:
     return next((str(each.f_locals.get("func")) for each in callers), "")
 
 
-def _line(frame: FrameType) -> tuple[str, int]:
+def models_line(frame: FrameType) -> tuple[str, int]:
     """While the graph is decomposed the model does not run, and its line is on the node."""
     for each, line in traceback.walk_stack(frame):
         if each.f_code.co_name == "run_node" and "n" in each.f_locals:
