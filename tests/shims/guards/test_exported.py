@@ -31,6 +31,24 @@ def test_a_branch_on_data_that_the_exporter_drafts(test):
     assert "test_exported.py" in guarded(default_onnx, model, ints(4, 1, 2), ints(2, 4), ints(1, 1))
 
 
+@pytest.mark.skipif(torch_in("2.9"), reason="the exporter refuses a branch on data")
+def test_a_draft_gets_no_guard_for_a_flag_or_a_draw():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("is_ready", torch.tensor(False))
+
+        def forward(self, x):
+            if not self.is_ready:
+                self.is_ready.fill_(True)
+            return x if torch.rand([]) < 0.5 and self.training else x + 1
+
+    torchshims.install(guards=True, strict=True)
+    program = torch.export.draft_export(Model().eval(), *randn(3))
+    assert "_assert_async" not in str(program.graph)
+    agrees(program.module(), Model().eval(), *randn(3))
+
+
 def test_what_torch_only_supposes_is_no_guard():
     conv = nn.Conv1d(3, 3, 3, 2)
     model = Wrapped(lambda x: (conv(x).transpose(1, 2) @ x).reshape(x.size(0), -1))

@@ -2,7 +2,8 @@
 
 Symptom: none. A branch keeps the example's side, a loop its count, and a number or an array its value.
 No shim can repair that, but the graph can check it and raise. This is off unless asked for, as a
-branch may not matter. `traced` serves traces, with `old_onnx`, and `exported` serves exports.
+branch may not matter. `traced` serves traces, with `old_onnx`, and `exported` serves exports,
+with `drafts`.
 """
 
 from __future__ import annotations

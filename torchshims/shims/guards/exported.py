@@ -5,11 +5,11 @@ from __future__ import annotations
 from torchshims.capture import exits, exporting, printing
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import frames
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.shims.guards import new_onnx, words
+from torchshims.shims.guards import drafts, new_onnx, words
 
 
 def apply(patches: Patches) -> None:
@@ -19,7 +19,7 @@ def apply(patches: Patches) -> None:
         for way in (exits.Way.INT, exits.Way.INDEX):
             exits.EXPORTED.take(patches, way, _number)
         for way in (exits.Way.BOOL, exits.Way.ITEM):
-            exits.EXPORTED.take(patches, way, _drafted_branch)
+            exits.EXPORTED.take(patches, way, drafts.branch)
 
 
 def _swap(patches: Patches) -> None:
@@ -54,19 +54,3 @@ def _number(call: Call, symbol: Passed, exit: exits.Exit) -> None:
     number = torch.scalar_tensor(symbol, dtype=torch.int64, device="cpu")  # before torch takes it for a constant
     value = call.unchanged()
     torch._assert_async(number == value, words.failure(f"the value {value}", exit.file, exit.line))
-
-
-def _drafted_branch(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
-    """That ONNX exporter falls back on `draft_export`, which takes the example's side of a test on data, unchecked."""
-    import torch
-    from torch.utils._mode_utils import no_dispatch
-
-    real = getattr(tensor, "real_tensor", None)  # only a draft has one
-    if real is None or real.numel() != 1 or (exit.way is exits.Way.ITEM and tensor.dtype != torch.bool):
-        return
-    if printing.is_printing() or not exporting.is_recording():
-        return
-    with no_dispatch(), torch._C.DisableTorchFunction():
-        side = bool(real)
-    message = words.failure(statements.in_words(side), *exported.models_line(frames.caller()))
-    torch._assert_async(tensor.bool() if side else tensor.logical_not(), message)
