@@ -83,7 +83,10 @@ def test_a_file_without_dynamic_axes_rounds_as_python_does():
 
 
 @needs("1.9")  # the exporter before has no rounding mode, so the number stays fixed
-@pytest.mark.parametrize("model", [lambda x: x * (-len(x) // 4), lambda x: x * (-len(x) % 4 + len(x) % -5)])
+@pytest.mark.parametrize(
+    "model",
+    [lambda x: x * (-len(x) // 4), lambda x: x * (-len(x) % 4 + len(x) % -5), lambda x: x * (len(x) % (2**63 - 1))],
+)
 def test_onnx_divides_negative_numbers_as_python_does(model):
     repairs("size-builtins", lambda: via_onnx(model, *randn(2, 7, 8, 10)))
 

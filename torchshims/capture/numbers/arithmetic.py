@@ -51,7 +51,8 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
     if tracing.opset() < 10:
         raise NotImplementedError("ONNX has Mod from opset 10")
     if isinstance(a, int) or not a.is_floating_point():
-        return (a % b + b) % b if torch_is_before("1.11") else a % b  # that exporter keeps the sign of `a`
+        rest = a % b  # with the sign of `a`, before torch 1.11
+        return rest + b * (rest.double() * b < 0).long() if torch_is_before("1.11") else rest
     rest = a.fmod(b)
     return rest + b * (rest * b < 0).double()
 
