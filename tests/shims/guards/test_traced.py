@@ -214,6 +214,12 @@ def test_a_flag_does_not_become_an_input_of_the_file():
     assert len(file.graph.input) == 1 and any("guard" in node.name for node in file.graph.node)
 
 
+def test_an_example_that_is_a_bare_tensor_gets_its_guards():
+    torchshims.install(guards=True, strict=True)
+    file = to_onnx(Wrapped(aligned), torch.ones(2, 13), opset_version=11, input_names=["x"], dynamic_axes={"x": [1]})
+    assert any("guard" in node.name for node in file.graph.node)
+
+
 def test_equal_checks_are_merged():
     def twice(x):
         for _ in range(2):

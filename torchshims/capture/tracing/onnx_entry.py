@@ -70,16 +70,21 @@ def hook(patches: Patches) -> None:
 
 
 def _step(patches: Patches, stock: Function) -> Function:
+    import torch
+
     def convert(*args: Passed, **kwargs: Passed) -> Passed:
         if not patches.live:
             return stock(*args, **kwargs)
         given = dict(zip(inspect.signature(stock).parameters, args), **kwargs)
-        inputs = list(tensors_in(given.get("args")))
+        example = given.get("args")
+        if isinstance(example, torch.Tensor):  # older releases get here before they wrap it
+            example = (example,)
+        inputs = list(tensors_in(example))
         for run in TRACER.attempts(Checkpoint(given.get("model"), inputs)):
             with run:
                 export = run.state(Export)
                 export.is_pending, export.has_dynamic_axes = True, any((given.get("dynamic_axes") or {}).values())
-                export.args = given.get("args")
+                export.args = example
                 _swap_in(run, sys.modules[stock.__module__])
                 converted = stock(*args, **kwargs)
         if run.acted and len(given.get("input_names") or ()) < len(inputs):
