@@ -1,4 +1,5 @@
 import os
+import random
 import threading
 import warnings
 
@@ -26,6 +27,7 @@ def stock_torch(monkeypatch):
     monkeypatch.delenv("TORCHSHIMS_GUARDS", raising=False)
     torchshims.uninstall()
     torch.manual_seed(0)
+    random.seed(0)
     died = []
     monkeypatch.setattr(threading, "excepthook", died.append, raising=False)  # Python 3.7 has none
     with warnings.catch_warnings(record=True) as seen:
