@@ -1,15 +1,21 @@
-"""Keeps our wrappers out of the places where torch says which line made a call."""
+"""Whose code a frame runs, and how our wrappers stay out of the line that torch gives for a call."""
 
 from __future__ import annotations
 
 import functools
 import os
+import re
 import sys
 from types import CodeType, FrameType, FunctionType
+from typing import Mapping
 
 from torchshims.core.aliases import Function
 
 PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_TOOLS = re.compile(
+    r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|torchgen|functorch|sympy|numpy|wrapt|typing_extensions)\b"
+)
 
 # On one line, so that the call is on the code's first line, wherever that is moved to.
 _CALL = (lambda *_torchshims_call, **kwargs: _torchshims_call[0](*_torchshims_call[1:], **kwargs)).__code__
@@ -32,16 +38,44 @@ def is_stand_in(frame: FrameType) -> bool:
     return frame.f_code.co_varnames == _CALL.co_varnames
 
 
-def is_users(place: str) -> bool:
-    """Whether a path, or a text that names one, lies outside both torch and this package."""
+@functools.lru_cache(maxsize=4096)
+def is_torchs(file: str) -> bool:
     import torch
 
-    return PACKAGE not in place and os.path.dirname(torch.__file__) + os.sep not in place
+    return file.startswith(os.path.dirname(torch.__file__) + os.sep)
+
+
+@functools.lru_cache(maxsize=4096)
+def is_users(file: str) -> bool:
+    """The one definition of user code: all that is not ours, torch's, Python's, or a tool's that torch calls."""
+    is_pythons = file.startswith("<frozen") or (file.startswith(_STANDARD) and "-packages" not in file)
+    return bool(file) and not (file.startswith(PACKAGE) or is_torchs(file) or is_pythons or _TOOLS.search(file))
+
+
+def is_users_module(namespace: Mapping[str, object]) -> bool:
+    """The same, by a module's globals. One that is written in C, or made at run time, has no file."""
+    file, package = namespace.get("__file__"), str(namespace.get("__name__")).partition(".")[0]
+    return is_users(file) if isinstance(file, str) else package not in ("torch", *sys.builtin_module_names)
+
+
+def is_generated(frame: FrameType) -> bool:
+    """Whether a program wrote this code, as FX does a `forward`. It is the user's, but has no line to point at."""
+    code = frame.f_code
+    is_made = "__name__" not in frame.f_globals or code.co_name in ("__new__", "__init__")  # as for a named tuple
+    return code.co_filename.startswith("<eval_with_key") or (code.co_filename == "<string>" and is_made)
+
+
+def responsible() -> FrameType:
+    """The innermost frame of the user's or of torch's. What Python's library or numpy does, it does for that one."""
+    frame = caller()
+    while frame.f_back and not (is_users(frame.f_code.co_filename) or is_torchs(frame.f_code.co_filename)):
+        frame = frame.f_back
+    return frame
 
 
 def is_users_call() -> bool:
     """Whether the call that we are handling was made by the user's code, and not by torch's."""
-    return is_users(caller().f_code.co_filename)
+    return is_users(responsible().f_code.co_filename)
 
 
 def as_caller(function: Function) -> Function:
@@ -58,7 +92,8 @@ def as_caller(function: Function) -> Function:
 def as_users(function: Function) -> Function:
     """A copy of one of our functions that counts as the user's code. Probes need that."""
     code = _moved(function.__code__, "<probe>", function.__name__, 1)
-    return FunctionType(code, {**function.__globals__, "__name__": "probe"}, None, None, function.__closure__)
+    namespace = {**function.__globals__, "__name__": "probe", "__file__": "<probe>"}
+    return FunctionType(code, namespace, None, None, function.__closure__)
 
 
 def _moved(code: CodeType, filename: str, name: str, line: int) -> CodeType:

@@ -12,7 +12,7 @@ import threading
 from contextvars import ContextVar
 from typing import Iterable, Sequence
 
-from torchshims.core import places
+from torchshims.core import frames, places
 from torchshims.core.aliases import FxNode, Node, Passed
 from torchshims.core.places import Place
 
@@ -56,7 +56,7 @@ class Page:
     def place_of_node(self, node: Node | FxNode) -> Place | None:
         if hasattr(node, "op") and node in self.made_at:
             return self.made_at[node]
-        found = [place for place in places.of_node(node) if places.is_written_by_user(place[0])]
+        found = [place for place in places.of_node(node) if frames.is_users(place[0])]
         if self.start and self.start[1] in found:  # a traced node's stack goes on past the model
             found = found[: len(found) - 1 - found[::-1].index(self.start[1])]
         return found[0] if found else None

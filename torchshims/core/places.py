@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
-import sysconfig
 from traceback import walk_stack
 from types import FrameType
 from typing import Tuple
@@ -15,29 +13,15 @@ from torchshims.core.aliases import FxNode, Node
 
 Place = Tuple[str, int]  # a file, and a line in it
 
-_TOOLS = r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|sympy|numpy|wrapt|typing_extensions)\b"
 
-
-def is_standard(file: str) -> bool:
-    """Whether a file is part of Python's own library."""
-    return file.startswith(sysconfig.get_path("stdlib") + os.sep) and "-packages" not in file
-
-
-def is_written_by_user(file: str) -> bool:
-    """Stricter than `frames.is_users`: it also rules out Python, generated code, and the tools that torch calls."""
-    is_made_up = not file or file.startswith(("<eval_with_key", "<frozen"))
-    return frames.is_users(file) and not (is_made_up or is_standard(file) or re.search(_TOOLS, file))
-
-
-def is_generated(frame: FrameType) -> bool:
-    """Such as a named tuple's `__new__`. The code of `python -c` has the same file name."""
-    return frame.f_code.co_filename == "<string>" and frame.f_globals.get("__name__") != "__main__"
+def is_written_by_user(frame: FrameType) -> bool:
+    return frames.is_users(frame.f_code.co_filename) and not frames.is_generated(frame)
 
 
 def users_frame() -> FrameType | None:
     """The innermost one on this thread's stack."""
     for frame, _ in walk_stack(sys._getframe()):
-        if is_written_by_user(frame.f_code.co_filename) and not frames.is_stand_in(frame) and not is_generated(frame):
+        if is_written_by_user(frame) and not frames.is_stand_in(frame):
             return frame
     return None
 
@@ -58,4 +42,4 @@ def of_node(node: Node | FxNode) -> list[Place]:
         text = (node.sourceRange() if hasattr(node, "sourceRange") else node.getSourceLocation()) or ""
         stack = re.findall(r'\A\s*File "(.*)", line (\d+)', text)  # compiled
         stack = stack or re.findall(r"^(.*)\((\d+)\): ", text, re.MULTILINE)  # traced
-    return [(file, int(line)) for file, line in stack]
+    return [(file, int(line)) for file, line in stack if not file.startswith("<eval_with_key")]

@@ -10,7 +10,7 @@ import traceback
 from typing import Iterator
 
 from torchshims.capture.conditions import exported
-from torchshims.core import places
+from torchshims.core import frames, places
 from torchshims.core.aliases import Node
 from torchshims.core.places import Place
 
@@ -83,13 +83,13 @@ def brief(error: BaseException) -> str:
 
 def users_place(error: BaseException) -> Place | None:
     """The innermost line of the user's behind an error, whether the model was still running or not."""
-    return next((place for place in _places(error) if places.is_written_by_user(place[0])), None)
+    return next((place for place in _places(error) if frames.is_users(place[0])), None)
 
 
 def _places(error: BaseException) -> Iterator[Place]:
     stack = [step for each in chain(error) for step in traceback.walk_tb(each.__traceback__)][::-1]
     for frame, line in stack:
-        if not places.is_generated(frame):
+        if not frames.is_generated(frame):
             yield frame.f_code.co_filename, line
     for frame, _ in stack:  # an exporter was translating a node, which knows where it came from
         node = frame.f_locals.get("node", frame.f_locals.get("n"))
@@ -104,7 +104,7 @@ def _places(error: BaseException) -> Iterator[Place]:
 def users_places_of(node: Node) -> list[Place]:
     """Of a traced node, innermost first."""
     inside = itertools.takewhile(_is_inside, places.of_node(node))
-    return [place for place in inside if places.is_written_by_user(place[0])]
+    return [place for place in inside if frames.is_users(place[0])]
 
 
 def _is_inside(step: Place) -> bool:

@@ -61,19 +61,12 @@ def _note(environment: Passed, expression: Expression, answer: Passed, frame: Fr
         return
     while frame.f_back and (frames.is_ours(frame) or _PLUMBING.match(frame.f_globals.get("__name__", ""))):
         frame = frame.f_back
-    is_own = _is_models(frame)
+    is_own = places.is_written_by_user(frame)
     is_truth = isinstance(answer, bool) or getattr(answer, "is_Boolean", False)
     value = bool(answer) if is_truth else int(answer) if answer == int(answer) else float(answer)
     if printing.is_printing(frame) if is_own else expression in known or not _matters(expression, value, frame):
         return
     known[expression] = Assumption(expression, value, *models_line(frame), is_own)
-
-
-def _is_models(frame: FrameType) -> bool:
-    """torch generates code too, for a graph and for its guards."""
-    file = frame.f_code.co_filename
-    is_generated = file.startswith("<eval_with_key>") or (file == "<string>" and "__name__" not in frame.f_globals)
-    return frames.is_users(file) and not is_generated
 
 
 def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
@@ -112,7 +105,7 @@ def models_line(frame: FrameType) -> tuple[str, int]:
     for each, line in traceback.walk_stack(frame):
         if each.f_code.co_name == "run_node" and "n" in each.f_locals:
             return line_of(each.f_locals["n"])
-        if _is_models(each):
+        if places.is_written_by_user(each):
             return each.f_code.co_filename, line
     return "", 0
 

@@ -40,7 +40,7 @@ class Exit:
 
     def __init__(self, way: Way, value: Value, past_torch: bool = False) -> None:
         frame = frames.caller()
-        while frame.f_back and (_passes_on(frame) or (past_torch and not frames.is_users(frame.f_code.co_filename))):
+        while frame.f_back and _passes_on(frame, past_torch):
             frame = frame.f_back
         self.way, self.value, self.file, self.line = way, value, frame.f_code.co_filename, frame.f_lineno
         while frame.f_back and (frames.is_stand_in(frame) or frames.is_ours(frame)):
@@ -49,9 +49,10 @@ class Exit:
         self.followed = False  # whether the graph goes on computing it
 
 
-def _passes_on(frame: FrameType) -> bool:
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    return package == "numpy" or (package == "torch" and frame.f_code.co_name in ("__format__", "__contains__"))
+def _passes_on(frame: FrameType, past_torch: bool) -> bool:
+    if frames.is_torchs(frame.f_code.co_filename):
+        return past_torch or frame.f_code.co_name in ("__format__", "__contains__")
+    return not frames.is_users(frame.f_code.co_filename)
 
 
 Taker = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass

@@ -8,13 +8,12 @@ from typing import Dict, Iterator
 
 from torchshims.capture.hook import Capture
 from torchshims.capture.modules import within
+from torchshims.core import frames
 from torchshims.core.aliases import Passed
 from torchshims.core.ops import namespace_of
 from torchshims.core.patches import Patches
 
 Namespace = Dict[str, Passed]
-
-_NOT_MODELS = {"torch", "torchshims", "torchgen", "functorch", "numpy", "onnxscript", "onnx_ir", "builtins"}
 
 _last: tuple[tuple[int, ...], list[Namespace]] = ((), [])  # for which imported modules, and the answer
 
@@ -40,18 +39,14 @@ def using_torch(model: Passed) -> list[Namespace]:
     modules = list(sys.modules.values())
     imported = tuple(map(id, modules))
     if _last[0] != imported:
-        marks = _marks()
-        candidates = filter(_may_be_a_models, map(namespace_of, modules))
-        _last = imported, [each for each in candidates if not marks.isdisjoint(map(id, list(each.values())))]
-    own = filter(_may_be_a_models, (function.__globals__ for function in _functions(model)))
+        parts = _parts_of_torch()
+        candidates = filter(frames.is_users_module, map(namespace_of, modules))
+        _last = imported, [each for each in candidates if not parts.isdisjoint(map(id, list(each.values())))]
+    own = filter(frames.is_users_module, (function.__globals__ for function in _functions(model)))
     return list({id(namespace): namespace for namespace in (*_last[1], *own)}.values())
 
 
-def _may_be_a_models(namespace: Namespace) -> bool:
-    return bool(namespace) and str(namespace.get("__name__")).partition(".")[0] not in _NOT_MODELS
-
-
-def _marks() -> set[int]:
+def _parts_of_torch() -> set[int]:
     """What a module that uses torch has imported, under whatever name."""
     import torch
     from torch import nn

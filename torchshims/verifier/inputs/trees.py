@@ -16,7 +16,6 @@ from torch.nn.utils.rnn import PackedSequence
 
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
-from torchshims.core.places import is_standard
 from torchshims.verifier.errors import BadValue
 
 MOST_LEVELS = 32
@@ -37,8 +36,7 @@ def is_holder(value: Passed) -> bool:
 def _is_holder_class(kind: type) -> bool:
     if hasattr(kind, "__dataclass_fields__") or kind in (types.SimpleNamespace, argparse.Namespace):
         return not issubclass(kind, torch.nn.Module)
-    file = getattr(sys.modules.get(kind.__module__), "__file__", None) or ""
-    is_foreign = kind.__module__ in sys.builtin_module_names or is_standard(file) or not frames.is_users(file)
+    is_foreign = not frames.is_users_module(vars(sys.modules.get(kind.__module__, kind)))
     return not is_foreign and not issubclass(kind, (type, types.ModuleType, enum.Enum, torch.Tensor, torch.nn.Module))
 
 
