@@ -56,13 +56,3 @@ def paused() -> Iterator[None]:
         yield
     finally:
         torch._C._set_tracing_state(state)
-
-
-def tensors_in(nested: Passed) -> Iterator[Tensor]:
-    import torch
-
-    if isinstance(nested, torch.Tensor):
-        yield nested
-    elif isinstance(nested, (tuple, list, dict)):
-        for item in nested.values() if isinstance(nested, dict) else nested:
-            yield from tensors_in(item)

@@ -14,7 +14,7 @@ from torchshims.core.aliases import Function, Passed
 from torchshims.verifier import compare, errors, ties
 from torchshims.verifier.compare import Difference, Leaves, Tolerance
 from torchshims.verifier.errors import BadValue, Mistake
-from torchshims.verifier.inputs import kinds, trees, values
+from torchshims.verifier.inputs import kinds, nested, values
 from torchshims.verifier.inputs.arguments import Arguments, Unfit
 from torchshims.verifier.inputs.variations import Example, Variation
 from torchshims.verifier.limits import Exceeded, Limits
@@ -49,7 +49,7 @@ class Eager:
             place = errors.users_place(error)
             where = f" at {place[0]}:{place[1]}" if place else ""
             raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
-        self.objects = sorted(set(trees.objects_in(result)))
+        self.objects = sorted(nested.objects_in(result))
         self.kept = state.changed_names()
         self.on_example = self._leaves(result)
         self.has_nan = compare.has_nan(self.on_example)
@@ -78,7 +78,7 @@ class Eager:
         """Copies, as a result may be a buffer that is about to be restored. Large ones only where that is likely."""
         return {
             path: leaf.clone() if isinstance(leaf, torch.Tensor) and (self.kept or leaf.numel() < _LARGE) else leaf
-            for path, leaf in trees.outputs(result)
+            for path, leaf in nested.outputs(result)
         }
 
     def on(self, variation: Variation) -> Leaves:

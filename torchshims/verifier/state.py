@@ -9,10 +9,10 @@ import inspect
 
 import torch
 
+from torchshims.capture import trees
 from torchshims.capture.snapshot import Snapshot, is_lazy
 from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.verifier.errors import BadValue
-from torchshims.verifier.inputs import trees
 
 _MOST_LEVELS = 8  # below a module
 _MOST_ITEMS = 10_000  # in one container. A larger one is a vocabulary or a data set.
@@ -79,9 +79,9 @@ class State(Snapshot):
             if not only_tensors and not isinstance(value, tuple):
                 self.add_container(value)
             return list(value.values() if isinstance(value, dict) else value)
-        if not trees.is_holder(value):
+        if not trees.is_object(value):
             return []
-        own, held = getattr(value, "__dict__", {}), trees.attributes(value)
+        own, held = getattr(value, "__dict__", {}), dict(trees.items(value))
         if not only_tensors and isinstance(own, dict):
             self._names[id(own)] = (name, own)
             self.add_container(own)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Hashable, Iterator
 
-from torchshims.capture import graphs, tracing
+from torchshims.capture import graphs, tracing, trees
 from torchshims.core.aliases import Graph, Node, Value
 
 _SIZES = ("aten::size", "aten::numel")
@@ -76,7 +76,7 @@ class Flow:
 def _numbers_among_inputs(graph: Graph) -> Iterator[int]:
     """The ONNX exporter makes an input of a flag such as `augment=False`. A test of it would keep it in the file."""
     args = tracing.run().state(tracing.Export).args
-    given = {id(tensor) for tensor in tracing.tensors_in(args)}
+    given = {id(tensor) for tensor in trees.tensors(args)}
     for value, tensor in zip(graph.inputs(), tracing.recording().inputs if args else ()):
         if id(tensor) not in given and not tensor.dim():
             yield value.unique()

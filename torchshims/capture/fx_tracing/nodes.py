@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from typing import Mapping, Sequence
 
+from torchshims.capture import trees
 from torchshims.core.aliases import Function, FxNode, FxProxy, Passed
 from torchshims.core.patches import Patches
 
@@ -12,17 +13,11 @@ MARK = "beyond_tracer"  # a key of `node.meta`. Its value says whether the node 
 _WRITING = set("setitem iadd isub imul itruediv idiv ifloordiv imod ipow iand ior ixor ilshift irshift".split())
 
 
-def proxy_in(value: Passed) -> FxProxy | None:
+def proxy_in(value: object) -> FxProxy | None:
     """The first proxy in some arguments, at any depth."""
     from torch import fx
 
-    if isinstance(value, slice):
-        value = (value.start, value.stop, value.step)
-    elif isinstance(value, dict):
-        value = tuple(value.values())
-    if isinstance(value, (tuple, list)):
-        return next((found for found in map(proxy_in, value) if found is not None), None)
-    return value if isinstance(value, fx.Proxy) else None
+    return next(iter(trees.find(value, fx.Proxy)), None)
 
 
 def record(tracer: Passed, target: Function | str, *args: Passed, writes: bool = False) -> FxProxy:

@@ -6,9 +6,10 @@ from typing import Callable
 
 import torch
 
-from torchshims.capture import exits, sizes, tracing
+from torchshims.capture import exits, sizes, tracing, trees
 from torchshims.capture.numbers import arithmetic, ledger, lifting, listing, rebinding
 from torchshims.capture.numbers.ledger import Entry
+from torchshims.capture.trees import Tree
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.frames import as_caller
 
@@ -23,35 +24,27 @@ AMBIGUOUS = {"max", "min", "normal", "histogram", "bernoulli", "tensor_split", "
 _HALVES = (torch.float16, getattr(torch, "bfloat16", None))
 
 
-def entry_of(value: Passed) -> Entry | None:
+def entry_of(value: object) -> Entry | None:
     entry = vars(value).get("entry") if isinstance(value, torch.Tensor) else None
     return entry if isinstance(entry, Entry) else None
 
 
-def mapped(value: Passed, change: Callable[[Entry], Passed], sizes_too: bool = False) -> Passed:
-    """`value`, with each number in it changed. What holds none stays the same object."""
-    entry = lifting.of_size(value) if sizes_too and sizes.is_size(value) else entry_of(value)
-    if entry:
-        return change(entry)
-    if type(value) is slice:
-        return slice(*mapped((value.start, value.stop, value.step), change, sizes_too))
-    if type(value) is dict:
-        return {key: mapped(item, change, sizes_too) for key, item in value.items()}
-    if isinstance(value, (tuple, list)):
-        items = [mapped(item, change, sizes_too) for item in value]
-        if any(new is not old for new, old in zip(items, value)):
-            return items if isinstance(value, list) else tuple(items)
-    return value
+def mapped(tree: Tree, change: Callable[[Entry], object], sizes_too: bool = False) -> Tree:
+    """`tree`, with each number in it changed."""
+
+    def changed(value: object) -> object:
+        entry = lifting.of_size(value) if sizes_too and sizes.is_size(value) else entry_of(value)
+        return change(entry) if entry else value
+
+    return trees.replace(tree, changed)
 
 
-def entries_in(value: Passed, sizes_too: bool = False) -> list[Entry]:
-    found: list[Entry] = []
-    mapped(value, found.append, sizes_too)
-    return found
+def entries_in(tree: object, sizes_too: bool = False) -> list[Entry]:
+    return trees.find(mapped(tree, lambda entry: entry, sizes_too), Entry)
 
 
-def consumed(value: Passed) -> Passed:
-    return mapped(value, fix)
+def consumed(tree: Tree) -> Tree:
+    return mapped(tree, fix)
 
 
 def fix(entry: Entry) -> Passed:
@@ -81,19 +74,13 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
 def with_plain_numbers(name: str, function: Function, args: Passed, kwargs: Passed, sizes_too: bool = False) -> Passed:
     """Call as in eager code, and then put the numbers into the recorded node."""
     given = {key: mapped(value, lambda entry: entry, sizes_too) for key, value in (*enumerate(args), *kwargs.items())}
-    plain = {key: _plain(value) for key, value in given.items()}
+    plain = trees.replace(given, ledger.plain_of)
     result = function(*(plain[key] for key in range(len(args))), **{key: plain[key] for key in kwargs})
     for key, value in given.items():
         if not rebinding.rebind(result, name, key, value):
-            for entry in rebinding.entries_of(value):
+            for entry in trees.find(value, Entry):
                 fix(entry)
     return result
-
-
-def _plain(value: Passed) -> Passed:
-    if isinstance(value, (tuple, list)) and rebinding.entries_of(value):
-        return type(value)(map(_plain, value))
-    return value.plain if isinstance(value, Entry) else value
 
 
 def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, entries: list[Entry]) -> Passed:
@@ -117,7 +104,7 @@ def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, e
     ignored = {entry for entry, tensor in passed.items() if not rebinding.is_used(tracing.value_of(tensor))}
     for key, value in (*enumerate(args), *kwargs.items()) if ignored else ():
         given = mapped(value, lambda entry: entry)
-        missed = ignored.intersection(rebinding.entries_of(given))
+        missed = ignored.intersection(trees.find(given, Entry))
         for entry in () if missed and rebinding.rebind(result, name, key, given) else missed:
             fix(entry)
     is_widened = partner is not None and partner.dtype in _HALVES and not partner.dim() and name in _POINTWISE

@@ -6,7 +6,7 @@ import functools
 
 import torch
 
-from torchshims.capture import graphs, tracing
+from torchshims.capture import graphs, tracing, trees
 from torchshims.capture.numbers import ledger
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.core.aliases import Node, Passed, Value
@@ -16,12 +16,6 @@ UNPACKING = {
     *(f"aten::{name}" for name in ("Int", "Float", "ScalarImplicit", "IntImplicit", "FloatImplicit")),
     *(f"prim::{name}" for name in ("Int", "Float", "TensorToNum", "ImplicitTensorToNum")),
 }
-
-
-def entries_of(value: Passed) -> list[Entry]:
-    if isinstance(value, (tuple, list)):
-        return [entry for item in value for entry in entries_of(item)]
-    return [value] if isinstance(value, Entry) else []
 
 
 def is_used(value: Value, place: str | None = None) -> bool:
@@ -40,7 +34,7 @@ def rebind(result: Passed, name: str, key: int | str, given: Passed) -> bool:
 
     Only a constant of the same name and the same value is replaced. ONNX needs its constants.
     """
-    entries, tensor = entries_of(given), next(tracing.tensors_in(result), None)
+    entries, tensor = trees.find(given, Entry), next(iter(trees.tensors(result)), None)
     if tensor is None or tracing.for_onnx():
         return False
     if not any(tracing.depends_on_input(entry.value) for entry in entries):

@@ -7,7 +7,7 @@ from typing import Hashable
 
 import torch
 
-from torchshims.capture import exits, graphs, leftovers, numbers, tracing
+from torchshims.capture import exits, graphs, leftovers, numbers, tracing, trees
 from torchshims.capture.numbers import ledger, listing, rebinding, uses
 from torchshims.capture.numbers.conversions import FixedLines
 from torchshims.capture.numbers.ledger import Entry, Ledger
@@ -134,7 +134,7 @@ def _source(value: Value, keys: dict[Hashable, int], depth: int = 8) -> int:
 
 def _replace_leftovers(book: Ledger) -> None:
     now = tracing.recording()
-    returned = set(map(id, tracing.tensors_in(now.result)))
+    returned = set(map(id, trees.tensors(now.result)))
 
     def plain(value: Passed, is_cached: bool) -> Passed:
         if type(value) is not Number or value.entry.ledger is not book:

@@ -14,7 +14,7 @@ from torchshims.capture.tracing.tracer import (
     recording,
     rescue,
 )
-from torchshims.capture.values import constant, is_activation, paused, read, tensors_in, value_of
+from torchshims.capture.values import constant, is_activation, paused, read, value_of
 
 during, may_drop, run = TRACER.during, TRACER.may_drop, TRACER.run
 
@@ -40,7 +40,6 @@ __all__ = [
     "recording",
     "rescue",
     "run",
-    "tensors_in",
     "value_of",
     "while_converting",
 ]

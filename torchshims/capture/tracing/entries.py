@@ -6,12 +6,11 @@ import functools
 import sys
 from traceback import walk_stack
 
-from torchshims.capture import graphs
+from torchshims.capture import graphs, trees
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names, onnx_entry, tracer
 from torchshims.capture.tracing.tracer import TRACER, Entry, Recording
-from torchshims.capture.values import tensors_in
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
 
@@ -63,7 +62,7 @@ def _checked(patches: Patches, stock: Function) -> Function:
     def trace(*args: Passed, **kwargs: Passed) -> Passed:
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
-        for run in TRACER.attempts(Checkpoint(args[0], tensors_in([args[1:2], kwargs]))):
+        for run in TRACER.attempts(Checkpoint(args[0], trees.tensors([args[1:2], kwargs]))):
             with run:
                 run.state(_Check).is_pending = True
                 try:
@@ -118,7 +117,7 @@ def _start(entry: Entry, checking: Run | None) -> Checkpoint:
         checking.state(_Check).has_begun = True
         if checking.start.model is getattr(entry.function, "__self__", entry.function):
             return checking.start
-    return Checkpoint(entry.function, tensors_in(entry.inputs))
+    return Checkpoint(entry.function, trees.tensors(entry.inputs))
 
 
 def _join_check(now: Recording, checking: Run, is_repeat: bool) -> None:

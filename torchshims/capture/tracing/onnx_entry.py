@@ -10,12 +10,12 @@ import warnings
 from types import FrameType
 from typing import Callable, Sequence
 
+from torchshims.capture import trees
 from torchshims.capture.roster import Roster
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Checkpoint
 from torchshims.capture.tracing import names
 from torchshims.capture.tracing.tracer import TRACER
-from torchshims.capture.values import tensors_in
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Graph, Owner, Passed
 from torchshims.core.patches import Patches, Scope
@@ -79,7 +79,7 @@ def _step(patches: Patches, stock: Function) -> Function:
         example = given.get("args")
         if isinstance(example, torch.Tensor):  # older releases get here before they wrap it
             example = (example,)
-        inputs = list(tensors_in(example))
+        inputs = trees.tensors(example)
         for run in TRACER.attempts(Checkpoint(given.get("model"), inputs)):
             with run:
                 export = run.state(Export)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import itertools
 from typing import Callable, NamedTuple, Optional, Tuple
 
+from torchshims.capture import trees
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Capture
 from torchshims.capture.roster import Roster
-from torchshims.capture.values import tensors_in, value_of
+from torchshims.capture.values import value_of
 from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
 from torchshims.core.patches import Patches
 
@@ -105,7 +106,7 @@ def hold_outputs() -> None:
     """Lets a repair replace a value that the user's code returned: the graph has no outputs yet."""
     now = recording()
     if now.held is None:
-        graph, tensors = now.tracer.graph(), [each for each in tensors_in(now.result) if value_of(each)]
+        graph, tensors = now.tracer.graph(), [each for each in trees.tensors(now.result) if value_of(each)]
         now.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
 
 

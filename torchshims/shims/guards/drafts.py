@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchshims.capture import exits, exporting, printing
+from torchshims.capture import exits, exporting, printing, trees
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import frames
 from torchshims.core.aliases import Tensor
@@ -27,12 +27,10 @@ def branch(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
 
 def _depends_on_input(tensor: Tensor) -> bool:
     """Weights are placeholders too, but torch tracks the inputs alone. A write reaches all that share its memory."""
-    import torch
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     def memory(*values: object) -> set[int]:
-        leaves = torch.utils._pytree.tree_leaves(values)
-        return {each.untyped_storage()._cdata for each in leaves if isinstance(each, torch.Tensor)}
+        return {each.untyped_storage()._cdata for each in trees.tensors(values)}
 
     reached = memory(*(each.fake for each in tensor.fake_mode.shape_env.tracked_fakes))
     nodes = set()

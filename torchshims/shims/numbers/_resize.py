@@ -6,7 +6,7 @@ import functools
 import math
 import operator
 
-from torchshims.capture import numbers, sizes, tracing
+from torchshims.capture import numbers, sizes, tracing, trees
 from torchshims.core.aliases import Function, Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 
@@ -37,7 +37,7 @@ def interpolate(
         return _onnx_op().apply(input, _onnx_scales(input, operands, shape), _ONNX_MODES[mode], lambda: example)
     result = call.stock(input, None, plain, **options)
     if not rebinding.rebind(result, "interpolate", "scale_factors", operands):
-        for entry in rebinding.entries_of(operands):
+        for entry in trees.find(operands, ledger.Entry):
             arguments.fix(entry)
     return result
 

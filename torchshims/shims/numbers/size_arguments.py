@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import numbers, sizes, tracing
+from torchshims.capture import numbers, sizes, tracing, trees
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -41,8 +41,8 @@ def _swap(patches: Patches) -> None:
 
 def _has_size(args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> bool:
     """A quick first test."""
-    flat = [item for arg in (*args, *kwargs.values()) for item in (arg if isinstance(arg, (tuple, list)) else [arg])]
-    return any(type(item) is not int and (sizes.may_be_size(item) or numbers.among([item])) for item in flat)
+    given = trees.leaves((args, kwargs))
+    return any(type(item) is not int and (sizes.may_be_size(item) or numbers.among([item])) for item in given)
 
 
 def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:

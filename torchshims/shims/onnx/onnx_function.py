@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import functions, graphs, onnx_runtime, tracing
+from torchshims.capture import functions, graphs, onnx_runtime, tracing, trees
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
 from torchshims.core.calls import Refusal
@@ -58,10 +58,10 @@ def _apply(function: Passed, *args: Passed) -> Passed:
 
     context = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
-    inputs = list(map(tracing.value_of, tracing.tensors_in(args)))
+    inputs = list(map(tracing.value_of, trees.tensors(args)))
     with torch.no_grad():
         result = function.forward(context, *args)
-    if not functions.is_whole(map(tracing.value_of, tracing.tensors_in(result)), filter(None, inputs)):
+    if not functions.is_whole(map(tracing.value_of, trees.tensors(result)), filter(None, inputs)):
         raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
     journal.note(SHIM.name)
     return result

@@ -7,7 +7,8 @@ Cause: the tracer takes no None, and hands every tuple on as a plain one.
 
 from __future__ import annotations
 
-from torchshims.capture import tracing
+from torchshims.capture import tracing, trees
+from torchshims.capture.trees import Tree
 from torchshims.core.aliases import Function, Passed, Value
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -18,42 +19,36 @@ def apply(patches: Patches) -> None:
     tracing.before(patches, _adapt)
 
 
-def _adapt(function: Function, example: Passed) -> tuple[Function, Passed]:
-    if not _holds_packed(tuple(example.values()) if isinstance(example, dict) else example):
+def _adapt(function: Function, example: Tree) -> tuple[Function, Tree]:
+    from torch.nn.utils.rnn import PackedSequence
+
+    if not trees.find(example, PackedSequence):
         return function, example
 
-    def with_packed_inputs(*inputs: Passed, **named: Passed) -> Passed:
+    def with_packed_inputs(*inputs: object, **named: object) -> object:
         if isinstance(example, dict):
-            return function(**{key: _rebuilt(example[key], value) for key, value in named.items()})
+            return function(**_rebuilt(example, named))
         return function(*_rebuilt(example, inputs))
+
+    def without_none(value: object) -> object:
+        if not isinstance(value, PackedSequence):
+            return value
+        return tuple(value.batch_sizes.clone() if field is None else field for field in value)
 
     # Keeps the signature visible to other shims.
     with_packed_inputs.__wrapped__ = function  # type: ignore[attr-defined]
-    inputs = {k: _without_none(v) for k, v in example.items()} if isinstance(example, dict) else _without_none(example)
-    return with_packed_inputs, inputs
+    return with_packed_inputs, trees.replace(example, without_none)
 
 
-def _holds_packed(value: Passed) -> bool:
-    from torch.nn.utils.rnn import PackedSequence
-
-    return isinstance(value, PackedSequence) or (isinstance(value, tuple) and any(map(_holds_packed, value)))
-
-
-def _without_none(value: Passed) -> Passed:
-    from torch.nn.utils.rnn import PackedSequence
-
-    if isinstance(value, PackedSequence):
-        return tuple(value.batch_sizes.clone() if field is None else field for field in value)
-    return tuple(map(_without_none, value)) if _holds_packed(value) else value
-
-
-def _rebuilt(example: Passed, traced: Passed) -> Passed:
+def _rebuilt(example: object, traced: Passed) -> Passed:
     """The tracer's inputs, with a PackedSequence again wherever the example has one."""
     import torch
     from torch.nn.utils.rnn import PackedSequence
 
     if not isinstance(example, PackedSequence):
-        return tuple(map(_rebuilt, example, traced)) if _holds_packed(example) else traced
+        parts = dict(trees.items(example)) if trees.find(example, PackedSequence) else {}
+        new = {key: _rebuilt(parts[key], item) for key, item in trees.items(traced) if parts}
+        return trees.rebuilt(traced, new) if new else traced
     for field, tensor in zip(example, traced):
         if field is None and torch._C._get_tracing_state():
             _declare_none(tracing.value_of(tensor))

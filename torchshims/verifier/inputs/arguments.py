@@ -12,7 +12,7 @@ from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_
 
 from torchshims.core.aliases import Function, Passed
 from torchshims.verifier.errors import BadValue
-from torchshims.verifier.inputs.trees import Walk
+from torchshims.verifier.inputs.nested import Walk
 
 MOST_TENSORS = 512
 

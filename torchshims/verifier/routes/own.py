@@ -5,12 +5,13 @@ from __future__ import annotations
 import importlib.util
 import inspect
 import io
+from collections import UserDict, deque
 from typing import Callable, Collection, NamedTuple
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
-from torchshims.capture import jit, onnx_runtime
+from torchshims.capture import jit, onnx_runtime, trees
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.verifier import errors
 from torchshims.verifier.errors import BadValue, Missing
@@ -43,10 +44,9 @@ def require(via: str) -> None:
             raise Missing(f"via={via!r} needs {package}: pip install onnx {' '.join(_NEEDS[via])}")
 
 
-def _holds_only(value: Passed, kinds: tuple[type, ...]) -> bool:
-    if isinstance(value, (tuple, list, dict)) and not isinstance(value, PackedSequence):
-        return all(_holds_only(item, kinds) for item in (value.values() if isinstance(value, dict) else value))
-    return isinstance(value, kinds)
+def _holds_only(tree: object, kinds: tuple[type, ...]) -> bool:
+    """Nor may it hold a container that torch does not open."""
+    return all(isinstance(leaf, kinds) for leaf in trees.leaves(tree, (PackedSequence, UserDict, deque, slice)))
 
 
 def _flat(job: Job) -> tuple[Module, tuple[Passed, ...]]:

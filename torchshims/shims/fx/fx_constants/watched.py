@@ -9,11 +9,11 @@ from __future__ import annotations
 import contextlib
 import operator
 import re
-from typing import Callable, Iterator, Mapping, Sequence
+from typing import Callable, Mapping, Sequence
 
 import torch
 
-from torchshims.capture import fx_tracing, shadows
+from torchshims.capture import fx_tracing, shadows, trees
 from torchshims.capture.shadows import namespaces
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call, Refusal
@@ -74,7 +74,7 @@ def begin(patches: Patches) -> None:
             with contextlib.suppress(ValueError):  # an empty one
                 held.append(cell.cell_contents)
     classes = [dict(vars(kind)) for kind in set(map(type, modules))]
-    for value in (*held, *_tensors([*map(vars, modules), *classes])):
+    for value in (*held, *trees.tensors([*map(vars, modules), *classes])):
         watch.add(value)
 
 
@@ -96,7 +96,7 @@ def _call(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> P
     if not _current():
         return really()
     ledger, name = fx_tracing.run().state(Ledger), _name(op)
-    has_proxy, used = fx_tracing.proxy_in((args, kwargs)) is not None, set(map(memory, _tensors((args, kwargs))))
+    has_proxy, used = fx_tracing.proxy_in((args, kwargs)) is not None, set(map(memory, trees.tensors((args, kwargs))))
     if not has_proxy and name in _UNCHANGED_BY_WRITES:
         return really()
     if has_proxy or used & ledger.written() or any(map(ledger.must_record_write, _targets(op, args, kwargs))):
@@ -112,8 +112,8 @@ def _run(op: Passed, really: Callable[[], Passed], args: Sequence[Passed], kwarg
     result, watch = really(), fx_tracing.run().state(_Watch)
     if before and before != torch.get_rng_state().tolist():
         return _record(op, args, kwargs)
-    given = set(map(memory, _tensors((args, kwargs))))
-    for tensor in _tensors(result):
+    given = set(map(memory, trees.tensors((args, kwargs))))
+    for tensor in trees.tensors(result):
         watch.add(tensor)
         if type(tensor) is Watched and memory(tensor) not in given:
             fx_tracing.run().state(Ledger).made.setdefault(memory(tensor), tensor)
@@ -141,12 +141,4 @@ def _name(op: Passed) -> str:
 def _targets(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> list[Tensor]:
     """The real tensors that a call writes to."""
     in_place = fx_tracing.writes(_name(op), is_operator=op in _INDEXING) or kwargs.get("inplace") is True
-    return list(_tensors((args[:1] if in_place else (), kwargs.get("out"))))
-
-
-def _tensors(value: Passed, depth: int = 4) -> Iterator[Tensor]:
-    if issubclass(type(value), torch.Tensor):
-        yield value
-    elif depth and issubclass(type(value), (tuple, list, dict)):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _tensors(item, depth - 1)
+    return trees.tensors((args[:1] if in_place else (), kwargs.get("out")))

@@ -6,6 +6,7 @@ import functools
 
 import torch
 
+from torchshims.capture import trees
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -19,8 +20,8 @@ def swap(patches: Patches) -> None:
         patches.wrap_method(torch._subclasses.FakeTensor, name, functools.partial(_like, name))
 
 
-def _has_symbols(data: Passed) -> bool:
-    return any(map(_has_symbols, data)) if isinstance(data, (list, tuple)) else type(data) in symbols.KINDS
+def _has_symbols(data: object) -> bool:
+    return any(type(leaf) in symbols.KINDS for leaf in trees.leaves(data))
 
 
 def _from_list(call: Call, data: Passed, *args: Passed, **options: Passed) -> Tensor:
