@@ -1,6 +1,7 @@
 """The log and verify's report name the shims that acted, with their lines."""
 
 import inspect
+import json
 import logging
 import sys
 
@@ -124,13 +125,9 @@ def test_a_number_that_is_fixed_after_all_is_no_repair(log):
 
 @needs("1.8")
 def test_an_attempt_that_is_dropped_tells_only_that(log, caplog):
-    def model(x):
-        if isinstance(x.sum().item(), torch.Tensor) or len(caplog.messages) < 1:
-            raise LookupError
-        return x * 2
-
-    trace(model, (torch.ones(2),), check_trace=False)
-    assert not log() and caplog.messages[0].startswith("the capture is made again after LookupError, without ")
+    with pytest.warns(torchshims.ShimWarning, match="without tensor-item"):
+        trace(lambda x: x * len(json.dumps(x.sum().item())), (torch.ones(2),), check_trace=False)
+    assert not log() and caplog.messages == ["the capture is made again, since a number was followed"]
 
 
 @needs("1.8")

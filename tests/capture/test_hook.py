@@ -107,7 +107,7 @@ def test_a_child_that_is_forked_meanwhile_is_stock():
 
 
 def test_an_interrupt_at_any_call_of_ours_leaves_nothing_behind():
-    def is_interrupted(nth):
+    def is_reached(nth):
         calls = []
 
         def count(frame, event, argument):
@@ -121,17 +121,16 @@ def test_an_interrupt_at_any_call_of_ours_leaves_nothing_behind():
             trace(lambda x: x * 2, (torch.ones(1),), check_trace=False)
         except (KeyboardInterrupt, RuntimeError):  # old releases turn one into the other
             assert len(calls) >= nth
-            return True
         finally:
             sys.setprofile(None)
-        return False
+        return len(calls) >= nth  # Python ignores an interrupt while it closes a generator.
 
     def surface():
         return {**vars(torch.Tensor), **vars(F), "tensor": torch.tensor, "code": F.lp_pool2d.__code__}
 
     install()
     stock, nth = surface(), 1
-    while is_interrupted(nth):
+    while is_reached(nth):
         trace(lambda x: x + 1, (torch.ones(1),), check_trace=False)
         assert not [name for name, value in surface().items() if stock.get(name) is not value], nth
         nth += 7

@@ -39,6 +39,8 @@ def test_a_consumed_number_is_fixed_everywhere(name):
     example, other = randn(3, 5)
     stock = trace(model, example)
     install()
+    if name == "json":  # It takes only a real int.
+        warnings.filterwarnings("ignore", "torchshims had to capture this model without size-builtins")
     agrees(trace(model, example), stock, example, other)
 
 
@@ -118,6 +120,7 @@ def test_a_model_without_such_numbers_has_stocks_graph():
 @needs("1.11")
 def test_onnx_gets_the_constant_that_it_needs():
     install()
+    warnings.filterwarnings("ignore", "torchshims had to capture this model without size-builtins")  # on some releases
     via_onnx(lambda x: F.avg_pool2d(x, int(x.size(2))), *randn((2, 3, 4, 4), (5, 3, 4, 4)))
 
 

@@ -164,14 +164,14 @@ def test_masks_and_ids_stay_valid():
         assert 0 <= ids.min() and ids.max() <= 9 and mask[:, 0].min() == 1 and (mask[:, 1:] <= mask[:, :-1]).all()
 
 
-def test_cost_does_not_grow_with_the_model():
+def test_cost_does_not_grow_with_the_model(capsys):
     def passes(layers):
-        model, calls = nn.Sequential(*[nn.Linear(3, 3) for _ in range(layers)]), []
-        model[0].register_forward_hook(lambda *args: calls.append(bool(torch._C._get_tracing_state())))
+        model = nn.Sequential(*[nn.Linear(3, 3) for _ in range(layers)])
+        model[0].register_forward_hook(lambda *args: print(bool(torch._C._get_tracing_state())))
         verify(model, torch.randn(2, 3))
-        return calls
+        return capsys.readouterr().out.split()
 
-    assert passes(1) == passes(30) and passes(1).count(True) == 1
+    assert passes(1) == passes(30) and passes(1).count("True") == 1
 
 
 @pytest.mark.parametrize(

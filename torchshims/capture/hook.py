@@ -7,30 +7,39 @@ import os
 import sys
 import threading
 from contextvars import ContextVar
-from typing import Callable, Iterator, Sequence
+from typing import Callable, Generic, Hashable, Iterator, NamedTuple, Sequence, TypeVar
 
-from torchshims.capture.run import FallBack, Member, Run, Swap
-from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.retry import Plan
+from torchshims.capture.run import Run
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core import ops
-from torchshims.core.aliases import Passed
+from torchshims.core.calls import Refusal
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches, Rehearsal, Scope
+
+Swap = Callable[[Patches], None]
+Callback = TypeVar("Callback")
+
+
+class _Request(NamedTuple):
+    shim: Patches
+    swap: Swap
+    when: Callable[[Plan], Hashable] | None
 
 
 class Capture(Scope):
     """Swaps go in when the first thread starts to run a model, and out when the last one ends.
 
-    `hook` wraps torch's entry points, so that they go through `attempts` and `swapped`. Neither adds a
+    The `hooks` wrap torch's entry points, so that they go through `attempts` and `swapped`. Neither adds a
     frame to the model's stack, which the tracer copies into every node.
     """
 
-    def __init__(self, hook: Swap) -> None:
-        self._hook = hook
+    def __init__(self) -> None:
+        self.hooks: list[Swap] = []
         self._hooked = Patches()
-        self._members: list[Member] = []
-        self._swapped: dict[Member, Patches] = {}
-        self._optional: list[str] = []
-        self._fall_backs: list[tuple[Patches, FallBack]] = []
+        self._requests: list[_Request] = []
+        self._swapped: dict[tuple[Patches, Swap, Hashable], Patches] = {}
+        self._examiners: list[tuple[Patches, Callable[[Exception], None]]] = []
         self._loaders: list[Callable[[], None]] = []
         self._modules = 0  # how many were imported when the swaps went in
         self._running: set[Run] = set()
@@ -52,26 +61,27 @@ class Capture(Scope):
 
     def includes(self, name: str) -> bool:
         run = self.current()
-        return run in self._running and run is not None and name not in run.left_out
+        return run in self._running and run is not None and name not in run.plan.without
 
-    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+    def credit(self, name: str, args: Sequence[object] = ()) -> None:
         self.run().acted.add(name)
         super().credit(name, args)
 
-    def during(self, shim: Patches, swap: Swap) -> None:
-        """Until `shim` is undone, have `swap` in place while a model runs."""
+    def during(self, shim: Patches, swap: Swap, when: Callable[[Plan], Hashable] | None = None) -> None:
+        """Until `shim` is undone, have `swap` in place while a model runs: always, or `when` the plan says so."""
         swap(Rehearsal())
-        member = Member(shim, swap)
+        request = _Request(shim, swap, when)
         with lock:
-            if member in self._members:
+            if request in self._requests:
                 return
-            shim.on_undo(lambda: self._leave(member))
-            self._members.append(member)
-            # The last swap to go in is the first to see a call, and that is the first in the table.
-            self._members.sort(key=lambda each: -each.shim.rank)
-            if len(self._members) == 1:
+            shim.on_undo(lambda: self._leave(request))
+            self._requests.append(request)
+            # The last swap to go in is the first to see a call: one of the plan's, and then the first in the table.
+            self._requests.sort(key=lambda each: (each.when is not None, -each.shim.rank))
+            if len(self._requests) == 1:
                 self._hooked = Patches()
-                self._hook(self._hooked)
+                for hook in self.hooks:
+                    hook(self._hooked)
 
     def keep(self, shim: Patches) -> None:
         """Until `shim` is undone, have the hook in place."""
@@ -82,38 +92,39 @@ class Capture(Scope):
         self.keep(waiter)
         waiter.join(self._loaders, load)
 
-    def may_drop(self, shim: Patches) -> None:
-        """For a shim that keeps dynamic what stock fixes: a later step may have needed the constant."""
-        shim.join(self._optional, shim.name)
+    def examine(self, shim: Patches, examiner: Callable[[Exception], None]) -> None:
+        """Show `examiner` the error of each attempt, also of one without `shim`, so that it can report facts."""
+        shim.join(self._examiners, (shim, examiner))
 
-    def on_failure(self, shim: Patches, fall_back: FallBack) -> None:
-        """Offer `fall_back` each attempt that failed, in the table's order."""
-        shim.join(self._fall_backs, (shim, fall_back))
-
-    def names(self) -> set[str]:
-        return {member.shim.name for member in self._members}
+    def names(self) -> frozenset[str]:
+        return frozenset(request.shim.name for request in self._requests)
 
     def has(self, name: str) -> bool:
         """Whether this shim is on for the present attempt."""
-        return name in self.names() and name not in self.run().left_out
+        return name in self.names() and name not in self.run().plan.without
 
-    def attempts(self, start: Checkpoint | None = None) -> Iterator[Run]:
-        """A new run, once for each attempt: `for run in attempts(): with run: ...`."""
+    def attempts(self, snapshot: Snapshot, plan: Plan | None = None) -> Iterator[Run]:
+        """A new run, once for each attempt: `for run in attempts(snapshot): with run: ...`."""
         for load in self._loaders[:]:
             load()
-        fall_backs = [fall_back for _, fall_back in sorted(self._fall_backs, key=lambda each: each[0].rank)]
-        run = Run(start or Checkpoint(), fall_backs, self._optional[:])
+        run = Run(snapshot, plan or Plan(), self.current(), [each.shim for each in self._requests], self._examine)
         token = self._current.set(run)
         try:
             yield run
-            while not run.is_over:
-                run.start.rewind()
+            while run.advance():
                 yield run
         finally:
             self._current.reset(token)
-            run.stocks_error = None  # its traceback holds the run
-            self._running.discard(run)  # again, in case Ctrl-C cut `swapped` short
+            run.close()
+            self._running.discard(run)  # Ctrl-C may have cut `swapped` short.
             self._swap_out()
+
+    def _examine(self, error: Exception) -> None:
+        for examiner, shim in {examiner: shim for shim, examiner in self._examiners}.items():  # Shims may share one.
+            try:
+                examiner(error)
+            except Exception as slip:
+                shim.report(slip)
 
     @contextlib.contextmanager
     def swapped(self) -> Iterator[None]:
@@ -131,35 +142,36 @@ class Capture(Scope):
             self._swap_out()  # whatever an interrupt left
             self._modules = self._modules if self._running else len(sys.modules)
             self._running.add(run)
-        for member in [*self._members, *run.swaps]:
-            self.swap_now(member)
+        for shim, swap, when in self._requests[:]:
+            if swap is not _no_swap and (when is None or when(run.plan)):
+                self.swap_now(shim, swap, when and when(run.plan))
 
-    def swap_now(self, member: Member) -> None:
+    def swap_now(self, shim: Patches, swap: Swap, variant: Hashable = None) -> None:
         """For the rest of the model's run. Most captures then never pay for a swap that few need."""
         try:
             with lock:
-                if self._running and member.shim.live and member not in self._swapped:
-                    self._swapped[member] = member.shim.within(self)
-                    member.swap(self._swapped[member])
+                if self._running and shim.live and (shim, swap, variant) not in self._swapped:
+                    self._swapped[shim, swap, variant] = shim.within(self)
+                    swap(self._swapped[shim, swap, variant])
         except Exception as error:
-            member.shim.fail(error)
+            shim.fail(error)
 
     def _swap_out(self) -> None:
         with lock:
             if self._running or not self._swapped:
                 return
-            for member in reversed(list(self._swapped)):
-                self._swapped[member].undo()
-                del self._swapped[member]
+            for key in reversed(list(self._swapped)):
+                self._swapped[key].undo()
+                del self._swapped[key]
             if len(sys.modules) > self._modules:
                 ops.take_back(list(sys.modules.values())[self._modules :])
 
-    def _leave(self, member: Member) -> None:
-        self._members = [each for each in self._members if each is not member]
-        if member in self._swapped:
-            self._swapped[member].undo()
-            del self._swapped[member]
-        if not self._members:
+    def _leave(self, request: _Request) -> None:
+        self._requests = [each for each in self._requests if each is not request]
+        for key in [key for key in self._swapped if key[:2] == request[:2]]:
+            self._swapped[key].undo()
+            del self._swapped[key]
+        if not self._requests:
             self._hooked.undo()
 
     def _forked(self) -> None:
@@ -170,3 +182,37 @@ class Capture(Scope):
 
 def _no_swap(patches: Patches) -> None:
     pass
+
+
+class Callbacks(Generic[Callback]):
+    """Functions of one kind that shims have handed to a capture, such as repairs of its graph."""
+
+    def __init__(self, capture: Capture) -> None:
+        self._capture = capture
+        self._all: list[tuple[Patches, Callback]] = []
+
+    def add(self, shim: Patches, callback: Callback) -> None:
+        """Until `shim` is undone. The capture stays hooked for as long."""
+        self._capture.keep(shim)
+        with lock:
+            if (shim, callback) not in self._all:
+                shim.join(self._all, (shim, callback))
+
+    def __iter__(self) -> Iterator[tuple[Patches, Callback]]:
+        """In the table's order, without the shims that the present attempt leaves out."""
+        without = self._capture.run().plan.without
+        return (each for each in sorted(self._all, key=lambda each: each[0].rank) if each[0].name not in without)
+
+    def each(self, action: Callable[[Patches, Callback], object]) -> None:
+        """An error costs that shim its repair. A true result says that it has changed something."""
+        for shim, callback in self:
+            self._capture.run().abandon_if_repeated()
+            try:
+                if action(shim, callback):
+                    self._capture.credit(shim.name)
+            except Refusal:
+                raise
+            except Exception as error:
+                self._capture.recover()
+                shim.report(error)
+        self._capture.run().abandon_if_repeated()

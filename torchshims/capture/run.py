@@ -2,112 +2,162 @@
 
 from __future__ import annotations
 
+import sys
 import threading
+import traceback
 from types import TracebackType
-from typing import Callable, Collection, NamedTuple, NoReturn, Sequence, TypeVar
+from typing import Callable, Hashable, NoReturn, Sequence, TypeVar
 
-from torchshims.capture.snapshot import Checkpoint
-from torchshims.core import journal
+from torchshims.capture import retry
+from torchshims.capture.retry import Attempt, Fact, Plan
+from torchshims.capture.snapshot import Snapshot
+from torchshims.core import describe, journal, warn
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
 
-Swap = Callable[[Patches], None]
 Kind = TypeVar("Kind")
-FallBack = Callable[["Run", Exception], bool]  # changes a run that failed, and says whether it did
 
 
-class Member(NamedTuple):
-    shim: Patches
-    swap: Swap
+class _Abandoned(Refusal):
+    """Takes an attempt that will not count out of torch's hands."""
 
 
 class Run:
-    """A run has one attempt, or more if a shim asks. `with run:` makes one, and keeps its error if another follows.
+    """`with run:` makes one attempt, and holds its error back if the run has more to do."""
 
-    When no fall-back is left, one more is made without those of the `optional` shims that acted.
-    """
-
-    def __init__(self, start: Checkpoint, fall_backs: Sequence[FallBack], optional: Collection[str]) -> None:
-        self.start, self._fall_backs, self._optional = start, fall_backs, optional
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        plan: Plan,
+        outer: Run | None,
+        shims: Sequence[Patches],
+        examine: Callable[[Exception], None],
+    ) -> None:
+        self.snapshot, self.plan, self._is_active = snapshot, plan, False
+        self._outer: Run | None = outer if outer and outer._is_active else None  # Ctrl-C can leave one behind.
         self.thread = threading.get_ident()
-        self.acted: set[str] = set()  # the shims that changed something in this attempt
-        self.left_out: set[str] = set()
-        self.swaps: list[Member] = []  # for this run's later attempts only
-        self.is_over = False
-        self.stocks_error: Exception | None = None  # of an attempt in which no optional shim acted
-        self._lessons: dict[type, object] = {}
-        self._state: dict[type, object] = {}
-        self._again = False
+        self._shims, self._examine = shims, examine
+        self._attempts: list[Attempt] = []
+        self._next: tuple[Fact, Plan] | None = None
         self._page: journal.Page | None = None
-        self.at_end: list[Callable[[], None]] = []  # of this attempt
-        self.on_success: list[Callable[[], None]] = []  # run if this attempt is the one that counts
+        self._begin()
+
+    def _begin(self) -> None:
+        """All of these are about the present attempt."""
+        self.acted: set[str] = set()  # the shims that changed something
+        self.at_end: list[Callable[[], None]] = []
+        self.on_success: list[Callable[[], None]] = []  # called if this attempt is the one that counts
+        self._facts: dict[Fact, retry.Details] = {}
+        self._state: dict[type, object] = {}
+        self._dropped: dict[str, str] = {}  # The shims that runs inside this one did without, each with the cause.
 
     def state(self, kind: type[Kind]) -> Kind:
         """This attempt's one instance of a class."""
-        return _instance(self._state, kind)
+        if kind not in self._state:
+            self._state[kind] = kind()
+        return self._state[kind]  # type: ignore[return-value]
 
-    def lessons(self, kind: type[Kind]) -> Kind:
-        """Like `state`, but kept for later attempts."""
-        return _instance(self._lessons, kind)
+    def report(self, fact: Fact, *details: Hashable) -> None:
+        """The model goes on. `retry` has what may follow."""
+        self._facts[fact] = self._facts.get(fact, frozenset()).union(details)
 
-    def again(self) -> NoReturn:
-        """Drop this attempt and make another, which must differ by a lesson."""
-        self._again = True
-        raise Refusal("torchshims starts this capture again")
+    def will_repeat(self) -> bool:
+        """Whether the facts so far call for another attempt."""
+        return bool(self._facts) and self._decide(None)[1] is not None
 
-    def add_swap(self, shim: Patches, swap: Swap) -> bool:
-        """Have `swap` in place for later attempts. False if it is already, so that another attempt would be in vain."""
-        is_new = Member(shim, swap) not in self.swaps
-        self.swaps += [Member(shim, swap)] * is_new
-        return is_new
+    def abandon_if_repeated(self) -> None:
+        if self.will_repeat():
+            raise _Abandoned("torchshims starts this capture again")
 
-    def drop(self, names: Collection[str]) -> bool:
-        """Leave these shims out from now on, if one of them has acted and stock has not been tried."""
-        if self.stocks_error or not self.acted.intersection(names) - self.left_out:
-            return False
-        self.left_out.update(names)
-        return True
+    def put_back(self, reason: str) -> None:
+        """For the model to run once more."""
+        lost = self.snapshot.restore()
+        if lost:
+            refusal = Refusal(
+                f"torchshims has to run this model again, since {reason}. But the first run has changed what it cannot "
+                f"put back: {'; '.join(lost)}. Move that out of the model's call, or set TORCHSHIMS_DISABLE=1."
+            )
+            _raise_chained([refusal, *retry.errors_to_show(self._attempts)])
 
     def __enter__(self) -> None:
-        self._state, self._again, self.acted, self.on_success = {}, False, set(), []
-        self._page = journal.page_if_read()
+        self._page, self._is_active = journal.page_if_read(), True
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        is_kept = False
+        self._next, self._is_active = None, False
         try:
-            is_kept = self._end(error)
+            if error is None or isinstance(error, Exception):
+                self._conclude(error)
         finally:
+            while self.at_end:
+                self.at_end.pop()()
             if self._page:
-                self._page.close(counts=not (is_kept or self._again))
+                self._page.close(counts=self._next is None)
                 self._page = None
-        if is_kept or self._again:
-            journal.note_attempt(None if self._again else error, self.left_out)
-        return is_kept
+        return isinstance(error, Exception) and (self._next is not None or len(self._attempts) > 1)
 
-    def _end(self, error: BaseException | None) -> bool:
-        """Whether the error is kept from the user, as another attempt follows."""
-        while self.at_end:
-            self.at_end.pop()()
-        if not isinstance(error, Exception):
-            self.is_over = not self._again  # the model may have caught the Refusal
-            while self.is_over and error is None and self.on_success:
-                self.on_success.pop()()
-            return False
-        if self._again:
+    def _conclude(self, error: Exception | None) -> None:
+        if error and not self.will_repeat():
+            self._examine(error)
+            optional = self.acted.intersection(shim.name for shim in self._shims if shim.is_optional)
+            self._facts.update({Fact.OPTIONAL_SHIM: frozenset(optional)})
+        # The error of an attempt that was going to be repeated anyway says nothing about the model.
+        attempt, self._next = self._decide(None if self.will_repeat() else error)
+        self._attempts.append(attempt)
+
+    def _decide(self, error: Exception | None) -> tuple[Attempt, tuple[Fact, Plan] | None]:
+        attempt = Attempt(self.plan, self._facts, frozenset(self.acted), error)
+        return attempt, retry.next_plan([*self._attempts, attempt], frozenset(shim.name for shim in self._shims))
+
+    def advance(self) -> bool:
+        """After an attempt: prepare the next and say so, or else end the run with its error or its warning."""
+        if self._next:
+            fact, plan = self._next
+            self.put_back(fact.value)
+            journal.note_attempt(fact.value)
+            self.plan = plan
+            self._begin()
             return True
-        if not self.stocks_error and not self.acted.intersection(self._optional):
-            self.stocks_error = error
-        if any(fall_back(self, error) for fall_back in self._fall_backs):
-            return True
-        if self.drop(self.acted.intersection(self._optional)):
-            return True
-        if self.stocks_error is None or self.stocks_error is error:
-            return False
-        self.start.rewind()
-        raise self.stocks_error from self.stocks_error.__cause__
+        if self._attempts[-1].error:
+            self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
+            _raise_chained(retry.errors_to_show(self._attempts))
+        while self.on_success:
+            self.on_success.pop()()
+        self._tell_of_dropped_shims()
+        return False
+
+    def _tell_of_dropped_shims(self) -> None:
+        """The outermost run speaks for all, so that there is one warning."""
+        for attempt, following in zip(self._attempts, self._attempts[1:]):
+            for name in (attempt.acted | attempt.plan.doubted_by) & following.plan.without & self.plan.without:
+                cause = describe(attempt.error) if attempt.error else "it could not be completed"
+                self._dropped.setdefault(name, cause.strip().partition("\n")[0][:200])
+        if self._outer:
+            self._outer._dropped.update(self._dropped)
+        elif self._dropped:
+            warn(
+                f"torchshims had to capture this model without {', '.join(sorted(self._dropped))}, so it may be wrong "
+                f"on other inputs, as on stock torch. With the repair: {next(iter(self._dropped.values()))}"
+            )
+
+    def close(self) -> None:
+        """An error's traceback holds the run. Before torch 1.12, the collector can free a tensor that a graph uses."""
+        self._attempts.clear()
 
 
-def _instance(instances: dict[type, object], kind: type[Kind]) -> Kind:
-    if kind not in instances:
-        instances[kind] = kind()
-    return instances[kind]  # type: ignore[return-value]
+def _raise_chained(errors: list[Exception]) -> NoReturn:
+    """Raise the first, with the others as its context. That is set last, since `raise` may overwrite it."""
+    callers, own = sys.exc_info()[1], errors[0].__context__
+    try:
+        raise errors[0]
+    finally:
+        errors[0].__context__, seen = own, {id(callers)}
+        link: BaseException | None = None
+        for error in (error for error in errors if id(error) not in seen):
+            if link:
+                link.__context__, link.__suppress_context__ = error, False
+                traceback.clear_frames(error.__traceback__)  # To print a value of its graph would crash old torch.
+            inner: BaseException | None = error
+            while inner and id(inner) not in seen:
+                seen.add(id(inner))
+                link, inner = inner, inner.__cause__ or (None if inner.__suppress_context__ else inner.__context__)
+        errors.clear()

@@ -5,9 +5,8 @@ from __future__ import annotations
 from typing import Callable, Iterable, Iterator
 
 from torchshims.capture.graphs import Repair
-from torchshims.capture.hook import Capture
-from torchshims.capture.roster import Roster
-from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.hook import Callbacks, Capture
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches, Rehearsal
@@ -84,7 +83,7 @@ def _collect_class(call: Call) -> Compiled:
 
 
 def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Compiled:
-    for run in COMPILER.attempts(Checkpoint(*call.args[:1])):
+    for run in COMPILER.attempts(Snapshot(*call.args[:1])):
         with run, COMPILER.swapped():
             try:
                 compiled = collect(call)
@@ -126,6 +125,7 @@ def _graphs(compiled: list[Compiled]) -> Iterator[Graph]:
         yield from (f.graph for f in (*methods, *module._get_forward_hooks(), *module._get_forward_pre_hooks()))
 
 
-COMPILER = Capture(_hook)
+COMPILER = Capture()
+COMPILER.hooks.append(_hook)
 during = COMPILER.during
-_repairs: Roster[Repair] = Roster(COMPILER)
+_repairs: Callbacks[Repair] = Callbacks(COMPILER)

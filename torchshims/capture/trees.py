@@ -35,7 +35,7 @@ def is_container(value: object) -> bool:
 
 
 def is_object(value: object) -> bool:
-    """Whether its attributes are the user's data. Those of a class, a logger, a module or a tensor are not."""
+    """Whether its attributes are the user's data. Those of a class, a logger or a module are not."""
     kind: type = type(value)
     return _holds_data(kind)
 

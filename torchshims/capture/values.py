@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Callable, Iterator
+from typing import Callable, ContextManager, Iterator
 
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 
@@ -56,3 +56,30 @@ def paused() -> Iterator[None]:
         yield
     finally:
         torch._C._set_tracing_state(state)
+
+
+def without_overrides() -> ContextManager[None]:
+    """Let a tensor's class make no difference to torch calls of our own."""
+    import torch
+
+    switch = getattr(torch._C, "DisableTorchFunctionSubclass", None) or getattr(torch._C, "DisableTorchFunction", None)
+    return switch() if switch else contextlib.nullcontext()
+
+
+def address(tensor: object) -> int:
+    """Of a tensor's storage. It is 0 for an empty or a sparse one, and for what is no tensor."""
+    import torch
+
+    with without_overrides():
+        if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or not tensor.numel():
+            return 0
+        return int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size())
+
+
+def unequal(a: Tensor, b: Tensor) -> Tensor:
+    """`a != b`, except that NaN equals NaN."""
+    return (a != b) & ((a == a) | (b == b))
+
+
+def differ(a: Tensor, b: Tensor) -> bool:
+    return not a.equal(b) and bool(unequal(a, b).any())

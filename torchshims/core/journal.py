@@ -115,12 +115,8 @@ def note_exit(exit: Passed) -> None:
         page.exits.append(exit)
 
 
-def note_attempt(error: BaseException | None, left_out: Iterable[str]) -> None:
-    """Another attempt follows."""
-    if _log.isEnabledFor(logging.DEBUG):
-        why = f" after {type(error).__name__}" if error else ""
-        without = ", without " + ", ".join(sorted(left_out)) if left_out else ""
-        _log.debug("the capture is made again%s%s", why, without)
+def note_attempt(reason: str) -> None:
+    _log.debug("the capture is made again, since %s", reason)
 
 
 def _publish(repairs: Iterable[tuple[str, Place | None]]) -> None:

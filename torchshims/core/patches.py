@@ -59,6 +59,7 @@ class Patches(Changes):
     ) -> None:
         super().__init__()
         self.name, self.rank, self.scope = name, rank, scope or Scope()
+        self.is_optional = False  # whether it keeps dynamic what stock freezes, which a later step may refuse
         self._on_failure = on_failure
         self._reported: set[str] = set()
 

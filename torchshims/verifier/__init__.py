@@ -5,10 +5,15 @@ The package is not called `verify`, as importing it would then hide the function
 
 from __future__ import annotations
 
+import math
 import warnings
 from typing import Callable
 
-from torchshims.capture.snapshot import random_state
+import torch
+
+from torchshims.capture.snapshot import Snapshot
+from torchshims.capture.snapshot.generators import random_state
+from torchshims.capture.snapshot.tensors import Tensors
 from torchshims.core import ShimWarning, warn
 from torchshims.verifier import request
 from torchshims.verifier.errors import BadValue
@@ -16,7 +21,6 @@ from torchshims.verifier.report import Report
 from torchshims.verifier.request import Request
 from torchshims.verifier.routes import own, saving
 from torchshims.verifier.routes.captured import tensors_only
-from torchshims.verifier.state import State
 from torchshims.verifier.trial import Trial
 
 _AS_IT_WAS_MADE = "The lines and conditions are the model's as it would be traced now, with the shims that are on now."
@@ -34,7 +38,9 @@ def check(
     target = None if asked.save is None else saving.target(asked.save)
     if target:
         saving.require_suffix(target, asked.via)
-    state, reset_generators = State(), random_state()
+    # Every tensor is copied at once, as the model is sure to run many times.
+    state, reset_generators = Snapshot(tensors=Tensors(math.inf), keeps_logs=True), random_state()
+    is_grad_enabled = torch.is_grad_enabled()
     with warnings.catch_warnings(record=True) as ours:
         warnings.simplefilter("ignore")  # torch's say little about right or wrong
         warnings.simplefilter("always", ShimWarning)
@@ -44,6 +50,7 @@ def check(
         finally:
             state.restore()
             reset_generators()
+            torch.set_grad_enabled(is_grad_enabled)
     report, captured = trial.report, trial.captured
     for message in dict.fromkeys(str(each.message) for each in ours if each.category is ShimWarning):
         warn(message)

@@ -7,7 +7,7 @@ from typing import Dict, Iterator, Mapping, NamedTuple
 
 import torch
 
-from torchshims.capture.snapshot import unequal
+from torchshims.capture.values import unequal
 from torchshims.core.aliases import Passed
 from torchshims.verifier.inputs import kinds
 

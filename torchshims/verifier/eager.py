@@ -9,8 +9,9 @@ from typing import Callable
 import torch
 
 from torchshims.capture.modules import watching
-from torchshims.capture.snapshot import random_state
-from torchshims.core.aliases import Function, Passed
+from torchshims.capture.snapshot import Snapshot, is_lazy
+from torchshims.capture.snapshot.generators import random_state
+from torchshims.core.aliases import Function, Module, Passed
 from torchshims.verifier import compare, errors, ties
 from torchshims.verifier.compare import Difference, Leaves, Tolerance
 from torchshims.verifier.errors import BadValue, Mistake
@@ -18,7 +19,6 @@ from torchshims.verifier.inputs import kinds, nested, values
 from torchshims.verifier.inputs.arguments import Arguments, Unfit
 from torchshims.verifier.inputs.variations import Example, Variation
 from torchshims.verifier.limits import Exceeded, Limits
-from torchshims.verifier.state import State
 
 Caller = Callable[[Arguments], Passed]
 
@@ -32,15 +32,17 @@ class Unusable(Exception):
 
 
 class Eager:
-    def __init__(self, model: Function, example: Example, state: State, limits: Limits) -> None:
+    def __init__(self, model: Function, example: Example, state: Snapshot, limits: Limits) -> None:
         self.model, self._example, self._state, self.limits = model, example, state, limits
         self._reset_generators = random_state(only_torch=True)  # a capture keeps none of Python's or numpy's draws
         self.exceeded: dict[str, str] = {}  # by variation
+        self._is_grad_enabled = torch.is_grad_enabled()
         state.add_model(model)
-        state.add_held(list(example.arguments.constants().values()), "an input")
+        self._save(None)
+        state.add(list(example.arguments.constants().values()), "an input")
         arguments = example.arguments.cloned()
         try:
-            with watching(state.add_module):
+            with watching(self._save):
                 result = limits.measure(lambda: arguments.call(model))
         except Mistake:
             raise
@@ -54,12 +56,19 @@ class Eager:
         self.on_example = self._leaves(result)
         self.has_nan = compare.has_nan(self.on_example)
 
+    def _save(self, module: Module) -> None:
+        known = len(self._state.modules) if module is not None else 0
+        self._state.add(module)
+        if any(map(is_lazy, self._state.modules[known:])):
+            raise BadValue("the model has lazy parameters, which verify would initialise: run it once first")
+
     def has_batch_norm_in_training(self) -> bool:
         return any(each.training and hasattr(each, "running_mean") for each in self._state.modules)
 
     def restore(self) -> None:
         self._state.restore()
         self._reset_generators()
+        torch.set_grad_enabled(self._is_grad_enabled)
 
     def prepared(self, caller: Caller, variation: Variation) -> Callable[[], Leaves]:
         """The call, apart from the making of its input, as an error there is ours."""

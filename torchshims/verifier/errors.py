@@ -70,8 +70,6 @@ def brief(error: BaseException) -> str:
     """The cause, on one line."""
     if type(error).__module__.startswith("torch.onnx"):  # it says which step failed, and whom to tell
         error = chain(error)[-1]
-    if any(f"{os.sep}fx_tracing{os.sep}" in step.filename for step in traceback.extract_tb(error.__traceback__)):
-        error = chain(error)[-1]  # under FX, that is what the shims have left
     error = next((each for each in chain(error) if type(each).__name__ != "PassError"), error)
     text = str(error).strip()
     if text.startswith("The following operation failed"):  # TorchScript puts the cause last, behind a traceback

@@ -6,6 +6,7 @@ import math
 
 import torch
 
+from torchshims.capture.snapshot import Snapshot
 from torchshims.verifier import compare, errors
 from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.compare import Difference, Leaves, Tolerance
@@ -14,17 +15,16 @@ from torchshims.verifier.inputs.variations import Variation
 from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check
 from torchshims.verifier.request import ONNX
 from torchshims.verifier.routes.captured import Captured
-from torchshims.verifier.state import State
 
 _SIGMOID = 2.4e-7  # how far off onnxruntime's is, however small the result
 
 
 class Judge:
-    def __init__(self, captured: Captured, eager: Eager, tolerance: Tolerance, search: Search, state: State) -> None:
+    def __init__(self, captured: Captured, eager: Eager, tolerance: Tolerance, search: Search, state: Snapshot) -> None:
         self.captured, self._eager, self._tolerance, self._search = captured, eager, tolerance, search
         self._function = captured.start()
         if captured.content is None and isinstance(self._function, torch.nn.Module):
-            state.add_module(self._function)  # it may be the caller's, or become so
+            state.add(self._function)  # it may be the caller's, or become so
         self.allows_rounding = tolerance[:2] == (None, None)
         self.checks: list[Check] = []
         self.variations: dict[str, Variation] = {}

@@ -8,6 +8,7 @@ from typing import Callable
 import torch
 
 from torchshims.capture.exits import Way
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core import journal
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
@@ -26,11 +27,10 @@ from torchshims.verifier.report import LEFT_OUT, OK, Check, Repair, Report
 from torchshims.verifier.request import ONNX, Request
 from torchshims.verifier.routes import given, own, wrapper
 from torchshims.verifier.routes.captured import Captured
-from torchshims.verifier.state import State
 
 
 class Trial:
-    def __init__(self, asked: Request, state: State, progress: Callable[[str], None]) -> None:
+    def __init__(self, asked: Request, state: Snapshot, progress: Callable[[str], None]) -> None:
         self.asked, self.state, self.progress = asked, state, progress
         arguments = request.example_of(asked)
         self.declared = request.declared_axes(asked, arguments)
@@ -41,7 +41,7 @@ class Trial:
             if fixed and self.declared is not None:
                 place = self.example.place(min(fixed))
                 raise BadValue(f"{each.name} differs from the example on {place}, which dynamic= leaves fixed")
-            state.add_held(list(each.make().constants().values()), "an input")
+            state.add(list(each.make().constants().values()), "an input")
         self.captured = None if asked.captured is None else given.opened(asked.captured, asked.via, arguments)
         self.report = Report(self.captured.via if self.captured else asked.via, str(torch.__version__))
         self.eager = Eager(asked.model, self.example, state, Limits(asked.timeout, asked.memory))

@@ -53,7 +53,7 @@ def test_a_buffer_that_is_replaced_is_refused():
 
     install()
     model = holding(forward)
-    with pytest.raises(RuntimeError, match="'len' is not supported"):
+    with pytest.raises((TypeError, RuntimeError), match="as buffer 'state'|replaces its state"):
         traced(model)
     same(model.state, torch.ones(9, 3))
 
@@ -79,7 +79,8 @@ def test_state_that_the_first_call_makes_keeps_stocks_graph():
         return x * self.cache
 
     install()
-    agrees(traced(holding(forward)), holding(forward), *inputs())
+    with pytest.warns(UserWarning, match="without fx-constants.*make it in __init__"):
+        agrees(traced(holding(forward)), holding(forward), *inputs())
 
 
 def test_random_numbers_are_drawn_in_each_call():

@@ -70,14 +70,14 @@ def test_the_result_can_be_scripted():
         agrees(script(traced(model)), model, *inputs())
 
 
-def test_a_failure_is_torchs_with_the_remaining_cause_above_it():
+def test_a_failure_is_the_remaining_cause_with_torchs_above_it():
     def model(x):
         return x if len(x) > 2 else -x
 
     install()
-    with pytest.raises(RuntimeError, match="'len' is not supported") as raised:
+    with pytest.raises(ValueError, match="control flow") as raised:
         traced(model)
-    assert "control flow" in str(raised.value.__cause__)
+    assert "'len' is not supported" in str(raised.value.__context__)
 
 
 def test_a_model_that_catches_torchs_refusal_keeps_its_graph():
@@ -115,7 +115,8 @@ def test_a_write_that_cannot_be_traced_again_keeps_stocks_graph():
 
     stock = traced(model).code
     install()
-    assert traced(model).code == stock
+    with pytest.warns(UserWarning, match="without fx-constants.*control flow"):
+        assert traced(model).code == stock
 
 
 class Residual(nn.Module):
@@ -225,6 +226,5 @@ def test_a_test_of_a_proxys_type_is_refused(test):
         return y * 2 if test(y) else y
 
     install()
-    with pytest.raises(RuntimeError) as raised:
+    with pytest.raises(RuntimeError, match="asks for the type"):
         traced(model)
-    assert "asks for the type" in str(raised.value.__cause__)

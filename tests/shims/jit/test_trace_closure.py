@@ -28,11 +28,11 @@ def test_weights_stay_live_and_gradients_flow():
     same(*(torch.autograd.grad(run(x).sum(), layer.weight) for run in (traced, layer)))
 
 
-def test_how_often_the_function_runs():
+def test_how_often_the_function_runs(capsys):
     layer, runs = nn.Linear(3, 2), []
     install("trace-closure")
-    assert isinstance(trace(lambda x: runs.append(1) or layer(x), torch.ones(3), check_trace=False), nn.Module)
-    assert len(runs) == 3
+    traced = trace(lambda x: print("run") or runs.append(1) or layer(x), torch.ones(3), check_trace=False)
+    assert isinstance(traced, nn.Module) and capsys.readouterr().out.count("run") == 3 and runs == [1]
 
 
 def test_what_stock_accepts_is_unchanged():

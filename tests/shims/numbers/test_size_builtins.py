@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -45,6 +47,7 @@ def test_it_follows(name, route):
 )
 def test_one_number_in_place_of_a_list(model, route):
     install()
+    warnings.filterwarnings("ignore", "torchshims had to capture this model without size-builtins")  # on some releases
     route(model, *randn((2, 3, 5), (2, 4, 7)))
 
 

@@ -75,7 +75,7 @@ def has(exit: Exit) -> bool:
 
 def make(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
     now = tracing.run().state(_Made)
-    is_wanted = any(watcher.name not in tracing.run().left_out for watcher in _watchers)
+    is_wanted = any(watcher.name not in tracing.run().plan.without for watcher in _watchers)
     # torch's own exits are checks of its arguments.
     if not is_wanted or now.is_busy or not frames.is_users(exit.file) or printing.is_printing():
         return

@@ -67,7 +67,7 @@ class _Traced(Ways):
         for way in {*takers, *_SHARING}:
             self.take(shim, way, _for_plain_tensors(takers[way]) if way in takers else lambda *_: None)
         tracing.after(shim, writes.pin_stale)
-        tracing.may_drop(shim)
+        shim.is_optional = True
 
 
 def _for_plain_tensors(taker: Taker) -> Taker:

@@ -1,11 +1,12 @@
 """The hook on `torch.export`, which also serves the ONNX exporter that is built on it."""
 
+from torchshims.capture.exporting import exporter, onnx_entry
 from torchshims.capture.exporting.exporter import (
     EXPORTER,
     LATE,
     MODULE,
     ONNX_MODULE,
-    Attempt,
+    Export,
     after,
     for_onnx,
     is_hookable,
@@ -14,21 +15,22 @@ from torchshims.capture.exporting.exporter import (
 )
 from torchshims.capture.exporting.onnx_entry import has_rule, translate, while_converting
 
-during, may_drop, run = EXPORTER.during, EXPORTER.may_drop, EXPORTER.run
+EXPORTER.hooks += [exporter.hook, onnx_entry.hook]
+during, examine, run = EXPORTER.during, EXPORTER.examine, EXPORTER.run
 
 __all__ = [
     "EXPORTER",
     "LATE",
     "MODULE",
     "ONNX_MODULE",
-    "Attempt",
+    "Export",
     "after",
     "during",
     "for_onnx",
     "has_rule",
     "is_hookable",
     "is_recording",
-    "may_drop",
+    "examine",
     "once_loaded",
     "run",
     "translate",

@@ -5,11 +5,11 @@ from __future__ import annotations
 import importlib.util
 from typing import Callable
 
-from torchshims.capture.hook import Capture
-from torchshims.capture.roster import Roster
-from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.hook import Callbacks, Capture
+from torchshims.capture.retry import Plan
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core import imports
-from torchshims.core.aliases import Module, Passed
+from torchshims.core.aliases import Module
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Late
@@ -20,8 +20,11 @@ LATE = Late(MODULE, needed_by=ONNX_MODULE)
 
 Repair = Callable[[Module], None]  # edits a GraphModule in place
 
+EXPORTER = Capture()
+_repairs: Callbacks[Repair] = Callbacks(EXPORTER)
 
-class Attempt:
+
+class Export:
     def __init__(self) -> None:
         self.for_onnx = False
         self.is_conversion = False  # true of the run around a whole ONNX export, in which the export is a run too
@@ -52,7 +55,7 @@ def once_loaded(shim: Patches, apply: Callable[[], None]) -> None:
 
 
 def for_onnx() -> bool:
-    return EXPORTER.run().state(Attempt).for_onnx
+    return EXPORTER.run().state(Export).for_onnx
 
 
 def is_recording() -> bool:
@@ -68,23 +71,20 @@ def after(shim: Patches, repair: Repair) -> None:
     _repairs.add(shim, repair)
 
 
-def _hook(patches: Patches) -> None:
-    from torchshims.capture.exporting import onnx_entry  # which imports this module
-
+def hook(patches: Patches) -> None:
     # A strict export reads bytecode, and never runs the model.
     patches.hook(importlib.import_module(MODULE), "_non_strict_export", _export)
-    onnx_entry.hook(patches)
 
 
-def _export(call: Call) -> Passed:
+def _export(call: Call) -> object:
     outer = EXPORTER.current()
     given = dict(zip(("mod", "args", "kwargs", "dynamic_shapes"), call.args), **call.kwargs)
-    # torch puts the model's attributes back itself, and its tensors have no values to change.
-    for run in EXPORTER.attempts(Checkpoint(given.get("mod"))):
-        run.left_out |= outer.left_out if outer else set()
+    # The model computes on fake tensors, so there are no writes to watch for.
+    snapshot = Snapshot.of(given.get("mod"), (given.get("args"), given.get("kwargs")))
+    for run in EXPORTER.attempts(snapshot, Plan(without=outer.plan.without) if outer else None):
         with run:
-            now = run.state(Attempt)
-            now.for_onnx = outer is not None and outer.state(Attempt).is_conversion
+            now = run.state(Export)
+            now.for_onnx = outer is not None and outer.state(Export).is_conversion
             now.has_dynamic_shapes = bool(given.get("dynamic_shapes"))
             with EXPORTER.swapped():
                 exported = call.stock(*call.args, **call.kwargs)
@@ -96,7 +96,3 @@ def _export(call: Call) -> Passed:
 
 def _repair(module: Module) -> None:
     _repairs.each(lambda shim, repair: repair(module))
-
-
-EXPORTER = Capture(_hook)
-_repairs: Roster[Repair] = Roster(EXPORTER)

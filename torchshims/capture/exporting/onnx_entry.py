@@ -7,9 +7,9 @@ import functools
 import sys
 from typing import Callable, Mapping, NoReturn
 
-from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Attempt
-from torchshims.capture.roster import Roster
-from torchshims.capture.run import Swap
+from torchshims.capture.exporting.exporter import EXPORTER, ONNX_MODULE, Export
+from torchshims.capture.hook import Callbacks, Swap
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
@@ -18,8 +18,8 @@ from torchshims.core.patches import Patches, Scope
 # For a GraphModule, by op. A function also because rules need onnxscript.
 Rules = Callable[[Module], Mapping[Function, Wrapper]]
 
-_rules: Roster[Rules] = Roster(EXPORTER)
-_swaps: Roster[Swap] = Roster(EXPORTER)
+_rules: Callbacks[Rules] = Callbacks(EXPORTER)
+_swaps: Callbacks[Swap] = Callbacks(EXPORTER)
 
 
 def translate(shim: Patches, rules: Rules) -> None:
@@ -52,17 +52,17 @@ class _Conversion:
         self.registry: Passed = None  # our copy of the caller's
 
 
-def _convert(call: Call) -> Passed:
-    for run in EXPORTER.attempts():
+def _convert(call: Call) -> object:
+    for run in EXPORTER.attempts(Snapshot.of(next(iter(call.args), call.kwargs.get("model")), call.args[1:3])):
         with run:
-            run.state(Attempt).is_conversion = True
+            run.state(Export).is_conversion = True
             registry = run.state(_Conversion).registry = copy.copy(call.kwargs.get("registry"))
             _swaps.each(_swap_in)
             converted = call.stock(*call.args, **{**call.kwargs, "registry": registry})
     return converted
 
 
-def _decompose(call: Call) -> Passed:
+def _decompose(call: Call) -> object:
     """The last moment for a rule: an op that has none by now is taken apart."""
     run, (program, registry) = EXPORTER.current(), (*call.args, *call.kwargs.values())
     if run is not None and registry is run.state(_Conversion).registry:
@@ -90,12 +90,12 @@ def _extend(registry: Passed, shim: Patches, rules: Mapping[Function, Wrapper], 
 
 
 def _rule(shim: Patches, wrapper: Wrapper, stock: Function) -> Function:
-    def rule(*args: Passed, **kwargs: Passed) -> Passed:
+    def rule(*args: object, **kwargs: object) -> object:
         with Call(stock, args, kwargs) as call:
             return shim.shield(call, functools.partial(wrapper, call, *args, **kwargs), EXPORTER)
 
     return rule
 
 
-def _missing(op: Function, *args: Passed, **kwargs: Passed) -> NoReturn:
+def _missing(op: Function, *args: object, **kwargs: object) -> NoReturn:
     raise NotImplementedError(f"No ONNX function found for {op!r}")

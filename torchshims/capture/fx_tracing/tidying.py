@@ -11,16 +11,14 @@ from torchshims.core.aliases import FxNode, FxTracer
 
 def drop_proxies(before: Snapshot) -> None:
     """Take them out of the model's attributes again, or its eager code would go on with them."""
-    for held in before.changed():
-        earlier = before.earlier(held)
-        if isinstance(held, dict) and isinstance(earlier, dict):
-            for name in [name for name, value in held.items() if nodes.proxy_in(value) is not None]:
-                if name not in earlier:
-                    del held[name]
-                elif earlier[name] is not held[name]:
-                    held[name] = earlier[name]
-        elif isinstance(held, list) and nodes.proxy_in(held) is not None:
-            held[:] = earlier or []
+    for saved in before.changed():
+        (keys, values), old = saved.read(), dict(zip(*saved.before))
+        if not keys and nodes.proxy_in(values) is not None:
+            saved.write(*saved.before)
+        elif keys:
+            free = {key: value for key, value in zip(keys, values) if nodes.proxy_in(value) is None}
+            kept = {key: (free if key in free else old)[key] for key in keys if key in free or key in old}
+            saved.write(list(kept), list(kept.values()))
 
 
 def second_name(tracer: FxTracer, value: FxNode, *after: FxNode) -> FxNode:

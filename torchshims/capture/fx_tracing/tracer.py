@@ -5,45 +5,45 @@ So a model that torch can trace keeps its graph, whatever the tracer's class, an
 
 from __future__ import annotations
 
+import operator
 from typing import Callable
 
+from torchshims.capture import own_errors
 from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
-from torchshims.capture.hook import Capture
-from torchshims.capture.roster import Roster
-from torchshims.capture.run import Member, Run, Swap
-from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.hook import Callbacks, Capture, Swap
+from torchshims.capture.retry import Fact
+from torchshims.capture.run import Run
+from torchshims.capture.snapshot import Snapshot
 from torchshims.core.aliases import FxGraph, FxTracer
-from torchshims.core.calls import Call, Refusal
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
 
 Repair = Callable[[FxGraph], bool]  # edits a graph in place, and says whether it did
 
+TRACER = Capture()
+_repairs: Callbacks[Repair] = Callbacks(TRACER)
+_TYPE_TESTS = Patches()
 
-class _Progress:
+
+class _Trace:
     def __init__(self) -> None:
         self.tracer: FxTracer = None
-        self.has_repaired = False  # whether an attempt with the swaps has begun
 
 
 def when_refused(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place while a model runs a second time, after torch has refused it."""
-    swap(Rehearsal())
-    _late.add(shim, swap)
+    TRACER.during(shim, swap, when=operator.attrgetter("repairs_fx"))
+    TRACER.examine(shim, _examine)
 
 
 def after(shim: Patches, repair: Repair) -> None:
     _repairs.add(shim, repair)
 
 
-def doubt(shim: Patches, is_wrong: Repair) -> None:
-    """Count a graph as refused if `is_wrong` says so. It is still the result if the second run fails."""
-    _doubts.add(shim, is_wrong)
-
-
 def tracer() -> FxTracer:
     """That of the present run. None for torch.export's and its kin, whose proxies are not the model's values."""
     run = TRACER.current()
-    return run and run.lessons(_Progress).tracer
+    return run and run.state(_Trace).tracer
 
 
 def _hook(patches: Patches) -> None:
@@ -52,68 +52,39 @@ def _hook(patches: Patches) -> None:
     patches.hook(fx.Tracer, "trace", _trace)
     patches.wrap(fx.GraphModule, "__reduce__", pickling.reduce)
     nodes.keep_writes(patches)
-    TRACER.on_failure(patches, _fall_back)
 
 
 def _trace(call: Call) -> FxGraph:
     tracer, model = (*call.args, call.kwargs.get("root"))[:2]
     is_symbolic = all(base.__name__ != "PythonKeyTracer" for base in type(tracer).__mro__)
-    for run in TRACER.attempts(_checkpoint(tracer, model) if is_symbolic else None):
-        run.lessons(_Progress).tracer = tracer if is_symbolic else None
-        with run, TRACER.swapped():
-            graph = call.stock(*call.args, **call.kwargs)
-            if is_symbolic:
-                _finish(run, graph)
+    # A tracer counts calls, and keeps a stack of modules.
+    snapshot = Snapshot.of(model, (vars(tracer), call.args[2:], call.kwargs)) if is_symbolic else Snapshot()
+    with snapshot.tensors.watching():
+        for run in TRACER.attempts(snapshot):
+            with run, TRACER.swapped():
+                run.state(_Trace).tracer = tracer if is_symbolic else None
+                if run.plan.repairs_fx:
+                    TRACER.swap_now(_TYPE_TESTS, type_tests.swap)
+                graph = call.stock(*call.args, **call.kwargs)
+                if is_symbolic:
+                    _finish(run, graph)
     return graph
-
-
-def _checkpoint(tracer: FxTracer, model: object) -> Checkpoint:
-    start = Checkpoint(model, ())
-    for held in (vars(tracer), *vars(tracer).values()):  # a tracer counts calls, and keeps a stack of modules
-        if isinstance(held, (dict, list, set)):
-            start.snapshot.add_container(held)
-    return start
 
 
 def _finish(run: Run, graph: FxGraph) -> None:
     _repairs.each(lambda shim, repair: repair(graph))
-    if run.swaps:
-        tidying.drop_proxies(run.start.snapshot)
+    if run.plan.repairs_fx:
+        tidying.drop_proxies(run.snapshot)
         for node in filter(nodes.is_write, graph.nodes):
             nodes.mark(node, writes=True)
-    elif _is_doubted(graph) and _begin_repairs(run):
-        run.again()
 
 
-def _is_doubted(graph: FxGraph) -> bool:
-    verdicts: list[bool] = []
-    _doubts.each(lambda shim, is_wrong: verdicts.append(is_wrong(graph)))
-    return any(verdicts)
+def _examine(error: Exception) -> None:
+    run = TRACER.run()
+    if run.plan.repairs_fx:
+        run.report(Fact.FAILED_FX_REPAIR)
+    elif tracer():  # The shims refuse a type test of a proxy, so they cannot mend an error that came of one.
+        run.report(Fact.OWN_ERROR if own_errors.is_raised_by_model(error) else Fact.REFUSED_BY_FX)
 
 
-def _begin_repairs(run: Run) -> bool:
-    progress = run.lessons(_Progress)
-    if progress.tracer is None or progress.has_repaired or not list(_late):
-        return False
-    progress.has_repaired = True
-    run.swaps = [*(Member(*member) for member in reversed(list(_late))), _TYPE_TESTS]
-    return True
-
-
-def _fall_back(run: Run, error: Exception) -> bool:
-    if not run.swaps:
-        return _begin_repairs(run)
-    run.swaps = []
-    if run.stocks_error is error:  # torch had taken the model, and its graph is better than none
-        run.stocks_error = None
-        return True
-    if run.stocks_error and (run.acted or isinstance(error, Refusal)):
-        run.stocks_error.__cause__ = error  # the user gets torch's error, and above it the one to mend
-    return False
-
-
-TRACER = Capture(_hook)
-_late: Roster[Swap] = Roster(TRACER)
-_repairs: Roster[Repair] = Roster(TRACER)
-_doubts: Roster[Repair] = Roster(TRACER)
-_TYPE_TESTS = Member(Patches(), type_tests.swap)
+TRACER.hooks.append(_hook)

@@ -14,6 +14,7 @@ import sys
 from typing import Iterable
 
 from torchshims.capture import exits, tracing
+from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.patches import Patches
@@ -33,9 +34,9 @@ def enable(shim: Patches, drop_first: bool = False) -> None:
     """For a shim that makes numbers. When a trace fails, all that ask for `drop_first` go together."""
     exits.TRACED.follow(shim, {})
     tracing.after(shim, _settle)
+    tracing.examine(shim, _examine)
     if drop_first:
         shim.join(dropped_first, shim.name)
-        tracing.TRACER.on_failure(shim, _drop)
 
 
 def exist(run: Run | None) -> bool:
@@ -53,8 +54,14 @@ def may_be_read_as_empty() -> bool:
     return not torch_is_before("2.2") and torch_is_before("2.13")
 
 
-def _drop(run: Run, error: Exception) -> bool:
-    return run.drop(dropped_first)
+def _examine(error: Exception) -> None:
+    run = tracing.run()
+    if not run.acted.isdisjoint(dropped_first):
+        run.report(Fact.FOLLOWED_NUMBER, *dropped_first)
+    if exist(run) and not tracing.recording().has_returned:
+        from torchshims.capture.numbers import settling
+
+        settling.report_misuse(tracing.recording().tracer.graph())
 
 
 def _settle(graph: Graph) -> bool:

@@ -7,16 +7,17 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import numbers, shadows, tracing
-from torchshims.capture.run import Member
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
+_OWNER = Patches()  # The swap is no single shim's.
+
 
 def give() -> None:
     """From now on, in this trace."""
-    tracing.TRACER.swap_now(_MEMBER)
+    tracing.TRACER.swap_now(_OWNER, _swap)
 
 
 def _swap(patches: Patches) -> None:
@@ -34,6 +35,3 @@ def _ask(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
         return call.unchanged()
     entry = args[0].entry
     return call.stock(entry.tensor if entry.is_tensor_on_stock else entry.plain, *args[1:], **kwargs)
-
-
-_MEMBER = Member(Patches(), _swap)

@@ -14,13 +14,6 @@ from torchshims.capture.numbers.number import Number, hand_out, operand_of
 from torchshims.core.aliases import Function, Passed, Tensor
 
 
-class FixedLines:
-    """Where a conversion has to stay stock's, as an earlier attempt has shown."""
-
-    def __init__(self) -> None:
-        self.lines: set[tuple[str, int]] = set()
-
-
 def sizes_vary() -> bool:
     return not tracing.for_onnx() or tracing.has_dynamic_axes()
 
@@ -45,7 +38,7 @@ def has_one_number(tensor: Tensor) -> bool:
 def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.Exit) -> Number | Plain | None:
     """`function(*args)` as the op `name`, on numbers and tensors of one element. None where stock's result is right."""
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-    is_fixed = (exit.file, exit.line) in tracing.run().lessons(FixedLines).lines
+    is_fixed = (exit.file, exit.line) in tracing.run().plan.frozen_lines
     if not all(map(has_one_number, tensors)):
         return None
     if is_fixed or not any(map(varies, tensors)):

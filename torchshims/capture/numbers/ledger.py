@@ -4,19 +4,15 @@ from __future__ import annotations
 
 import numbers
 import threading
-from typing import TYPE_CHECKING, Callable, Sequence, Union
+import weakref
+from typing import Callable, Sequence, Union
 
 import torch
 
-from torchshims.capture import exits, tracing
+from torchshims.capture import exits, leftovers, tracing
 from torchshims.capture.conditions import claims, statements
 from torchshims.capture.numbers import Made, answers
 from torchshims.core.aliases import Tensor, Value
-
-if TYPE_CHECKING:
-    import weakref
-
-    from torchshims.capture.numbers.listing import Listed
 
 Plain = Union[int, float]  # or one of numpy's
 
@@ -29,7 +25,6 @@ class Ledger:
         self.indices: dict[tuple[Entry, str], exits.Exit] = {}  # calls of `__index__`, by their line
         self.handed_out: list[weakref.ref[Tensor]] = []
         self.lifted: dict[int, Entry] = {}  # by the number of a size's graph value
-        self.listed: list[Listed] = []
         self.notes: list[exits.Exit] = []  # where Python took a number
         self.run.state(Made).any = True
         self.run.at_end.append(self._close)
@@ -37,8 +32,25 @@ class Ledger:
 
     def _close(self) -> None:
         """Leave no cycle. Before torch 1.12, the collector can free a tensor in one while a graph still uses it."""
+        if self.is_open:  # The model has failed, or was interrupted.
+            self.replace_leftovers()
         self.is_open = False
-        del self.run, self.entries, self.indices, self.lifted, self.listed
+        del self.run, self.entries, self.indices, self.lifted
+
+    def replace_leftovers(self) -> None:
+        """Put plain numbers in the place of those that the model has stored."""
+        now = self.run.state(tracing.Recording)
+        alive = {id(number): number for number in (each() for each in self.handed_out) if number is not None}
+
+        def plain(value: object, is_cached: bool) -> object:
+            if id(value) not in alive:
+                return value
+            # Later calls may use the cached value. If they do not, `check_trace` finds the same graph twice.
+            entry: Entry = alive[id(value)].entry
+            return entry.consume() if is_cached and not now.is_checked else entry.plain
+
+        if alive:
+            leftovers.replace(self.run.snapshot, plain)
 
     def is_recording(self) -> bool:
         """False on other threads, after the trace, and while the tracer is paused."""
@@ -69,15 +81,20 @@ class Entry:
         self.exposed: list[Value] = []  # the values of the Numbers that stand for it
 
     def consume(self) -> Plain:
-        """Python now relies on this value, so every conversion behind it has to be fixed."""
+        """Python takes this value."""
         is_our_own_look = threading.get_ident() == self.ledger.thread and torch._C._get_tracing_state() is None
-        pending = [] if is_our_own_look or not self.ledger.is_open else [self]
+        if self.ledger.is_open and not is_our_own_look:
+            self.freeze()
+        return self.plain
+
+    def freeze(self) -> None:
+        """Something relies on this value, so every conversion behind it has to become a constant."""
+        pending = [self]
         while pending:
             entry = pending.pop()
             if not entry.is_consumed:
                 entry.is_consumed = True
                 pending.extend(entry.parents)
-        return self.plain
 
     def keep(self) -> None:
         pending = [self]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 
 import torch
 
@@ -21,11 +21,16 @@ from torchshims.core.aliases import Graph, Node, Passed, Value
 _COPIES = ("aten::to", "aten::detach", "aten::detach_", "aten::lift_fresh")
 
 
-class Listed(NamedTuple):
+class _Listed(NamedTuple):
     entry: Entry
     place: int  # in the list
     value: Value
     exit: exits.Exit
+
+
+class _Lists:
+    def __init__(self) -> None:
+        self.items: list[_Listed] = []
 
 
 @functools.lru_cache(maxsize=None)
@@ -48,7 +53,7 @@ def takes(entry: Entry, value: Value) -> bool:
     place = None if _sees_lists() else bytecode.index_items(frame.f_code).get(frame.f_lasti)
     if place is None or not ledger.is_int(entry.plain):
         return False
-    entry.ledger.listed.append(Listed(entry, place, value, entry.note(exits.Way.INDEX)))
+    tracing.run().state(_Lists).items.append(_Listed(entry, place, value, entry.note(exits.Way.INDEX)))
     return True
 
 
@@ -60,7 +65,8 @@ def check(index: Passed) -> None:
             raise IndexError("this torch cannot trace a list of sizes as an index")
 
 
-def rebind(graph: Graph, items: Sequence[Listed]) -> None:
+def rebind(graph: Graph) -> None:
+    items = tracing.run().state(_Lists).items
     takers = [node for kind in ("aten::index", "aten::index_put_") if items for node in graphs.find(graph, kind)]
     lists: dict[Value, list[Passed]] = {}
     for item in items:

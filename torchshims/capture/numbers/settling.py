@@ -7,29 +7,28 @@ from typing import Hashable
 
 import torch
 
-from torchshims.capture import exits, graphs, leftovers, numbers, tracing, trees
+from torchshims.capture import exits, graphs, numbers, tracing
 from torchshims.capture.numbers import ledger, listing, rebinding, uses
-from torchshims.capture.numbers.conversions import FixedLines
 from torchshims.capture.numbers.ledger import Entry, Ledger
-from torchshims.capture.numbers.number import Number
+from torchshims.capture.retry import Fact
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Passed, Value
+from torchshims.core.aliases import Graph, Value
 
 
 def settle(graph: Graph) -> None:
     book = ledger.current()
     if not book.is_open:  # another shim has asked already
         return
-    _start_again_for_misuse(graph, book)
-    listing.rebind(graph, book.listed)
+    report_misuse(graph)
+    listing.rebind(graph)
     _consume_indices(book)
-    _replace_leftovers(book)
+    book.replace_leftovers()
     stale, unseen = exits.writes.stale(), uses.unseen_sizes(graph)
     for entry in book.entries:
         if entry.exit and (entry.is_provisional or entry.value.unique() in stale):
-            entry.consume()
+            entry.freeze()
         if uses.needs_constant(entry) or (entry.exposed and entry.plain in unseen):
-            entry.consume()
+            entry.freeze()
     book.is_open = False
     fixed = _back_to_stock(book)
     for entry in reversed(book.entries):
@@ -72,19 +71,16 @@ def _warn(book: Ledger) -> None:
             warnings.warn_explicit(message, torch.jit.TracerWarning, file, line)
 
 
-def _start_again_for_misuse(graph: Graph, book: Ledger) -> None:
+def report_misuse(graph: Graph) -> None:
     """A number that got into an op as a tensor, unseen, changes its meaning: `torch.LongTensor(n)` is then data."""
-    known = {*rebinding.UNPACKING, "aten::to"}
+    book, known = ledger.current(), {*rebinding.UNPACKING, "aten::to"}
     misused = [e for e in book.entries if any(use.user.kind() not in known for v in e.exposed for use in v.uses())]
     misused += _lost_axes(graph, book) if numbers.may_be_read_as_empty() else []
-    lines, run = set(), book.run
     for entry in misused:
-        entry.consume()
+        entry.freeze()
     if misused:
-        lines = {(each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_consumed}
-    if not lines <= run.lessons(FixedLines).lines:
-        run.lessons(FixedLines).lines |= lines
-        run.again()
+        lines = ((each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_consumed)
+        book.run.report(Fact.NUMBER_AS_DATA, *lines)
 
 
 def _lost_axes(graph: Graph, book: Ledger) -> list[Entry]:
@@ -105,14 +101,14 @@ def _consume_indices(book: Ledger) -> None:
             counts.append(entry)
     earlier = {entry for entry in book.entries if entry.is_consumed}
     for entry in counts:
-        entry.consume()
+        entry.freeze()
     conversions = [entry for entry in book.entries if entry.exit and counts]
     keys: dict[Hashable, int] = {}
     sources = {entry: _source(entry.value, keys) for entry in conversions}
     counted = {sources[entry] for entry in conversions if entry.is_consumed and entry not in earlier}
     for entry in conversions:
         if sources[entry] in counted:
-            entry.consume()
+            entry.freeze()
 
 
 def _source(value: Value, keys: dict[Hashable, int], depth: int = 8) -> int:
@@ -130,20 +126,6 @@ def _source(value: Value, keys: dict[Hashable, int], depth: int = 8) -> int:
             key = ("value", value.unique())
         keys[value.unique()] = keys.setdefault(key, len(keys))
     return keys[value.unique()]
-
-
-def _replace_leftovers(book: Ledger) -> None:
-    now = tracing.recording()
-    returned = set(map(id, trees.tensors(now.result)))
-
-    def plain(value: Passed, is_cached: bool) -> Passed:
-        if type(value) is not Number or value.entry.ledger is not book:
-            return value
-        # Later calls may use the cached value. If they do not, `check_trace` finds the same graph twice.
-        return value.entry.consume() if is_cached and not now.is_checked else value.entry.plain
-
-    if any(number is not None and id(number) not in returned for number in (each() for each in book.handed_out)):
-        leftovers.replace(book.run.start, plain)
 
 
 def _go_on_with(entry: Entry, other: Entry) -> None:

@@ -1,9 +1,11 @@
 """The hook on the tracer, which serves `jit.trace` and the TorchScript-based ONNX exporter."""
 
+from torchshims.capture.tracing import entries, onnx_entry
 from torchshims.capture.tracing.onnx_entry import Export, has_dynamic_axes, opset, while_converting
 from torchshims.capture.tracing.tracer import (
     TRACER,
     Entry,
+    Recording,
     after,
     as_before,
     before,
@@ -11,17 +13,19 @@ from torchshims.capture.tracing.tracer import (
     for_onnx,
     found_nothing_before,
     hold_outputs,
+    instead,
     recording,
-    rescue,
 )
 from torchshims.capture.values import constant, is_activation, paused, read, value_of
 
-during, may_drop, run = TRACER.during, TRACER.may_drop, TRACER.run
+TRACER.hooks += [entries.hook, onnx_entry.hook]
+during, examine, run = TRACER.during, TRACER.examine, TRACER.run
 
 __all__ = [
     "TRACER",
     "Entry",
     "Export",
+    "Recording",
     "after",
     "as_before",
     "before",
@@ -33,12 +37,12 @@ __all__ = [
     "has_dynamic_axes",
     "hold_outputs",
     "is_activation",
-    "may_drop",
+    "examine",
     "opset",
     "paused",
     "read",
     "recording",
-    "rescue",
+    "instead",
     "run",
     "value_of",
     "while_converting",

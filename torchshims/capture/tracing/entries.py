@@ -5,11 +5,13 @@ from __future__ import annotations
 import functools
 import sys
 from traceback import walk_stack
+from typing import Sequence
 
-from torchshims.capture import graphs, trees
+from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.run import Run
-from torchshims.capture.snapshot import Checkpoint
-from torchshims.capture.tracing import names, onnx_entry, tracer
+from torchshims.capture.snapshot import Snapshot
+from torchshims.capture.tracing import names, tracer
+from torchshims.capture.tracing.onnx_entry import Export
 from torchshims.capture.tracing.tracer import TRACER, Entry, Recording
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
@@ -18,20 +20,13 @@ _ONNX = "_create_graph_by_tracing"
 
 
 class _Check:
-    """Marks the run around a whole `jit.trace`, in which the trace and its check are runs of their own."""
+    """The state of the run around a whole `jit.trace`, in which the trace and its check are runs of their own."""
 
     def __init__(self) -> None:
         self.is_pending = False
         self.has_begun = False
         self.choices: list[bool] = []  # of the trace that is being checked
-
-
-class _Repeat:
-    """Where no shim has acted, the check's trace is spared the swaps. Its graph must match down to the line numbers."""
-
-    def __init__(self) -> None:
-        self.needs_swaps = sys.version_info[:2] == (3, 10)  # there torch miscounts lines, but not a wrapper's
-        self.was_spared = False
+        self.was_spared = False  # whether the second trace was made without the swaps
 
 
 def hook(patches: Patches) -> None:
@@ -53,57 +48,55 @@ def hook(patches: Patches) -> None:
         patches.replace(torch.jit, "trace", _checked, in_place=True)
     if hasattr(torch.jit, "trace_module"):
         patches.replace(torch.jit, "trace_module", _checked)
-    onnx_entry.hook(patches)
+    TRACER.examine(patches, _examine_check)
 
 
 def _checked(patches: Patches, stock: Function) -> Function:
     """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
 
-    def trace(*args: Passed, **kwargs: Passed) -> Passed:
+    def trace(*args: object, **kwargs: object) -> object:
         if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
             return stock(*args, **kwargs)
-        for run in TRACER.attempts(Checkpoint(args[0], trees.tensors([args[1:2], kwargs]))):
-            with run:
-                run.state(_Check).is_pending = True
-                try:
+        snapshot = Snapshot.of(args[0], (args[1:], kwargs))
+        with snapshot.tensors.watching():
+            for run in TRACER.attempts(snapshot):
+                with run:
+                    run.state(_Check).is_pending = True
                     traced = stock(*args, **kwargs)
-                except Exception as error:
-                    repeat = run.lessons(_Repeat)
-                    if repeat.needs_swaps or not repeat.was_spared or "Graphs differed" not in str(error):
-                        raise
-                    repeat.needs_swaps = True
-                    run.again()
         return traced
 
     return trace
 
 
+def _examine_check(error: Exception) -> None:
+    if TRACER.run().state(_Check).was_spared and "Graphs differed" in str(error):
+        TRACER.run().report(Fact.SPARED_CHECK)
+
+
 def _entry(name: str, position: int, patches: Patches, stock: Function) -> Function:
-    def enter(*args: Passed, **kwargs: Passed) -> Passed:
+    def enter(*args: Passed, **kwargs: object) -> object:
         if not patches.live or len(args) < position + 2:
             return stock(*args, **kwargs)
         entry = Entry(args[position], args[position + 1], args[position + 2 :], is_method=position == 2)
         outer = TRACER.current()
-        if name == _ONNX and outer and outer.state(onnx_entry.Export).is_pending:
-            outer.state(onnx_entry.Export).is_pending = False  # that run lasts until the graph is converted
+        if name == _ONNX and outer and outer.state(Export).is_pending:
+            outer.state(Export).is_pending = False  # that run lasts until the graph is converted
             return stock(*_begin(outer, entry, for_onnx=True), **kwargs)
         checking = outer if outer and outer.state(_Check).is_pending else None
         is_repeat = bool(checking) and any(f.f_code.co_name == "_check_trace" for f, _ in walk_stack(sys._getframe()))
-        if checking and is_repeat and not checking.acted and not checking.lessons(_Repeat).needs_swaps:
-            checking.lessons(_Repeat).was_spared = True
+        if checking and is_repeat and _may_be_spared(checking):
+            checking.state(_Check).was_spared = True
             return stock(*args, **kwargs)
-        for run in TRACER.attempts(_start(entry, checking)):
-            with run:
-                if checking:
-                    run.left_out |= checking.left_out
-                    _join_check(run.state(Recording), checking, is_repeat)
-                try:
-                    traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
-                except Exception as error:
-                    other_way = None if name == _ONNX else tracer.rescued(entry, error)
-                    if other_way is None:
-                        raise
-                    traced = other_way()
+        snapshot = _snapshot(entry, checking)
+        with snapshot.tensors.watching():
+            for run in TRACER.attempts(snapshot, Plan(without=checking.plan.without) if checking else None):
+                with run:
+                    if checking:
+                        _join_check(run.state(Recording), checking, is_repeat)
+                    run.state(Recording).entry = None if name == _ONNX else entry
+                    traced = tracer.traced_otherwise(entry)
+                    if traced is None:
+                        traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
         if checking:
             checking.acted |= run.acted
         return traced
@@ -111,13 +104,20 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
     return enter
 
 
-def _start(entry: Entry, checking: Run | None) -> Checkpoint:
-    """The first trace of a module finds it as the run around it did, and need not note it all again."""
-    if checking and entry.is_method and not checking.state(_Check).has_begun:
+def _may_be_spared(checking: Run) -> bool:
+    """Where no shim has acted, the check's trace needs no swaps. But its graph must match down to the line numbers."""
+    miscounts_lines = sys.version_info[:2] == (3, 10)  # There torch miscounts all but a wrapper's.
+    return not (checking.acted or checking.plan.checks_with_swaps or miscounts_lines)
+
+
+def _snapshot(entry: Entry, checking: Run | None) -> Snapshot:
+    """The first trace finds the model as the run around it did, and need not save it all again."""
+    if checking and not checking.state(_Check).has_begun:
         checking.state(_Check).has_begun = True
-        if checking.start.model is getattr(entry.function, "__self__", entry.function):
-            return checking.start
-    return Checkpoint(entry.function, trees.tensors(entry.inputs))
+        if checking.snapshot.model is getattr(entry.function, "__self__", entry.function):
+            checking.snapshot.add_model(entry.function)
+            return checking.snapshot
+    return Snapshot.of(entry.function, entry.inputs)
 
 
 def _join_check(now: Recording, checking: Run, is_repeat: bool) -> None:
@@ -129,7 +129,7 @@ def _join_check(now: Recording, checking: Run, is_repeat: bool) -> None:
         check.choices = now.choices
 
 
-def _begin(run: Run, entry: Entry, for_onnx: bool) -> tuple[Passed, ...]:
+def _begin(run: Run, entry: Entry, for_onnx: bool) -> Sequence[object]:
     """The arguments for one attempt, from the callable on."""
     import torch
 
@@ -137,14 +137,11 @@ def _begin(run: Run, entry: Entry, for_onnx: bool) -> tuple[Passed, ...]:
     now.for_onnx = for_onnx
     function, inputs = entry[:2] if for_onnx else tracer.adapted(entry.function, entry.inputs)
 
-    def record(*args: Passed, **kwargs: Passed) -> Passed:
+    def record(*args: object, **kwargs: object) -> object:
         now.tracer, now.inputs = torch._C._get_tracing_state(), args
-        try:
-            with TRACER.swapped():
-                now.result = function(*args, **kwargs)
-        except Exception:
-            now.failed_with_sizes = bool(now.tracer and graphs.find(now.tracer.graph(), "prim::NumToTensor"))
-            raise
+        with TRACER.swapped():
+            now.result = function(*args, **kwargs)
+        now.has_returned = True
         if torch._C._get_tracing_state():
             tracer.repair_graph()
         return now.result

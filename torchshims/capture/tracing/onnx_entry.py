@@ -11,12 +11,13 @@ from types import FrameType
 from typing import Callable, Sequence
 
 from torchshims.capture import trees
-from torchshims.capture.roster import Roster
+from torchshims.capture.hook import Callbacks
+from torchshims.capture.retry import Plan
 from torchshims.capture.run import Run
-from torchshims.capture.snapshot import Checkpoint
+from torchshims.capture.snapshot import Snapshot
 from torchshims.capture.tracing import names
 from torchshims.capture.tracing.tracer import TRACER
-from torchshims.core import imports
+from torchshims.core import imports, warn
 from torchshims.core.aliases import Function, Graph, Owner, Passed
 from torchshims.core.patches import Patches, Scope
 
@@ -32,10 +33,10 @@ class Export:
         self.is_pending = False  # whether its trace is still to come
         self.has_dynamic_axes = False
         self.opset = 0
-        self.args: Passed = ()
+        self.args: object = ()
 
 
-_swaps: Roster[ConversionSwap] = Roster(TRACER)
+_swaps: Callbacks[ConversionSwap] = Callbacks(TRACER)
 
 
 def while_converting(shim: Patches, swap: ConversionSwap) -> None:
@@ -72,26 +73,25 @@ def hook(patches: Patches) -> None:
 def _step(patches: Patches, stock: Function) -> Function:
     import torch
 
-    def convert(*args: Passed, **kwargs: Passed) -> Passed:
+    def convert(*args: Passed, **kwargs: Passed) -> object:
         if not patches.live:
             return stock(*args, **kwargs)
         given = dict(zip(inspect.signature(stock).parameters, args), **kwargs)
         example = given.get("args")
         if isinstance(example, torch.Tensor):  # older releases get here before they wrap it
             example = (example,)
-        inputs = trees.tensors(example)
-        for run in TRACER.attempts(Checkpoint(given.get("model"), inputs)):
-            with run:
-                export = run.state(Export)
-                export.is_pending, export.has_dynamic_axes = True, any((given.get("dynamic_axes") or {}).values())
-                export.args = example
-                _swap_in(run, sys.modules[stock.__module__])
-                converted = stock(*args, **kwargs)
-        if run.acted and len(given.get("input_names") or ()) < len(inputs):
-            end = Checkpoint(given.get("model"), inputs)
-            run.start.rewind()
-            _name_as_stock(converted[0], lambda: stock(*args, **kwargs)[0])
-            end.rewind()
+        take_snapshot = functools.partial(Snapshot.of, given.get("model"), example)
+        snapshot = take_snapshot()
+        with snapshot.tensors.watching():
+            for run in TRACER.attempts(snapshot):
+                with run:
+                    export = run.state(Export)
+                    export.is_pending, export.args = True, example
+                    export.has_dynamic_axes = any((given.get("dynamic_axes") or {}).values())
+                    _swap_in(run, sys.modules[stock.__module__])
+                    converted = stock(*args, **kwargs)
+            if run.acted and len(given.get("input_names") or ()) < len(trees.tensors(example)):
+                _name_as_stock(converted[0], lambda: stock(*args, **kwargs)[0], snapshot, take_snapshot())
         return converted
 
     return convert
@@ -99,9 +99,9 @@ def _step(patches: Patches, stock: Function) -> Function:
 
 class _Converting(Scope):
     def includes(self, name: str) -> bool:
-        return TRACER.current() is not None and name not in TRACER.run().left_out
+        return TRACER.current() is not None and name not in TRACER.run().plan.without
 
-    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+    def credit(self, name: str, args: Sequence[object] = ()) -> None:
         TRACER.credit(name, args)
 
 
@@ -115,11 +115,16 @@ def _swap_in(run: Run, exporter: Owner) -> None:
             shim.fail(error)
 
 
-def _name_as_stock(graph: Graph, convert: Callable[[], Graph]) -> None:
+def _name_as_stock(graph: Graph, convert: Callable[[], Graph], start: Snapshot, end: Snapshot) -> None:
     """torch names an input after the first op that takes it, which a repair may have changed."""
-    for run in TRACER.attempts():
-        # If stock makes no file, no feed relies on its names. Its warnings were all given a moment ago.
-        with run, contextlib.suppress(Exception), warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            run.left_out, run.state(Export).is_pending = TRACER.names(), True
-            names.copy_inputs(convert(), graph)
+    with end.tensors.watching():
+        lost = start.restore()
+        if lost:
+            warn(f"torchshims may have renamed the inputs, as it cannot put back {lost[0]}: pass input_names")
+        for run in () if lost else TRACER.attempts(start, Plan(without=TRACER.names())):
+            # If stock makes no file, no feed relies on its names. Its warnings were all given a moment ago.
+            with run, contextlib.suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                run.state(Export).is_pending = True
+                names.copy_inputs(convert(), graph)
+        end.restore()

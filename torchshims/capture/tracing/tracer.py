@@ -1,16 +1,15 @@
-"""One trace as the shims see it, and what they may do before it, after it, and when it fails."""
+"""One trace as the shims see it, and what they may do before it, after it, and in its place."""
 
 from __future__ import annotations
 
 import itertools
-from typing import Callable, NamedTuple, Optional, Tuple
+from typing import Callable, NamedTuple, Tuple
 
 from torchshims.capture import trees
 from torchshims.capture.graphs import Repair
-from torchshims.capture.hook import Capture
-from torchshims.capture.roster import Roster
+from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.values import value_of
-from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
+from torchshims.core.aliases import Function, Module, Node, Passed, Tensor, Value
 from torchshims.core.patches import Patches
 
 
@@ -19,12 +18,11 @@ class Entry(NamedTuple):
 
     function: Function
     inputs: Passed  # a tuple or a dict
-    options: tuple[Passed, ...]
+    options: tuple[object, ...]
     is_method: bool
 
 
 Adapter = Callable[[Function, Passed], Tuple[Function, Passed]]
-Rescuer = Callable[[Entry, Exception], Optional[Callable[[], Passed]]]
 
 
 class Recording:
@@ -34,10 +32,11 @@ class Recording:
         self.choices: list[bool] = []  # for `as_before`
         self.is_repeat = False  # whether this is the second trace of `check_trace`
         self.acted_before: set[str] = set()  # in the first
-        self.failed_with_sizes = False  # whether the model raised, after it had read a size
+        self.entry: Entry | None = None
+        self.has_returned = False  # whether the model ran to its end
         self.tracer: Passed = None  # torch's TracingState
-        self.inputs: tuple[Passed, ...] = ()
-        self.result: Passed = None
+        self.inputs: tuple[Tensor, ...] = ()
+        self.result: object = None
         self.held: tuple[list[Tensor], Node] | None = None
         self.varies: dict[int, bool] = {}  # by the number of a graph value
 
@@ -52,9 +51,9 @@ def after(shim: Patches, repair: Repair) -> None:
     _repairs.add(shim, repair)
 
 
-def rescue(shim: Patches, rescuer: Rescuer) -> None:
-    """Show `rescuer` each `jit.trace` that failed. It may return a function that makes the trace another way."""
-    _rescuers.add(shim, rescuer)
+def instead(shim: Patches, trace: Callable[[Entry], Module]) -> None:
+    """Offer `trace` each `jit.trace`, which it may make another way. It returns None to leave it to torch."""
+    _other_ways.add(shim, trace)
 
 
 def recording() -> Recording:
@@ -121,12 +120,13 @@ def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
     return function, inputs
 
 
-def rescued(entry: Entry, error: Exception) -> Callable[[], Passed] | None:
-    for shim, rescuer in _rescuers:
-        other_way = rescuer(entry, error)
-        if other_way:
+def traced_otherwise(entry: Entry) -> Module:
+    """None unless a shim makes this trace in place of torch."""
+    for shim, trace in _other_ways:
+        traced = trace(entry)
+        if traced is not None:
             TRACER.credit(shim.name)
-            return other_way
+            return traced
     return None
 
 
@@ -162,13 +162,7 @@ class _Tracer(Capture):
                 last[0].destroy()
 
 
-def _hook(patches: Patches) -> None:
-    from torchshims.capture.tracing import entries  # which imports this module
-
-    entries.hook(patches)
-
-
-TRACER = _Tracer(_hook)
-_adapters: Roster[Adapter] = Roster(TRACER)
-_repairs: Roster[Repair] = Roster(TRACER)
-_rescuers: Roster[Rescuer] = Roster(TRACER)
+TRACER = _Tracer()
+_adapters: Callbacks[Adapter] = Callbacks(TRACER)
+_repairs: Callbacks[Repair] = Callbacks(TRACER)
+_other_ways: Callbacks[Callable[[Entry], Module]] = Callbacks(TRACER)

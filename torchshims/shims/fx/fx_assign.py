@@ -22,7 +22,7 @@ def apply(patches: Patches) -> None:
 
 
 def _order(graph: FxGraph) -> bool:
-    if fx_tracing.run().swaps:
+    if fx_tracing.run().plan.repairs_fx:
         _ordering.show(graph, {node for node in graph.nodes if node.target is operator.setitem})
     return False
 

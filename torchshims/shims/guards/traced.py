@@ -6,41 +6,36 @@ import re
 
 from torchshims.capture import conditions, graphs, tracing
 from torchshims.capture.conditions import Condition
-from torchshims.capture.run import Run
+from torchshims.capture.retry import Fact
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.shims.guards import old_onnx, words
 
 _FIRST_OPSET = 11  # where floats can be compared for equality
 
 
-class _Trouble:
-    """A test may need an op that the exporter lacks. To find out, the export is made again without it."""
-
+class _Guarded:
     def __init__(self) -> None:
-        self.suspects: set[tuple[str, int]] = set()  # the lines that go unguarded in the next attempt
-        self.tried: dict[tuple[str, int], set[str]] = {}  # the lines of the last attempt, with their ops
+        self.ops: dict[Place, set[str]] = {}  # those of each line's tests
 
 
 def apply(patches: Patches) -> None:
     conditions.watch(patches)
     tracing.after(patches, _guard)
-    tracing.may_drop(patches)  # so that an error which a guard has caused does not pass for stock's
-    first = Patches(patches.name)  # before any shim is given up for that error
-    patches.on_undo(first.undo)
-    tracing.TRACER.on_failure(first, _without_suspects)
+    tracing.examine(patches, _examine)
+    patches.is_optional = True
     old_onnx.name_nodes(patches)
 
 
 def _guard(graph: Graph) -> bool:
     run, guarded, gaps = tracing.run(), [], []
-    trouble = run.lessons(_Trouble)
     for condition in conditions.of_trace(graph):
         line = condition.exit.file, condition.exit.line
         if not condition.tests:
             gaps.append((*line, condition.words))
-        elif line in trouble.suspects:
+        elif line in run.plan.unguarded_lines:
             gaps.append((*line, "the exporter cannot translate the test"))
         elif tracing.for_onnx() and tracing.opset() < _FIRST_OPSET:
             gaps.append((*line, f"that needs opset {_FIRST_OPSET}"))
@@ -49,7 +44,9 @@ def _guard(graph: Graph) -> bool:
             journal.mark_place(line)
     if guarded and tracing.for_onnx():
         for condition in guarded:
-            trouble.tried.setdefault((condition.exit.file, condition.exit.line), set()).update(_ops(condition))
+            run.state(_Guarded).ops.setdefault((condition.exit.file, condition.exit.line), set()).update(
+                _ops(condition)
+            )
         old_onnx.guard(graph, [(test, _message(each)) for each in guarded for test in each.tests])
     else:
         for condition in guarded:
@@ -83,11 +80,8 @@ def _ops(condition: Condition, depth: int = 8) -> set[str]:
     return names
 
 
-def _without_suspects(run: Run, error: Exception) -> bool:
-    trouble = run.lessons(_Trouble)
-    tried, trouble.tried = trouble.tried, {}
+def _examine(error: Exception) -> None:
+    """A test may need an op that the exporter lacks. If the error names none of theirs, all lines are suspects."""
+    guarded = tracing.run().state(_Guarded).ops
     mentioned = {f"aten::{name}" for name in re.findall(r"operator '?(?:aten::|::)?(\w+)", str(error))}
-    named = {line for line, ops in tried.items() if any(op in mentioned for op in ops)}
-    # With no guard left the fault is elsewhere, and whatever is tried next gets them all again.
-    trouble.suspects = trouble.suspects | (named or set(tried)) if tried else set()
-    return bool(tried)
+    tracing.run().report(Fact.GUARDED_ONNX, *([line for line, ops in guarded.items() if ops & mentioned] or guarded))

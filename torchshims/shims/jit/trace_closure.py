@@ -8,12 +8,11 @@ modules that the function uses, and trace it as the `forward` of a module that h
 from __future__ import annotations
 
 import inspect
-import re
-from typing import Callable
 
 from torchshims.capture import jit, tracing
 from torchshims.capture.modules import used_by
-from torchshims.core.aliases import Function, Module, Passed
+from torchshims.capture.retry import Fact
+from torchshims.core.aliases import Function, Module
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
@@ -22,28 +21,35 @@ REFUSAL = "Cannot insert a Tensor that requires grad as a constant"
 
 
 def apply(patches: Patches) -> None:
-    tracing.rescue(patches, _rescue)
+    tracing.examine(patches, _examine)
+    tracing.instead(patches, _trace_as_module)
 
 
-def _rescue(entry: tracing.Entry, error: Exception) -> Callable[[], Module] | None:
-    def trace_as_module() -> Module:
-        modules = used_by(entry.function, entry.inputs)
-        if not modules:
-            raise error
-        flags = [option for option in entry.options if isinstance(option, bool)]  # old releases have no `strict`
-        settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
-        example = {"example_kwarg_inputs" if isinstance(entry.inputs, dict) else "example_inputs": entry.inputs}
-        # Our caller, `torch.jit.trace`, goes on to check the result against the function.
-        return jit.function("trace")(_holder(entry.function, modules), check_trace=False, **example, **settings)
+def _examine(error: Exception) -> None:
+    entry = tracing.recording().entry
+    if entry and not entry.is_method and REFUSAL in str(error):
+        tracing.run().report(Fact.TRAINABLE_CLOSURE)
 
-    return trace_as_module if not entry.is_method and re.search(REFUSAL, str(error)) else None
+
+def _trace_as_module(entry: tracing.Entry) -> Module:
+    run = tracing.run()
+    modules = used_by(entry.function, entry.inputs) if run.plan.as_module else None
+    if modules is not None:
+        run.put_back(Fact.TRAINABLE_CLOSURE.value)
+    if not modules:
+        return None
+    flags = [option for option in entry.options if isinstance(option, bool)]  # old releases have no `strict`
+    settings = dict(zip(["_force_outplace", "strict"], reversed(flags)))
+    example = {"example_kwarg_inputs" if isinstance(entry.inputs, dict) else "example_inputs": entry.inputs}
+    # Our caller, `torch.jit.trace`, goes on to check the result against the function.
+    return jit.function("trace")(_holder(entry.function, modules), check_trace=False, **example, **settings)
 
 
 def _holder(function: Function, modules: list[Module]) -> Module:
     import torch
 
     class TracedFunction(torch.nn.Module):
-        def forward(self, *args: Passed, **kwargs: Passed) -> Passed:
+        def forward(self, *args: object, **kwargs: object) -> object:
             return function(*args, **kwargs)
 
     # The tracer names the graph's inputs after these parameters, and matches keywords to them.

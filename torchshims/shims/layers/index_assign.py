@@ -34,7 +34,7 @@ def apply(patches: Patches) -> None:
 
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view, _is_near_an_assignment))
     tracing.after(patches, _repair)
-    tracing.may_drop(patches)
+    patches.is_optional = True
 
 
 def _is_near_an_assignment(tensor: Tensor) -> bool:

@@ -7,10 +7,9 @@ Cause: `.data` goes past the recording. We record what it does: `detach()`.
 
 from __future__ import annotations
 
-import functools
-
 from torchshims.capture import exits, exporting
 from torchshims.capture.exits.exported import Assignments
+from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Module, Tensor
 from torchshims.core.calls import Call
@@ -21,8 +20,8 @@ from torchshims.shims import probing
 
 def apply(patches: Patches) -> None:
     exits.EXPORTED.take(patches, exits.Way.DATA, _data)
-    exporting.after(patches, functools.partial(_leave_assignments_to_stock, patches.name))
-    exporting.may_drop(patches)
+    exporting.after(patches, _report_lost_assignments)
+    patches.is_optional = True
 
 
 def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
@@ -30,11 +29,11 @@ def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
     return tensor.detach() if exit.followed else None
 
 
-def _leave_assignments_to_stock(name: str, module: Module) -> None:
+def _report_lost_assignments(module: Module) -> None:
     """`x.data = y` is not recorded, and stock's error is better than a program without it."""
     run = exporting.run()
-    if run.state(Assignments).are_lost and run.drop([name]):
-        run.again()
+    if run.state(Assignments).are_lost and SHIM.name in run.acted:
+        run.report(Fact.UNFINISHED_REPAIR, SHIM.name)
 
 
 def probe() -> None:

@@ -24,7 +24,7 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
     seen = set()
     while pending:
         size = pending.pop()
-        for node in [use.user for use in size.uses() if use.user.kind() in _PROMOTING]:
+        for node in [use.user for use in size.uses() if use.user.kind() in _PROMOTING and use.user.outputsSize()]:
             result = node.output()
             if any(_is_misread_beside(size, other) for other in node.inputs()):
                 yield sizes.is_size_value(size)

@@ -21,6 +21,7 @@ def interpolate(
     if not numbers.among(scales) and not any(map(sizes.is_size, scales)):
         return call.unchanged()
     from torchshims.capture.numbers import arguments, number, rebinding
+    from torchshims.capture.numbers.ledger import Entry
 
     options.update(zip(("mode", "align_corners", "recompute_scale_factor", "antialias"), args))
     plain = arguments.mapped(scales, lambda entry: float(entry.plain), sizes_too=True)
@@ -37,7 +38,7 @@ def interpolate(
         return _onnx_op().apply(input, _onnx_scales(input, operands, shape), _ONNX_MODES[mode], lambda: example)
     result = call.stock(input, None, plain, **options)
     if not rebinding.rebind(result, "interpolate", "scale_factors", operands):
-        for entry in trees.find(operands, ledger.Entry):
+        for entry in trees.find(operands, Entry):
             arguments.fix(entry)
     return result
 

@@ -9,12 +9,12 @@ stock's way has failed, and then has the model run again with sizes that pass fo
 from __future__ import annotations
 
 import functools
+import operator
 import traceback
 from typing import Iterator
 
-from torchshims.capture import numbers, sizes, tracing
-from torchshims.capture.run import Member, Run
-from torchshims.capture.tracing.tracer import Recording
+from torchshims.capture import graphs, numbers, own_errors, sizes, tracing
+from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor
 from torchshims.core.calls import Call
@@ -24,33 +24,34 @@ from torchshims.shims import probing
 from torchshims.shims.numbers import _misreadings
 
 
-class _Tried:
-    def __init__(self) -> None:
-        self.ints = False
-        self.ops: set[tuple[Owner, str]] = set()
-
-
 def apply(patches: Patches) -> None:
-    tracing.TRACER.on_failure(patches, functools.partial(_plain_arguments, patches))
     numbers.enable(patches, drop_first=True)
-    tracing.TRACER.on_failure(patches, functools.partial(_ints_after_failure, patches))
-    tracing.after(patches, functools.partial(_ints_where_misread, patches))
+    own_errors.watch(tracing.TRACER, patches)
+    tracing.after(patches, functools.partial(_report_misreading, patches))
+    tracing.examine(patches, _examine)
+    tracing.during(patches, _swap_ops, when=operator.attrgetter("plain_ops"))
+    tracing.during(patches, _swap_sizes, when=operator.attrgetter("sizes_as_ints"))
 
 
-def _plain_arguments(shim: Patches, run: Run, error: Exception) -> bool:
-    """torch's parser has refused a tensor. Which op it was shows in the names that the failing function uses."""
-    tried = run.lessons(_Tried).ops
-    if not isinstance(error, TypeError) or not run.state(Recording).failed_with_sizes or shim.name in run.left_out:
-        return False
-    frame = [
-        frame
-        for frame, _ in traceback.walk_tb(error.__traceback__)
-        if not frames.is_ours(frame) and not frames.is_stand_in(frame)
-    ][-1]
-    new = set(_ops(frame.f_code.co_names, str(error))) - tried
-    tried |= new
-    run.swaps += [Member(shim, functools.partial(_swap_op, *op)) for op in new]
-    return bool(new)
+def _report_misreading(shim: Patches, graph: Graph) -> bool:
+    run = tracing.run()
+    if not run.plan.sizes_as_ints and not tracing.found_nothing_before(shim) and _misreadings.found_in(graph):
+        run.report(Fact.MISREAD_SIZE)
+    return False
+
+
+def _examine(error: Exception) -> None:
+    run, now = tracing.run(), tracing.recording()
+    if now.has_returned or not now.tracer or not graphs.find(now.tracer.graph(), "prim::NumToTensor"):
+        return
+    run.report(Fact.READ_SIZE, *numbers.dropped_first)
+    if tracing.TRACER.has(SHIM.name) and isinstance(error, TypeError):
+        # torch's parser may have refused a tensor. Which op it was shows in the names that the failing function uses.
+        stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        frame = [each for each in stack if not frames.is_ours(each) and not frames.is_stand_in(each)][-1]
+        run.report(Fact.REFUSED_SIZE, *_ops(frame.f_code.co_names, str(error)))
+    elif tracing.TRACER.has(SHIM.name) and _misreadings.found_in(now.tracer.graph()):
+        run.report(Fact.MISREAD_SIZE)
 
 
 def _ops(names: tuple[str, ...], message: str) -> Iterator[tuple[Owner, str]]:
@@ -63,12 +64,14 @@ def _ops(names: tuple[str, ...], message: str) -> Iterator[tuple[Owner, str]]:
             yield home, name
 
 
-def _swap_op(home: Owner, name: str, patches: Patches) -> None:
-    wrap = patches.wrap_method if isinstance(home, type) else patches.wrap_op
-    wrap(home, name, functools.partial(_pass, getattr(home, name).__name__))
+def _swap_ops(patches: Patches) -> None:
+    run = tracing.TRACER.current()  # There is none in a rehearsal.
+    for home, name in run.plan.plain_ops if run else ():
+        wrap = patches.wrap_method if isinstance(home, type) else patches.wrap_op
+        wrap(home, name, functools.partial(_pass, getattr(home, name).__name__))
 
 
-def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _pass(name: str, call: Call, *args: object, **kwargs: object) -> object:
     from torchshims.capture.numbers import arguments
 
     try:
@@ -80,30 +83,6 @@ def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
         return arguments.with_plain_numbers(name, call.stock, args, kwargs, sizes_too=True)
 
 
-def _ints_after_failure(shim: Patches, run: Run, error: Exception) -> bool:
-    if not run.state(Recording).failed_with_sizes or not _use_ints(shim, run):
-        return False
-    run.left_out.difference_update(numbers.dropped_first)
-    return True
-
-
-def _ints_where_misread(shim: Patches, graph: Graph) -> bool:
-    run = tracing.run()
-    is_settled = run.lessons(_Tried).ints or tracing.found_nothing_before(shim)
-    if not is_settled and _misreadings.found_in(graph) and _use_ints(shim, run):
-        run.again()
-    return False
-
-
-def _use_ints(shim: Patches, run: Run) -> bool:
-    tried = run.lessons(_Tried)
-    if tried.ints:
-        return False
-    tried.ints = True
-    run.swaps.append(Member(shim, _swap_sizes))
-    return True
-
-
 def _swap_sizes(patches: Patches) -> None:
     import torch
 
@@ -112,12 +91,12 @@ def _swap_sizes(patches: Patches) -> None:
         patches.wrap_method(torch.Tensor, name, _as_ints)
 
 
-def _as_ints(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Passed:
+def _as_ints(call: Call, tensor: Tensor, *args: object, **kwargs: object) -> object:
     import torch
 
     from torchshims.capture.numbers import ledger, lifting, number
 
-    def as_int(size: Passed) -> Passed:
+    def as_int(size: object) -> object:
         if not sizes.is_size(size):
             return size
         entry = lifting.of_size(size)

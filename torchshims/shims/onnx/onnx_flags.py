@@ -6,10 +6,8 @@ Cause: it lets a flag be an input of the file. Where that fails, we export again
 
 from __future__ import annotations
 
-import functools
-
 from torchshims.capture import onnx_runtime, tracing
-from torchshims.capture.run import Run
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -17,34 +15,26 @@ from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
 
 
-class _Lessons:
-    def __init__(self) -> None:
-        self.keeps_bools = False
-
-
 def apply(patches: Patches) -> None:
     tracing.while_converting(patches, _swap)
-    tracing.TRACER.on_failure(patches, functools.partial(_keep_bools, patches.name))
+    tracing.examine(patches, _examine)
 
 
-def _keep_bools(name: str, run: Run, error: Exception) -> bool:
-    args = run.state(tracing.Export).args
-    has_bools = isinstance(args, (tuple, list)) and bool in map(type, args)
-    if not has_bools or run.lessons(_Lessons).keeps_bools or name in run.left_out:
-        return False
-    run.lessons(_Lessons).keeps_bools, run.stocks_error = True, None
-    return True
+def _examine(error: Exception) -> None:
+    args = tracing.run().state(tracing.Export).args
+    if isinstance(args, (tuple, list)) and bool in map(type, args):
+        tracing.run().report(Fact.BOOL_AS_TENSOR)
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
     import torch
 
-    if tracing.run().lessons(_Lessons).keeps_bools:
+    if tracing.run().plan.keeps_bools:
         patches.wrap(torch.jit._trace, "_unflatten", _unflatten)
 
 
 def _unflatten(call: Call, *args: Passed) -> Passed:
-    given = tracing.run().state(tracing.Export).args
+    given: Passed = tracing.run().state(tracing.Export).args
     return (
         tuple(old if type(old) is bool else new for old, new in zip(given, call.unchanged()))
         if given

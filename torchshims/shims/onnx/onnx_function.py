@@ -7,8 +7,10 @@ Cause: the tracer does not look inside. A file has no backward, so we export aga
 from __future__ import annotations
 
 import functools
+import operator
 
 from torchshims.capture import functions, graphs, onnx_runtime, tracing, trees
+from torchshims.capture.retry import Fact
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
 from torchshims.core.calls import Refusal
@@ -18,18 +20,18 @@ from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    tracing.after(patches, functools.partial(_look_inside, patches))
+    tracing.after(patches, _report_opaque)
+    tracing.during(patches, _swap, when=operator.attrgetter("inlines_functions"))
 
 
-def _look_inside(shim: Patches, graph: Graph) -> bool:
+def _report_opaque(graph: Graph) -> bool:
     import torch.onnx.symbolic_registry as registry
 
-    run = tracing.run()
     nodes = graphs.find(graph, "prim::PythonOp") if tracing.for_onnx() else []
     has_users_rule = nodes and registry.is_registered_op("PythonOp", "prim", tracing.opset())
     is_refused = any(not hasattr(getattr(node.pyobj(), "__self__", None), "symbolic") for node in nodes)
-    if is_refused and not has_users_rule and run.add_swap(shim, _swap):
-        run.again()
+    if is_refused and not has_users_rule:
+        tracing.run().report(Fact.OPAQUE_FUNCTION)
     return False
 
 

@@ -17,7 +17,7 @@ from torchshims.shims import probing
 
 def apply(patches: Patches) -> None:
     tracing.while_converting(patches, _swap)
-    tracing.may_drop(patches)
+    patches.is_optional = True
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:

@@ -21,7 +21,7 @@ def apply(patches: Patches) -> None:
     from torch.nn.utils import rnn
 
     tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
-    tracing.may_drop(patches)
+    patches.is_optional = True
 
 
 def _pad(

@@ -8,11 +8,11 @@ pack and pad as gathers. Each RNN then gets a pack and a pad of its own, which d
 
 from __future__ import annotations
 
-import functools
+import operator
 
 from torchshims.capture import graphs, onnx_runtime, tracing
-from torchshims.capture.run import Run
-from torchshims.core.aliases import Graph, Module, Owner, Passed, Size, Tensor
+from torchshims.capture.retry import Fact
+from torchshims.core.aliases import Graph, Module, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -28,23 +28,18 @@ class _Packing:
 
 def apply(patches: Patches) -> None:
     tracing.after(patches, _note_packing)
-    tracing.TRACER.on_failure(patches, functools.partial(_use_gathers, patches))
-    tracing.while_converting(patches, functools.partial(_watch, patches))
+    tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _find_unpaired))
+    tracing.examine(patches, lambda error: _report(Fact.PACKED_ONNX))
+    tracing.during(patches, _swap, when=operator.attrgetter("packs_by_gather"))
 
 
-def _watch(shim: Patches, patches: Patches, exporter: Owner) -> None:
-    patches.wrap(exporter, "_optimize_graph", functools.partial(_find_unpaired, shim))
-
-
-def _find_unpaired(
-    shim: Patches, call: Call, graph: Graph, export_type: Passed, *args: Passed, **kwargs: Passed
-) -> Graph:
+def _find_unpaired(call: Call, graph: Graph, export_type: object, *args: object, **kwargs: object) -> Graph:
     """torch refuses these only when it writes the file, which is after our last chance."""
     import torch
 
     is_left = any(graphs.find(call.unchanged(), kind) for kind in ("prim::PackPadded", "prim::PadPacked"))
-    if is_left and export_type == torch.onnx.OperatorExportTypes.ONNX and _use_gathers(shim, tracing.run()):
-        tracing.run().again()
+    if is_left and export_type == torch.onnx.OperatorExportTypes.ONNX:
+        _report(Fact.UNPAIRED_PACK)
     return call.unchanged()
 
 
@@ -54,8 +49,9 @@ def _note_packing(graph: Graph) -> bool:
     return False
 
 
-def _use_gathers(shim: Patches, run: Run, error: Exception | None = None) -> bool:
-    return run.state(_Packing).is_present and run.add_swap(shim, _swap)
+def _report(fact: Fact) -> None:
+    if tracing.run().state(_Packing).is_present:
+        tracing.run().report(fact)
 
 
 def _swap(patches: Patches) -> None:

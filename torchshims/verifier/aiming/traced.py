@@ -36,7 +36,7 @@ def probe(model: Function, example: Arguments, parts: list[Module], branches: se
     log, watcher = _Log(), Patches("verify", _AFTER_ALL_SHIMS)
 
     def run(entries: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
-        tracing.run().left_out.add(GUARDS)
+        tracing.run().plan = tracing.run().plan._replace(without=tracing.run().plan.without | {GUARDS})
         log.start(tracing.value_of(entries))
         example.rebuilt(tensors).call(model)
         return entries

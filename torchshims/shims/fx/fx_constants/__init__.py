@@ -10,6 +10,7 @@ give them a class that records instead: see `watched.py`.
 from __future__ import annotations
 
 from torchshims.capture import fx_tracing
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, FxGraph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches, Rehearsal
@@ -23,7 +24,7 @@ def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
     fx_tracing.after(patches, _ops.unwrap_targets)
     fx_tracing.after(patches, _copy_written)
-    fx_tracing.doubt(patches, _writes_to_constant)
+    fx_tracing.after(patches, _report_writes_to_constants)
 
 
 def _swap(patches: Patches) -> None:
@@ -46,9 +47,11 @@ def _copy_written(graph: FxGraph) -> bool:
     return ledger.copy_written(graph)
 
 
-def _writes_to_constant(graph: FxGraph) -> bool:
+def _report_writes_to_constants(graph: FxGraph) -> bool:
     owners = (_views.written_owner(node, fx_tracing.tracer().root) for node in graph.nodes)
-    return any(map(_views.is_constant, filter(None, owners)))
+    if not fx_tracing.run().plan.repairs_fx and any(map(_views.is_constant, filter(None, owners))):
+        fx_tracing.run().report(Fact.LOST_WRITE, SHIM.name)
+    return False
 
 
 def probe() -> None:

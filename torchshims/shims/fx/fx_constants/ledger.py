@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from torchshims.capture import fx_tracing
+from torchshims.capture.retry import Fact
+from torchshims.capture.values import address, without_overrides
 from torchshims.core.aliases import FxGraph, FxNode, Passed, Tensor
 from torchshims.core.calls import Refusal
 from torchshims.shims.fx import _views
@@ -12,19 +14,12 @@ Memory = int  # the address of a storage, or 0 for none
 _RESHAPING = set("resize_ resize_as_ set_ as_strided_ t_ transpose_ squeeze_ unsqueeze_".split())
 
 
-class _State:
-    """The model's own tensors that the graph writes to. No read of them may be worked out ahead."""
-
-    def __init__(self) -> None:
-        self.written: set[Memory] = set()
-
-
 class Ledger:
     def __init__(self) -> None:
         self.made: dict[Memory, Tensor] = {}  # each call of the model makes these anew
         self.read: set[Memory] = set()  # by a real op
         self.in_graph: set[Memory] = set()
-        self._written = set(fx_tracing.run().lessons(_State).written)
+        self._written = set(fx_tracing.run().plan.written)
         self._last: FxNode = None  # that has been looked at
 
     def written(self) -> set[Memory]:
@@ -36,10 +31,10 @@ class Ledger:
                 break
             is_noted = node in _views.augmented()
             owner = _views.owner(node.args[0], tracer.root) if is_noted else _views.written_owner(node, tracer.root)
-            if _held(owner) is not None and (not memory(_held(owner)) or _views.name_of(node) in _RESHAPING):
+            if _held(owner) is not None and (not address(_held(owner)) or _views.name_of(node) in _RESHAPING):
                 raise Refusal("FX cannot record a write that changes a real tensor's shape, or one to a sparse tensor")
-            self._written.add(memory(_held(owner)))
-            self.in_graph.add(memory(_held(node)))
+            self._written.add(address(_held(owner)))
+            self.in_graph.add(address(_held(node)))
         self._last = newest
         self._written.discard(0)
         return self._written
@@ -47,30 +42,29 @@ class Ledger:
     def must_record_write(self, tensor: Tensor) -> bool:
         """Made for real, it would happen only once, or change what the graph has read before."""
         self.written()
-        return memory(tensor) not in self.made or memory(tensor) in self.in_graph
+        return address(tensor) not in self.made or address(tensor) in self.in_graph
 
     def check_state(self) -> None:
         """For what the model keeps between calls."""
         run = fx_tracing.run()
-        if not run.swaps:
+        if not run.plan.repairs_fx:
             return
-        known, state = run.lessons(_State).written, self.written() - self.made.keys()
-        if (state - known) & self.read:
-            known.update(state)
-            run.again()
-        for module in run.start.snapshot.modules:
-            for held in (vars(module), module._buffers):
-                earlier: Passed = run.start.snapshot.earlier(held) or {}
-                for name, value in held.items():
-                    self._check_attribute(name, value, earlier.get(name))
+        state = self.written() - self.made.keys()
+        if (state - run.plan.written) & self.read:  # No read of these may be worked out ahead.
+            run.report(Fact.WRITTEN_STATE, *state)
+        of_modules = {id(held) for module in run.snapshot.modules for held in (vars(module), module._buffers)}
+        for saved in (saved for saved in run.snapshot.changed() if id(saved.holder) in of_modules):
+            earlier = dict(zip(*saved.before))
+            for name, value in zip(*saved.read()):
+                self._check_attribute(name, value, earlier.get(name))
 
-    def _check_attribute(self, name: str, value: Passed, earlier: Passed) -> None:
+    def _check_attribute(self, name: str, value: object, earlier: object) -> None:
         if value is earlier or name.startswith("_tensor_constant"):
             return
-        was_read = bool(memory(earlier)) and memory(earlier) in self.read | self.in_graph
+        was_read = bool(address(earlier)) and address(earlier) in self.read | self.in_graph
         if was_read and fx_tracing.proxy_in(value) is not None:
             raise Refusal(f"FX cannot record that the model replaces its {name}: write to it in place, by copy_")
-        if memory(value) in self.made and memory(value) in self._written:
+        if address(value) in self.made and address(value) in self._written:
             raise Refusal(f"FX cannot tell whether each call of the model makes its {name} anew: make it in __init__")
 
     def copy_written(self, graph: FxGraph) -> bool:
@@ -79,19 +73,19 @@ class Ledger:
         copies: dict[Memory, FxNode] = {}
         for node in list(graph.nodes) if copied else ():
             tensor = _held(node)
-            if memory(tensor) in copied:
-                whole = self.made[memory(tensor)]
+            if address(tensor) in copied:
+                whole = self.made[address(tensor)]
                 with graph.inserting_before(node):
-                    if memory(tensor) not in copies:
-                        copies[memory(tensor)] = fx_tracing.record(fx_tracing.tracer(), "clone", whole).node
-                    copy = copies[memory(tensor)]
+                    if address(tensor) not in copies:
+                        copies[address(tensor)] = fx_tracing.record(fx_tracing.tracer(), "clone", whole).node
+                    copy = copies[address(tensor)]
                     node.replace_all_uses_with(copy if tensor is whole else _same_view(graph, copy, whole, tensor))
                 graph.erase_node(node)
         return bool(copied)
 
 
 def _same_view(graph: FxGraph, copy: FxNode, whole: Tensor, view: Tensor) -> FxNode:
-    with plain():
+    with without_overrides():
         if view.dtype != whole.dtype or whole.storage_offset() or whole.clone().stride() != whole.stride():
             raise Refusal("FX cannot record a write through this view of a constant")
         return graph.call_method("as_strided", (copy, tuple(view.shape), view.stride(), view.storage_offset()))
@@ -105,19 +99,3 @@ def _held(node: FxNode | None) -> Passed:
     for name in node.target.split("."):
         held = {**held._modules, **held._buffers, **vars(held)}.get(name) if hasattr(held, "_modules") else None
     return held
-
-
-def plain() -> Passed:
-    """A context in which a tensor's class makes no difference."""
-    import torch
-
-    return (getattr(torch._C, "DisableTorchFunctionSubclass", None) or torch._C.DisableTorchFunction)()
-
-
-def memory(tensor: Passed) -> Memory:
-    import torch
-
-    with plain():
-        if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or not tensor.numel():
-            return 0
-        return int(tensor.data_ptr() - tensor.storage_offset() * tensor.element_size())

@@ -15,11 +15,12 @@ import torch
 
 from torchshims.capture import fx_tracing, shadows, trees
 from torchshims.capture.shadows import namespaces
+from torchshims.capture.values import address, without_overrides
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 from torchshims.shims.fx import _ops
-from torchshims.shims.fx.fx_constants.ledger import Ledger, memory, plain
+from torchshims.shims.fx.fx_constants.ledger import Ledger
 
 _INDEXING: dict[Function, Function] = {
     operator.getitem: torch.Tensor.__getitem__,
@@ -63,12 +64,12 @@ class _Watch:
 def begin(patches: Patches) -> None:
     """Watch the tensors that the model holds, or has among its globals."""
     run = fx_tracing.run()
-    watch, modules = run.state(_Watch), run.start.snapshot.modules
+    watch, modules = run.state(_Watch), run.snapshot.modules
     watch.shim = patches.name
     run.at_end.append(watch.end)
     shadows.builtin(patches, "type", lambda args: type(args[0]) is Watched, lambda call, tensor: torch.Tensor)
     held = [value for namespace in namespaces.of_run(patches) for value in list(namespace.values())]
-    for function in (run.start.model, *(getattr(type(module), "forward", None) for module in modules)):
+    for function in (run.snapshot.model, *(getattr(type(module), "forward", None) for module in modules)):
         held.extend(getattr(function, "__defaults__", None) or ())
         for cell in getattr(function, "__closure__", None) or ():
             with contextlib.suppress(ValueError):  # an empty one
@@ -90,13 +91,13 @@ def made_by(op: Function, call: Call) -> Passed:
 
 def _call(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
     def really() -> Passed:
-        with plain():
+        with without_overrides():
             return (_INDEXING.get(op) or op)(*args, **kwargs)
 
     if not _current():
         return really()
     ledger, name = fx_tracing.run().state(Ledger), _name(op)
-    has_proxy, used = fx_tracing.proxy_in((args, kwargs)) is not None, set(map(memory, trees.tensors((args, kwargs))))
+    has_proxy, used = fx_tracing.proxy_in((args, kwargs)) is not None, set(map(address, trees.tensors((args, kwargs))))
     if not has_proxy and name in _UNCHANGED_BY_WRITES:
         return really()
     if has_proxy or used & ledger.written() or any(map(ledger.must_record_write, _targets(op, args, kwargs))):
@@ -112,11 +113,11 @@ def _run(op: Passed, really: Callable[[], Passed], args: Sequence[Passed], kwarg
     result, watch = really(), fx_tracing.run().state(_Watch)
     if before and before != torch.get_rng_state().tolist():
         return _record(op, args, kwargs)
-    given = set(map(memory, trees.tensors((args, kwargs))))
+    given = set(map(address, trees.tensors((args, kwargs))))
     for tensor in trees.tensors(result):
         watch.add(tensor)
-        if type(tensor) is Watched and memory(tensor) not in given:
-            fx_tracing.run().state(Ledger).made.setdefault(memory(tensor), tensor)
+        if type(tensor) is Watched and address(tensor) not in given:
+            fx_tracing.run().state(Ledger).made.setdefault(address(tensor), tensor)
     return result
 
 

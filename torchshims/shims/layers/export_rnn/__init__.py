@@ -25,7 +25,7 @@ def apply(patches: Patches) -> None:
     exporting.during(patches, shapes.swap)
     exporting.while_converting(patches, shapes.swap)
     exporting.translate(patches, _rules)
-    exporting.may_drop(patches)
+    patches.is_optional = True
     if torch_is_before("2.13"):
         patches.wrap(sys.modules["torch._decomp.decompositions"], "one_layer_lstm", _drop_extra_axis)
 

@@ -42,7 +42,7 @@ def _replace(patches: Patches, op: Passed, table: dict[Passed, Function], key: P
 def _kernel(patches: Patches, op: Function, stock: Function, *args: Passed, **kwargs: Passed) -> Passed:
     """torch also calls this to take the op apart. Then a graph is being recorded, and shapes alone would be garbage."""
     run = exporting.EXPORTER.current()
-    is_ours = patches.live and run is not None and patches.name not in run.left_out
+    is_ours = patches.live and run is not None and patches.name not in run.plan.without
     if not is_ours or kwargs or type(args[0]) is not FakeTensor or get_proxy_mode() is not None:
         return stock(*args, **kwargs)
     with Call(stock, args, kwargs) as call:

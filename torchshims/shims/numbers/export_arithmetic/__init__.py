@@ -19,7 +19,7 @@ from torchshims.shims import probing
 
 def apply(patches: Patches) -> None:
     exporting.translate(patches, _rules)
-    exporting.may_drop(patches)
+    patches.is_optional = True
 
 
 def _rules(module: Module) -> Mapping[Function, Wrapper]:

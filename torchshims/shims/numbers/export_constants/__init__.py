@@ -20,10 +20,10 @@ from torchshims.shims import probing
 def apply(patches: Patches) -> None:
     from torchshims.shims.numbers.export_constants import values
 
-    exporting.after(patches, values.distrust_changed_attributes)
+    exporting.after(patches, values.report_changed_attributes)
     for way in (Way.TOLIST, Way.ITEM, Way.INT, Way.FLOAT, Way.INDEX, Way.BOOL):
         exits.EXPORTED.take(patches, way, _read)
-    exporting.may_drop(patches)
+    patches.is_optional = True
 
 
 def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:

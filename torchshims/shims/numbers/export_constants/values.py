@@ -10,6 +10,7 @@ from torch.fx.experimental.proxy_tensor import get_proxy_mode, get_proxy_slot
 from torch.utils._python_dispatch import _disable_current_modes
 
 from torchshims.capture import exporting
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Module, Node, Passed, Tensor
 
 # These read one tensor's dtype, device and perhaps its shape, but not its values: by that argument's place.
@@ -17,10 +18,8 @@ _TEMPLATES = dict(new_zeros=0, new_ones=0, new_full=0, zeros_like=0, ones_like=0
 
 
 class _Attributes:
-    """As state: a tensor that the model holds has been read. As a lesson: those may change."""
-
     def __init__(self) -> None:
-        self.are_involved = False
+        self.are_read = False  # whether a tensor that the model holds was taken for a constant
 
 
 def read(tensor: Tensor, method: str) -> Passed:
@@ -33,9 +32,9 @@ def read(tensor: Tensor, method: str) -> Passed:
     if not nodes:
         return None
     if any(node.op == "get_attr" and _name(next(iter(node.users), node)) != "lift_fresh_copy" for node in nodes):
-        if exporting.run().lessons(_Attributes).are_involved:
+        if exporting.run().plan.attributes_vary:
             return None
-        exporting.run().state(_Attributes).are_involved = True
+        exporting.run().state(_Attributes).are_read = True
     with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
         values: dict[Node, Passed] = {}
         try:
@@ -103,13 +102,12 @@ def _is_written_by(user: Node, node: Node) -> bool:
     return node in torch.utils._pytree.tree_leaves([value for name, value in given.items() if info.is_mutable(name)])
 
 
-def distrust_changed_attributes(module: Module) -> None:
+def report_changed_attributes(module: Module) -> None:
     """A write that comes after the read changes the next call, so only the finished graph can tell."""
     run = exporting.run()
     held = (node for node in module.graph.nodes if node.op in ("placeholder", "get_attr"))
-    if run.state(_Attributes).are_involved and any(any(_writes(node)) for node in held if _storages(node)):
-        run.lessons(_Attributes).are_involved = True
-        run.again()
+    if run.state(_Attributes).are_read and any(any(_writes(node)) for node in held if _storages(node)):
+        run.report(Fact.WRITTEN_CONSTANT)
 
 
 def _storages(node: Node) -> set[int]:

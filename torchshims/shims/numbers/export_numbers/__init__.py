@@ -9,8 +9,9 @@ Cause: they have to return a Python number. We return torch's symbolic one: `con
 from __future__ import annotations
 
 import functools
+import operator
 
-from torchshims.capture import exporting
+from torchshims.capture import exporting, own_errors
 from torchshims.core.aliases import Tensor
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
@@ -21,11 +22,11 @@ def apply(patches: Patches) -> None:
     from torchshims.shims.numbers.export_numbers import answers, conversions, saving, symbols
 
     exporting.during(patches, functools.partial(conversions.swap, patches))
-    exporting.may_drop(patches)
     exporting.after(patches, functools.partial(saving.lower, patches.name))
-    exporting.EXPORTER.on_failure(patches, symbols.retreat)
-    exporting.EXPORTER.on_failure(patches, lambda run, error: run.drop([patches.name]))
-    exporting.EXPORTER.on_failure(patches, functools.partial(answers.for_all_sizes, patches))
+    exporting.during(patches, answers.swap, when=operator.attrgetter("sizes_as_ints"))
+    exporting.examine(patches, functools.partial(symbols.examine, patches.name))
+    own_errors.watch(exporting.EXPORTER, patches)
+    patches.is_optional = True
 
 
 def probe() -> None:

@@ -10,6 +10,7 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import exporting, shadows
+from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed, Size, Tensor
 from torchshims.core.calls import Call
@@ -21,7 +22,7 @@ _SYMBOLIC = {torch.SymInt, torch.SymFloat}
 
 def _through_a_tensor(name: str, x: Size, base: Size = None) -> Size:
     """torch has no symbolic logarithm that it can export. Such a number can scale a tensor, but seldom size one."""
-    if exporting.run().lessons(symbols.Lessons).no_tensors:
+    if exporting.run().plan.freezes_logarithms:
         return None
     exporting.run().state(symbols.Converted).through_tensors = True
     x, base = (n if n is None else torch.scalar_tensor(n, dtype=torch.float64, device="cpu") for n in (x, base))
@@ -54,13 +55,13 @@ def swap(shim: Patches, patches: Patches) -> None:
         return len(args) == 1 and (type(args[0]) in _SYMBOLIC or _is_fake(args[0]))
 
     run = exporting.EXPORTER.current()
-    if run is None or shim.name not in run.left_out:
+    if run is None or shim.name not in run.plan.without:
         shadows.builtin(patches, "len", lambda args: _is_fake(args[0]), functools.partial(_len, shim))
         for kind in (int, float):
             shadows.builtin(patches, kind.__name__, is_one, functools.partial(_cast, shim, kind))
         for name in ("min", "max"):
             shadows.builtin(patches, name, _has_symbols, functools.partial(_choose, shim, name))
-        if run is None or run.state(exporting.Attempt).has_dynamic_shapes:
+        if run is None or run.state(exporting.Export).has_dynamic_shapes:
             shadows.functions(patches, _functions(shim, shadows.numpy()))
             constructors.swap(patches)
 
@@ -80,7 +81,7 @@ def _is_fake(value: Passed) -> bool:
 
 def _convert(shim: Patches, call: Call, operands: Sequence[Passed], make: Function) -> Passed:
     run, names = exporting.run(), symbols.names_in(operands)
-    number = make() if names and not names & run.lessons(symbols.Lessons).fixed else None
+    number = make() if names and not names & run.plan.frozen_symbols else None
     if number is None:
         return call.unchanged()
     run.state(symbols.Converted).names |= names | symbols.names_in([number])
@@ -124,9 +125,8 @@ def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Pass
     # With a key, torch's own `min` is Python's. Its symbolic one always gives a float, and Python's the winner.
     if len(are_floats) == 2 and type(call.stock(operands, key=symbols.example)) in (int, torch.SymInt):
         converted = symbols.names_in(filter(symbols.is_converted, operands))
-        if converted - exporting.run().lessons(symbols.Lessons).fixed and exporting.for_onnx():
-            exporting.run().lessons(symbols.Lessons).fixed |= converted  # ONNX would drop the guard
-            exporting.run().again()
+        if exporting.for_onnx():
+            exporting.run().report(Fact.UNGUARDED_WINNER, *converted)
         return call.stock(operands, key=lambda each: each) if converted else call.unchanged()
     return _convert(shim, call, operands, lambda: _extreme(getattr(torch, f"sym_{name}"), *operands))
 

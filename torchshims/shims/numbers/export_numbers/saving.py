@@ -8,6 +8,7 @@ import operator
 import torch
 
 from torchshims.capture import exporting
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, Module, Node, Passed
 
 
@@ -18,8 +19,8 @@ def lower(shim: str, module: Module) -> None:
     for each in filter(lambda child: isinstance(child, torch.fx.GraphModule), module.modules()):
         for node in [node for node in each.graph.nodes if node.op == "call_function" and node.target in _SPELLINGS]:
             if node.args[1:] not in ((), (None,)):  # `round(x, 2)` has no exact spelling
-                if run.drop([shim]):
-                    run.again()
+                if shim in run.acted:
+                    run.report(Fact.UNFINISHED_REPAIR, shim)
                 continue
             with each.graph.inserting_before(node):
                 node.replace_all_uses_with(_SPELLINGS[node.target](_Writer(node), node.args[0]))

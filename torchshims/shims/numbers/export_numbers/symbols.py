@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Iterable
 
 import torch
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.fx.experimental.symbolic_shapes import ConstraintViolationError, GuardOnDataDependentSymNode
 
 from torchshims.capture import exporting
-from torchshims.capture.run import Run
-from torchshims.core.aliases import Passed
+from torchshims.capture.retry import Fact
+from torchshims.core.aliases import Size
 
 KINDS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
@@ -21,41 +21,36 @@ class Converted:
         self.through_tensors = False  # whether a function of a size was computed as a tensor
 
 
-class Lessons:
-    def __init__(self) -> None:
-        self.fixed: set[str] = set()  # a symbol is named after its input, so alike in every attempt
-        self.no_tensors = False
-
-
-def names_in(values: Iterable[Passed]) -> set[str]:
+def names_in(values: Iterable[Size]) -> set[str]:
     return {symbol.name for value in values if type(value) in KINDS for symbol in value.node.expr.free_symbols}
 
 
-def is_converted(value: Passed) -> bool:
+def is_converted(value: Size) -> bool:
     """Whether this is a symbolic number where stock torch would have a plain one."""
     converted = exporting.run().state(Converted).names
     return type(value) in KINDS and bool(converted) and names_in([value]) <= converted
 
 
-def example(value: Passed) -> Passed:
+def example(value: Size) -> Size:
     """Without fixing it. One that depends on data has no example, and any number of its type will do."""
     if type(value) not in KINDS:
         return value
     return value.node.pytype(value.node.hint if value.node.has_hint() else 1)
 
 
-def fixed(value: Passed) -> Passed:
+def fixed(value: Size) -> Size:
     """torch notes that the program holds only for this value."""
     return value.node.pytype(value) if type(value) in KINDS else value
 
 
-def retreat(run: Run, error: Exception) -> bool:
-    """Give up the few numbers that are the likely cause, before all are given up."""
-    converted, lessons = run.state(Converted), run.lessons(Lessons)
+def examine(shim: str, error: Exception) -> None:
+    run = exporting.run()
+    converted = run.state(Converted)
     if converted.through_tensors and isinstance(error, GuardOnDataDependentSymNode):
-        lessons.no_tensors = True
-    elif converted.hashed - lessons.fixed:
-        lessons.fixed |= converted.hashed
-    else:
-        return False
-    return True
+        run.report(Fact.LOGARITHM_AS_SIZE)
+    run.report(Fact.HASHED_SYMBOL, *converted.hashed)
+    if shim in run.acted:
+        run.report(Fact.FOLLOWED_NUMBER, shim)
+    is_torchs_verdict = isinstance(error, (ConstraintViolationError, GuardOnDataDependentSymNode))
+    if run.state(exporting.Export).has_dynamic_shapes and not is_torchs_verdict:
+        run.report(Fact.READ_SIZE, shim)

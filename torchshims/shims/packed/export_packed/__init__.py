@@ -8,7 +8,7 @@ torch's dense ops: `packing` has pack and pad, `recurrent` the RNNs, `lengths` l
 
 from __future__ import annotations
 
-import functools
+import operator
 import sys
 
 from torchshims.capture import exits, exporting
@@ -24,9 +24,8 @@ def apply(patches: Patches) -> None:
 
     exits.EXPORTED.take(patches, exits.Way.DATA, lengths.data)
     exits.EXPORTED.take(patches, exits.Way.TOLIST, lengths.tolist)
-    exits.EXPORTED.take(patches, exits.Way.NUMPY, functools.partial(lengths.numpy, patches))
-    exporting.EXPORTER.on_failure(patches, lengths.give_stocks_error)
-    exporting.after(patches, lengths.give_stocks_result)
+    exits.EXPORTED.take(patches, exits.Way.NUMPY, lengths.numpy)
+    exporting.during(patches, lengths.swap_numpy, when=operator.attrgetter("answers_asarray"))
     exporting.during(patches, _swap)
     patches.hook(sys.modules[exporting.MODULE], "_strict_export", _explain_strict)
 

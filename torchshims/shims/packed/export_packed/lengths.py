@@ -1,7 +1,7 @@
 """Carries a tensor of lengths through `.tolist()` or numpy to `pack_padded_sequence`.
 
 The model first gets a plain list or array of torch's symbolic numbers, which fixes the batch size.
-Only if that very thing reaches pack does the export start again, with a `StandIn` for it.
+Only if that very thing reaches pack is the export made again, with a `StandIn` for it.
 """
 
 from __future__ import annotations
@@ -12,11 +12,11 @@ from typing import Callable, Sequence
 
 import torch
 
-from torchshims.capture import exits, exporting, modules, shadows
-from torchshims.capture.run import Run
+from torchshims.capture import exits, exporting, shadows
+from torchshims.capture.retry import Fact
 from torchshims.core import frames
-from torchshims.core.aliases import Module, Passed, Tensor
-from torchshims.core.calls import Call
+from torchshims.core.aliases import Owner, Passed, Tensor
+from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches
 
 
@@ -52,13 +52,6 @@ class StandIn(Sequence[Passed]):
 class _Calls:
     def __init__(self) -> None:
         self.items: list[list[Passed]] = []  # of each list or array that the model was given
-        self.has_arrays = False  # which stock torch would have refused
-
-
-class _Lessons:
-    def __init__(self) -> None:
-        self.lengths: set[int] = set()  # by their place among the calls
-        self.arrays_are_stocks = False
 
 
 def _may_be_lengths(tensor: Tensor) -> bool:
@@ -76,7 +69,7 @@ def _is_next_lengths() -> bool:
     """Whether an earlier attempt has seen this call's result reach pack."""
     run = exporting.run()
     run.state(_Calls).items.append([])
-    return len(run.state(_Calls).items) - 1 in run.lessons(_Lessons).lengths
+    return len(run.state(_Calls).items) - 1 in run.plan.lengths
 
 
 def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
@@ -89,32 +82,30 @@ def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
     return call.unchanged()
 
 
-def numpy(shim: Patches, call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
     if not _may_be_lengths(tensor):
         return None
     if not frames.is_users(exit.file):
-        _ask_again_by_name(shim)
+        exporting.run().report(Fact.CALL_OF_ASARRAY)
         return None
     if _is_next_lengths():
         return StandIn(tensor, call.unchanged)
-    if exporting.run().lessons(_Lessons).arrays_are_stocks:
+    if exporting.run().plan.refuses_arrays:
         return None
     calls = exporting.run().state(_Calls)
-    calls.has_arrays, calls.items[-1] = True, [each.item() for each in tensor]
+    calls.items[-1] = [each.item() for each in tensor]
+    exporting.run().report(Fact.UNPACKED_ARRAY)  # So it counts, unless it reaches pack.
     return importlib.import_module("numpy").array(calls.items[-1], dtype=object)
 
 
-def _ask_again_by_name(shim: Patches) -> None:
-    """Inside `np.asarray(lengths)` only a real array will do, so from now on we answer that call itself."""
-    run = exporting.run()
-    if run.add_swap(shim, _swap_numpy):
-        run.again()
-
-
-def _swap_numpy(patches: Patches) -> None:
-    model: Module = exporting.run().start.model
-    attributes = [module.__dict__ for module in modules.within(model)]
-    shadows.functions(patches, {(shadows.numpy(), name): _as_array for name in ("array", "asarray")}, attributes)
+def swap_numpy(patches: Patches) -> None:
+    """Inside `np.asarray(lengths)` only a real array will do, so this answers that call itself."""
+    run = exporting.EXPORTER.current()  # There is none in a rehearsal.
+    if run:
+        wrappers: dict[tuple[Owner, str], Wrapper] = {
+            (shadows.numpy(), name): _as_array for name in ("array", "asarray")
+        }
+        shadows.functions(patches, wrappers, map(vars, run.snapshot.modules))
 
 
 def _as_array(call: Call, given: Passed = None, dtype: Passed = None, **options: Passed) -> Passed:
@@ -122,19 +113,6 @@ def _as_array(call: Call, given: Passed = None, dtype: Passed = None, **options:
         return call.unchanged()
     with call.checking():
         return given.clone().numpy()
-
-
-def give_stocks_error(run: Run, error: Exception | None = None) -> bool:
-    """An array that never reached pack was no lengths, and stock torch refuses to make it."""
-    if not run.state(_Calls).has_arrays:
-        return False
-    run.lessons(_Lessons).arrays_are_stocks, run.stocks_error = True, None
-    return True
-
-
-def give_stocks_result(module: Module) -> None:
-    if give_stocks_error(exporting.run()):
-        exporting.run().again()
 
 
 def as_tensor(lengths: Passed) -> Tensor:
@@ -145,6 +123,5 @@ def as_tensor(lengths: Passed) -> Tensor:
         return lengths.to("cpu", torch.int64)
     for place, items in enumerate(run.state(_Calls).items):
         if torch.SymInt in map(type, items) and list(map(id, lengths)) == list(map(id, items)):
-            run.lessons(_Lessons).lengths.add(place)
-            run.again()
+            run.report(Fact.LISTED_LENGTHS, place)
     return torch.tensor(list(lengths), dtype=torch.int64, device="cpu")

@@ -1,0 +1,197 @@
+"""When a capture is made again, how often, and what the user then sees."""
+
+import json
+import logging
+import warnings
+
+import pytest
+import torch
+from torch import nn
+
+import torchshims
+from tests.support import Wrapped, exported, follows, install, needs, randn, same, trace, via_onnx
+from torchshims.capture import retry, tracing
+from torchshims.capture.retry import Attempt, Fact, Plan
+from torchshims.core.patches import Patches
+
+
+@pytest.fixture
+def runs(caplog):
+    """A list of the model's own would be put back, so the runs are counted in the log."""
+    caplog.set_level(logging.DEBUG, "torchshims")
+    return lambda: 1 + sum("made again" in message for message in caplog.messages)
+
+
+def chain(error):
+    return [error, *chain(error.__cause__ or error.__context__)] if error else []
+
+
+def test_every_fact_has_a_row():
+    assert sorted(fact.name for fact, _ in (*retry.ALWAYS, *retry.AFTER_ERROR)) == sorted(Fact.__members__)
+
+
+@pytest.mark.parametrize("error", [None, ValueError()])
+def test_no_plan_runs_twice_whatever_is_reported(error):
+    shims = frozenset("ab")
+    for first in Fact:
+        facts = dict.fromkeys(set(list(Fact)[list(Fact).index(first) :]) - {Fact.OWN_ERROR}, shims)
+        attempts, step = [], (None, Plan())
+        while step:
+            attempts.append(Attempt(step[1], facts, shims, error))
+            step = retry.next_plan(attempts, shims)
+        assert len({each.plan for each in attempts}) == len(attempts) <= retry.MOST_ATTEMPTS
+
+
+def test_the_last_attempt_has_no_shim(runs):
+    def repair(graph):
+        tracing.run().report(Fact.NUMBER_AS_DATA, ("a new line", len(tracing.run().plan.frozen_lines)))
+        return True
+
+    shim = Patches("restless")
+    try:
+        tracing.after(shim, repair)
+        with pytest.warns(torchshims.ShimWarning, match="without restless"):
+            traced = trace(lambda x: x * 2, (torch.ones(1),), check_trace=False)
+    finally:
+        shim.undo()
+    assert runs() == retry.MOST_ATTEMPTS
+    same(traced(torch.ones(2)), torch.full((2,), 2.0))
+
+
+def odd_batch(x):
+    if len(x) % 2:
+        raise ValueError("needs an even batch")
+    return x
+
+
+def asserting(x):
+    assert isinstance(x, torch.Tensor) and x.size(1) == int(x.size(0)), "needs a square"
+    return x
+
+
+def by_torchs_assert(x):
+    torch._assert(len(x) > 5, "needs six rows")
+    return x
+
+
+OWN_ERRORS = {
+    "needs an even batch": odd_batch,
+    "needs a square": asserting,
+    "needs six rows": by_torchs_assert,
+    "is invalid for input": lambda x: x.view(len(x), 5),
+    "must match the size": lambda x: x + torch.ones(x.size(0) + 2),
+    "expected 4D input": lambda x: nn.BatchNorm2d(4)(x / len(x)),
+}
+
+
+@needs("1.8")
+@pytest.mark.parametrize("check_trace", [False, True])
+@pytest.mark.parametrize("text", OWN_ERRORS)
+def test_the_models_own_error_comes_after_one_run(text, check_trace, runs):
+    install()
+    with pytest.raises((ValueError, AssertionError, RuntimeError), match=text) as raised:
+        trace(OWN_ERRORS[text], (torch.ones(3, 4),), check_trace=check_trace)
+    assert runs() == 1 and len(chain(raised.value)) == 1
+
+
+def symbolic(model, example):
+    from torch import fx
+
+    return fx.symbolic_trace(model)
+
+
+@pytest.mark.parametrize(
+    "route",
+    [
+        pytest.param(via_onnx, marks=needs("1.11")),
+        pytest.param(lambda model, example: exported(model, example, *randn((5, 4))), marks=needs("2.8")),
+        pytest.param(symbolic, marks=needs("1.8")),
+    ],
+)
+def test_so_it_does_by_the_other_routes(route, runs):
+    def model(x):
+        rows = x.size(0) if route is symbolic else len(x)
+        raise ValueError("not in this mode" if rows is not None else "")
+
+    install()
+    with pytest.raises(ValueError, match="not in this mode"):
+        route(model, *randn((3, 4)))
+    assert runs() == 1
+
+
+def is_int(n):
+    return isinstance(n, int)
+
+
+@needs("1.8")
+@pytest.mark.parametrize(
+    "holds", [is_int, lambda n: type(n) is int, lambda n: n in {3, 5}, lambda n: isinstance(n > 1, bool)]
+)
+def test_an_objection_to_a_traced_size_is_no_error_of_the_models(holds):
+    def model(x):
+        if not holds(x.size(0)):
+            raise ValueError("a bad size")
+        return x * 2
+
+    install()
+    follows(model, *randn(3, 5))
+
+
+@needs("1.8")
+def test_nor_is_one_by_a_helper_that_does_not_use_torch():
+    helper = {"__name__": "helper"}
+    exec("def is_int(n):\n    return isinstance(n, int)", helper)
+    code = "def model(x):\n    assert is_int(x.size(0))\n    return x * 2"
+    namespace = {"__name__": "model", "is_int": helper["is_int"]}
+    exec(code, namespace)
+    install()
+    follows(namespace["model"], *randn(3, 5))
+
+
+@needs("1.8")
+def test_a_wrong_shape_that_comes_of_a_number_is_no_error_of_the_models():
+    install()
+    follows(lambda x: x + torch.LongTensor(int(x.size(1))).zero_().view(3), *randn((2, 3), (4, 3)))
+
+
+@needs("1.8")
+@pytest.mark.parametrize("first", [lambda x: x.sum(0, keepdim=x.size(0) > 1), lambda x: json.dumps(len(x))])
+def test_the_user_gets_the_error_that_is_left_to_mend(first):
+    """The first line fails without a repair, or else with one."""
+
+    def model(x):
+        first(x)
+        return {}["left"]
+
+    install()
+    try:
+        raise OSError("the caller's")
+    except OSError as callers:
+        with pytest.raises(KeyError, match="left") as raised:
+            trace(model, (torch.ones(3),))
+        assert [type(error) for error in chain(raised.value)] == [KeyError, TypeError, OSError]
+        assert callers.__context__ is None
+
+
+@needs("1.8")
+@pytest.mark.parametrize("check_trace", [False, True])
+def test_a_dropped_repair_is_one_warning(check_trace):
+    install()
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("ignore")
+        warnings.simplefilter("always", torchshims.ShimWarning)
+        trace(Wrapped(lambda x: x * len(json.dumps(len(x)))), (torch.ones(3),), check_trace=check_trace)
+    assert len(seen) == 1 and "without size-builtins" in str(seen[0].message) and "JSON" in str(seen[0].message)
+
+
+@needs("2.8")
+def test_many_lists_of_lengths_take_one_more_attempt(runs):
+    def model(x, lengths):
+        return sum(
+            nn.utils.rnn.pack_padded_sequence(x, lengths.tolist()).data.sum() for _ in range(retry.MOST_ATTEMPTS)
+        )
+
+    install()
+    x, lengths = torch.randn(4, 3, 2), torch.tensor([3, 2, 2])
+    program = exported(model, (torch.randn(4, 2, 2), torch.tensor([4, 1])), (x, lengths))
+    assert runs() == 2 and program.module()(x, lengths).allclose(model(x, lengths), atol=1e-4)

@@ -1,0 +1,174 @@
+"""The one place that decides whether a model is captured again, how, and which error the user gets.
+
+An attempt follows a `Plan`, and shims report each `Fact` that they find. The first row of a table whose fact was
+reported, and which leads to a plan that has not been tried, gives the next attempt.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from typing import Any, Callable, FrozenSet, Mapping, NamedTuple, Sequence
+
+from torchshims.core import frames
+from torchshims.core.aliases import Owner
+from torchshims.core.places import Place
+
+MOST_ATTEMPTS = 10  # The last one is made without any shim.
+
+
+class Plan(NamedTuple):
+    """How an attempt differs from the first."""
+
+    without: frozenset[str] = frozenset()  # shims
+    sizes_as_ints: bool = False  # Traced and symbolic sizes pass for the ints that they are in eager code.
+    # For a trace:
+    frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
+    plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
+    as_module: bool = False  # A function is traced as the `forward` of the modules that it uses.
+    checks_with_swaps: bool = False  # The second trace of `check_trace` has the swaps, also if no shim has acted.
+    # For the TorchScript-based ONNX exporter:
+    unguarded_lines: frozenset[Place] = frozenset()
+    keeps_bools: bool = False
+    inlines_functions: bool = False
+    packs_by_gather: bool = False
+    # For `torch.export`:
+    frozen_symbols: frozenset[str] = frozenset()  # A symbol is named after its input, so alike in every attempt.
+    freezes_logarithms: bool = False
+    attributes_vary: bool = False
+    lengths: frozenset[int] = frozenset()  # Which of the model's calls of `tolist` and `numpy` give lengths.
+    answers_asarray: bool = False
+    refuses_arrays: bool = False
+    # For FX:
+    repairs_fx: bool = False
+    doubted_by: frozenset[str] = frozenset()  # The shims that found the first graph wrong.
+    written: frozenset[int] = frozenset()  # The addresses of the model's tensors that the graph writes to.
+
+
+class Fact(enum.Enum):
+    """What an attempt may find. Where a row below needs details, such as lines or names, they are reported with it."""
+
+    NUMBER_AS_DATA = "an op took a followed number for a tensor"
+    MISREAD_SIZE = "an op took a size for a tensor"
+    OPAQUE_FUNCTION = "the exporter has no rule for an autograd Function"
+    UNPAIRED_PACK = "a pack has no pad to cancel against"
+    WRITTEN_CONSTANT = "the model writes to a tensor that was taken for a constant"
+    LISTED_LENGTHS = "a list or an array has reached pack_padded_sequence"
+    CALL_OF_ASARRAY = "numpy asked for a tensor's values"
+    UNPACKED_ARRAY = "an array was no lengths after all"
+    UNGUARDED_WINNER = "ONNX would drop the guard of a min or max"
+    UNFINISHED_REPAIR = "a repair cannot be completed"
+    LOST_WRITE = "FX writes to a constant"
+    WRITTEN_STATE = "the graph writes to a tensor that was read before"
+
+    SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
+    TRAINABLE_CLOSURE = "a function uses trainable modules"
+    GUARDED_ONNX = "the exporter may lack an op of a guard"
+    BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
+    OWN_ERROR = "eager mode would raise this error too"
+    LOGARITHM_AS_SIZE = "a logarithm was needed as a size"
+    HASHED_SYMBOL = "a symbolic number was hashed"
+    FOLLOWED_NUMBER = "a number was followed"
+    REFUSED_SIZE = "an op refused a size"
+    READ_SIZE = "the model has read a size"
+    PACKED_ONNX = "the model packs a sequence"
+    REFUSED_BY_FX = "FX refused the model"
+    FAILED_FX_REPAIR = "the model cannot be traced with the FX shims"
+    OPTIONAL_SHIM = "a shim has kept a value dynamic, where a later step may need the constant"
+
+
+Details = FrozenSet[Any]
+Change = Callable[[Plan, Details], Plan]
+
+
+def _turn_on(field: str) -> Change:
+    return lambda plan, details: plan._replace(**{field: True})  # type: ignore[arg-type]
+
+
+def _add_to(field: str) -> Change:
+    return lambda plan, details: plan._replace(**{field: getattr(plan, field) | details})
+
+
+def _without_numbers(plan: Plan, shims: Details) -> Plan:
+    return plan._replace(without=plan.without | shims, sizes_as_ints=False, plain_ops=frozenset())
+
+
+# With one of these facts the graph would be wrong, or refused later. So they count whether or not the attempt failed.
+ALWAYS: Sequence[tuple[Fact, Change]] = [
+    (Fact.NUMBER_AS_DATA, _add_to("frozen_lines")),
+    (Fact.MISREAD_SIZE, _turn_on("sizes_as_ints")),
+    (Fact.OPAQUE_FUNCTION, _turn_on("inlines_functions")),
+    (Fact.UNPAIRED_PACK, _turn_on("packs_by_gather")),
+    (Fact.WRITTEN_CONSTANT, _turn_on("attributes_vary")),
+    (Fact.CALL_OF_ASARRAY, _turn_on("answers_asarray")),
+    (Fact.LISTED_LENGTHS, _add_to("lengths")),
+    (Fact.UNPACKED_ARRAY, _turn_on("refuses_arrays")),
+    (Fact.UNGUARDED_WINNER, _add_to("frozen_symbols")),
+    (Fact.UNFINISHED_REPAIR, _add_to("without")),
+    (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, doubted_by=shims)),
+    (Fact.WRITTEN_STATE, _add_to("written")),
+]
+# These are guesses at the cause of an error, the cheapest loss first. None ends the search.
+AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
+    (Fact.SPARED_CHECK, _turn_on("checks_with_swaps")),
+    (Fact.TRAINABLE_CLOSURE, _turn_on("as_module")),
+    (Fact.GUARDED_ONNX, _add_to("unguarded_lines")),
+    (Fact.BOOL_AS_TENSOR, _turn_on("keeps_bools")),
+    (Fact.OWN_ERROR, None),
+    (Fact.LOGARITHM_AS_SIZE, _turn_on("freezes_logarithms")),
+    (Fact.HASHED_SYMBOL, _add_to("frozen_symbols")),
+    (Fact.FOLLOWED_NUMBER, _without_numbers),
+    (Fact.REFUSED_SIZE, _add_to("plain_ops")),
+    (Fact.READ_SIZE, lambda plan, shims: plan._replace(without=plan.without - shims, sizes_as_ints=True)),
+    (Fact.PACKED_ONNX, _turn_on("packs_by_gather")),
+    (Fact.REFUSED_BY_FX, _turn_on("repairs_fx")),
+    (Fact.FAILED_FX_REPAIR, lambda plan, details: Plan(without=plan.doubted_by)),
+    (Fact.OPTIONAL_SHIM, _add_to("without")),
+]
+
+
+class Attempt(NamedTuple):
+    plan: Plan
+    facts: Mapping[Fact, Details]
+    acted: frozenset[str]  # the shims that changed something
+    error: Exception | None
+
+
+def next_plan(attempts: Sequence[Attempt], shims: frozenset[str]) -> tuple[Fact, Plan] | None:
+    """The plan that follows the last of these attempts, with the reason for it. None if that attempt is final."""
+    last = attempts[-1]
+    for fact, change in (*ALWAYS, *(AFTER_ERROR if last.error else ())):
+        if fact in last.facts and len(attempts) < MOST_ATTEMPTS:
+            if change is None:
+                return None
+            # If the error has outlasted the guards, they were not its cause, and the next guess gets them back.
+            start = last.plan if fact is Fact.GUARDED_ONNX else last.plan._replace(unguarded_lines=frozenset())
+            plan = change(start, last.facts[fact])
+            if plan != start and not any(_repeats(plan, each) for each in attempts):
+                plan = plan if len(attempts) + 1 < MOST_ATTEMPTS else Plan(without=shims)
+                return None if any(plan == each.plan for each in attempts) else (fact, plan)
+    return None
+
+
+def _repeats(plan: Plan, attempt: Attempt) -> bool:
+    """An attempt that has failed would also fail without shims that did nothing in it."""
+    if attempt.error is None or not plan.without >= attempt.plan.without:
+        return plan == attempt.plan
+    return plan._replace(without=attempt.plan.without) == attempt.plan and plan.without.isdisjoint(attempt.acted)
+
+
+def errors_to_show(attempts: Sequence[Attempt]) -> list[Exception]:
+    """The one that is left to mend comes first. It is from the attempt that got furthest, or the later of two."""
+    errors = [each.error for each in reversed(attempts) if each.error]
+    errors.sort(key=_progress, reverse=True)
+    return [error for at, error in enumerate(errors) if repr(error) not in map(repr, errors[:at])]
+
+
+def _progress(error: Exception) -> list[float]:
+    """The instruction that each frame had reached. An error that no deeper frame has seen came after they returned."""
+    steps, trace = [], error.__traceback__
+    while trace:
+        if not frames.is_ours(trace.tb_frame) and not frames.is_stand_in(trace.tb_frame):
+            steps.append(trace.tb_lasti)
+        trace = trace.tb_next
+    return [*steps, math.inf]

@@ -1,0 +1,74 @@
+"""State that Python cannot see as attributes: that of random generators, iterators and scripted modules."""
+
+from __future__ import annotations
+
+import functools
+import gc
+import io
+import itertools
+import operator
+import random
+import sys
+from typing import Any, Callable
+
+from torchshims.capture import trees
+from torchshims.core.aliases import Module
+
+Reset = Callable[[], object]  # puts some state back, or raises an error that says why it cannot
+
+_PLAIN = (int, float, str, list, dict, tuple, type(None))
+
+
+def random_state(only_torch: bool = False) -> Reset:
+    """Of the global generators."""
+    import torch
+
+    numpy = sys.modules.get("numpy.random")
+    generators = [(torch.set_rng_state, torch.get_rng_state())]
+    if not only_torch:
+        generators.append((random.setstate, random.getstate()))
+    if numpy and not only_torch:
+        generators.append((numpy.set_state, numpy.get_state()))
+    if getattr(torch.cuda, "_initialized", False):  # Asking would start CUDA.
+        generators.append((torch.cuda.set_rng_state_all, torch.cuda.get_rng_state_all()))
+    return lambda: [set_state(state) for set_state, state in generators]
+
+
+def state_of(value: Any) -> Reset | None:
+    """None for a value that is neither a generator of random numbers nor an iterator."""
+    kind = type(value)
+    if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
+        return functools.partial(value.setstate, value.getstate())
+    if kind.__name__ in ("Generator", "RandomState") and kind.__module__.startswith(("torch", "numpy")):
+        if hasattr(kind, "bit_generator"):
+            return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
+        return functools.partial(value.set_state, value.get_state())
+    if hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not trees.is_object(value):
+        return functools.partial(_require_position, value, _position(value))
+    return None
+
+
+def _position(iterator: Any) -> list[object]:
+    """Values that differ once an iterator has advanced."""
+    frame, kind = getattr(iterator, "gi_frame", None), type(iterator)
+    parts = gc.get_referents(iterator, frame)
+    if kind is itertools.cycle and not any(hasattr(type(part), "__next__") for part in parts):
+        return [object()]  # After its first round it hides its place, so it has to count as advanced.
+    return [kind is itertools.count and repr(iterator), operator.length_hint(iterator), frame and frame.f_lasti, *parts]
+
+
+def _require_position(iterator: object, before: list[object]) -> None:
+    now = _position(iterator)
+    pairs = itertools.zip_longest(now, before)
+    if not all(a is b or (type(a) is type(b) in (int, str) and a == b) for a, b in pairs):
+        raise ValueError("an iterator cannot go back")
+
+
+def script_attributes(module: Module) -> list[tuple[str, object, Reset]]:
+    """The name, a copy and the reset of each attribute that a scripted module keeps in C++."""
+    import torch
+
+    listed = getattr(torch._C, "_jit_debug_module_iterators", None)  # from torch 1.4
+    held = listed(module._c)["named_attributes"] if listed else []
+    plain = [pair for pair in held if isinstance(pair[1], (*_PLAIN, torch.Tensor))]
+    return [(key, each, functools.partial(module._c.setattr, key, each)) for key, each in plain]

@@ -1,0 +1,151 @@
+"""Saves the values of tensors and arrays. Small ones are copied at once, and others just before they are written to."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+from typing import Any, Iterator
+
+from torchshims.capture.snapshot.generators import Reset
+from torchshims.capture.values import address, differ, paused, without_overrides
+from torchshims.core import frames
+from torchshims.core.aliases import Owner, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+ROOM = 2**24  # bytes that are copied at once. That costs less than watching for writes does.
+
+_WRITES = re.compile(r"[a-z]\w*[a-z0-9]_$|__(i(add|sub|mul|(true|floor)?div|mod|pow|and|x?or|[lr]shift)|setitem)__$")
+_KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
+
+
+class _Saved:
+    def __init__(self, tensor: Tensor, name: str) -> None:
+        import torch
+
+        self.tensor, self.name = tensor, name
+        # A write through `.data` leaves a pending backward pass valid. The class has torch's own, whatever is swapped.
+        self.memory = torch.Tensor.data.__get__(tensor)
+        self.size: int = self.memory.numel() * self.memory.element_size()
+        self.requires_grad, self.is_leaf = tensor.requires_grad, tensor.is_leaf
+        self.grad = tensor.grad if self.requires_grad and self.is_leaf else None
+        self.values: Tensor = None
+        self.version: int | None = None  # torch's count of writes, while the tensor is watched
+
+    def copy(self) -> None:
+        if self.values is None:
+            self.values = self.memory.clone()
+
+    def has_changed(self) -> bool:
+        return self.values is not None and differ(self.memory, self.values)
+
+    def restore(self) -> None:
+        tensor, memory = self.tensor, self.memory
+        if self.has_changed():
+            memory.copy_(self.values)
+        if (tensor.data_ptr(), tensor.shape, tensor.stride()) != (memory.data_ptr(), memory.shape, memory.stride()):
+            tensor.data = memory
+        elif self.values is None and self.version is not None and self.version != tensor._version:
+            raise ValueError("it is large, and was written to in a way that gave no time to copy it")
+        if self.is_leaf and not tensor.is_leaf and tensor._base is None:
+            tensor.detach_()
+        if self.is_leaf and tensor.is_leaf and tensor.requires_grad != self.requires_grad:
+            tensor.requires_grad_(self.requires_grad)
+        if self.is_leaf and self.requires_grad and tensor.grad is not self.grad:
+            tensor.grad = self.grad
+
+
+class Tensors:
+    def __init__(self, room: float = ROOM) -> None:
+        self._room = room
+        self._all: list[_Saved] = []
+        self._new: list[_Saved] = []
+        self._uncopied: dict[int, list[_Saved]] = {}  # by the address of their storage
+        self._is_watching = False
+
+    def add(self, held: Any, name: str) -> None:
+        import torch
+
+        if not isinstance(held, torch.Tensor):
+            # No write to an array can be seen coming, so it is copied now or never.
+            if held.flags.writeable and held.nbytes <= max(self._room, ROOM):
+                self._all.append(_Saved(torch.from_numpy(held), name))
+                self._all[-1].copy()
+        elif held.layout == torch.strided and held.device.type != "meta":
+            saved = _Saved(held, name)
+            self._new.append(saved)
+            if saved.grad is not None:
+                self.add(saved.grad, name)
+
+    def copy_some(self) -> None:
+        """As many as there is room for. Weights come last, since few models write to theirs."""
+        new, self._new = sorted(self._new, key=lambda each: (each.requires_grad, each.size)), []
+        for saved in new:
+            try:
+                if saved.size <= self._room:
+                    saved.copy()
+                    self._room -= saved.size
+                else:
+                    self._uncopied.setdefault(address(saved.memory), []).append(saved)
+            except Exception:  # It is a subclass with no memory of its own.
+                continue
+            self._all.append(saved)
+
+    def changed_names(self) -> list[str]:
+        with without_overrides():
+            return [saved.name for saved in self._all if saved.has_changed()]
+
+    def resets(self) -> list[tuple[str, Reset]]:
+        return [(saved.name, saved.restore) for saved in self._all]
+
+    @contextlib.contextmanager
+    def watching(self) -> Iterator[None]:
+        """Copy a tensor when anything that shares its memory is asked for a way to write to it."""
+        if self._is_watching or not self._uncopied:
+            yield
+            return
+        patches, self._is_watching = Patches(), True
+        try:
+            self._watch(patches)
+            yield
+        finally:
+            self._is_watching = False
+            patches.undo()
+
+    def _watch(self, patches: Patches) -> None:
+        import torch
+
+        with without_overrides():
+            for saved in (saved for group in self._uncopied.values() for saved in group):
+                with contextlib.suppress(RuntimeError):  # A tensor from inference mode has no count.
+                    saved.version = saved.tensor._version
+        # The filters do the work and say no, so torch's own function is called with no frame of ours around it.
+        for name in (*_writing(torch.Tensor), "numpy", "__array__"):
+            patches.wrap_method(torch.Tensor, name, _unchanged, only=self._copy)
+        for module in (torch, torch._C._nn):
+            for name in _writing(module):
+                patches.wrap_op(module, name, _unchanged, only=lambda args, kwargs: bool(args) and self._copy(args[0]))
+        patches.wrap_property(torch.Tensor, "data", self._data, _unchanged)
+
+    def _data(self, call: Call, tensor: Tensor) -> Tensor:
+        """torch does not count a write through `.data`, so one that we missed would go unnoticed."""
+        if frames.is_users_call():
+            self._copy(tensor)
+        return call.unchanged()
+
+    def _copy(self, tensor: Tensor) -> bool:
+        with contextlib.suppress(Exception), paused(), without_overrides():
+            for saved in self._uncopied.pop(address(tensor), ()):
+                saved.copy()
+        return False
+
+
+def _unchanged(call: Call, *args: object, **kwargs: object) -> object:
+    return call.unchanged()
+
+
+@functools.lru_cache(maxsize=None)
+def _writing(owner: Owner) -> list[str]:
+    names = (name for name in dir(owner) if _WRITES.match(name) and name not in _KEEP_VALUES)
+    return [name for name in names if callable(getattr(owner, name))]
