@@ -50,7 +50,8 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
     import torch
     from torch.nn.utils.rnn import PackedSequence
 
-    if hx is not None or not isinstance(input, PackedSequence):
+    # Before opset 9, zeros of a computed size become a ConstantFill, which is no standard op.
+    if hx is not None or not isinstance(input, PackedSequence) or _is_before_opset(9):
         return call.unchanged()
 
     _, batch = tracing.run().state(_Batches).by_id.get(id(input.batch_sizes)) or (None, input.batch_sizes[0])
@@ -71,7 +72,12 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
 
 
 def _invert(call: Call, permutation: Tensor) -> Tensor:
-    return None if permutation is None else permutation.sort()[1]
+    # Before opset 11, ONNX cannot sort ints.
+    return call.unchanged() if permutation is None or _is_before_opset(11) else permutation.sort()[1]
+
+
+def _is_before_opset(opset: int) -> bool:
+    return tracing.for_onnx() and tracing.opset() < opset
 
 
 def probe() -> None:
