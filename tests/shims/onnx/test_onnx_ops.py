@@ -47,6 +47,48 @@ def test_it_is_right_at_the_oldest_opset_and_a_new_one(name):
     assert op_cases.is_right(model, 11) == on_stock
 
 
+ON_EMPTY = {
+    "adaptive pooling": lambda x: F.adaptive_avg_pool2d(x.new_ones(x.size(0) * x.size(1), 2, 4, 5), 3),
+    "copy_": lambda x: (x * 2).copy_(x + 1),
+    "grid_sample": lambda x: F.grid_sample(x.new_ones(x.size(0), 2, 3, 3), x[:, :, None, :2], align_corners=False),
+}
+if torch_in("1.13"):
+    ON_EMPTY["unflatten"] = lambda x: (x.unflatten(2, (2, 3)), x.unflatten(2, (2, -1)), x.unflatten(0, (1, -1)))
+
+
+EMPTY_EXAMPLES = [(2, 0, 6)], [(2, 0, 6), (3, 0, 6)], [(0, 4, 6), (0, 2, 6)], [(2, 0, 6), (3, 4, 6), (0, 0, 6)]
+
+
+@pytest.mark.parametrize("shapes, opset", [*itertools.product(EMPTY_EXAMPLES, (11, 14)), ([(3, 4, 6), (2, 0, 6)], 14)])
+@pytest.mark.parametrize("name", ON_EMPTY)
+def test_empty_tensors(name, shapes, opset):
+    """A Reshape of one has killed the process."""
+    install()
+    via_onnx(ON_EMPTY[name], *randn(*shapes), opset=opset)
+
+
+def test_repeat_interleave_of_an_empty_tensor():
+    install()
+    via_onnx(lambda x: x.repeat_interleave(2, 0), *randn((2, 0, 6), (3, 0, 6)))
+
+
+def test_copy_from_a_source_with_more_axes():
+    def model(x):
+        y = x[0] * 2
+        y[...] = x[:1]
+        return y
+
+    install()
+    via_onnx(model, *randn((3, 4, 6), (5, 4, 6)), opset=11)
+
+
+@needs("1.13")
+@pytest.mark.parametrize("opset", [11, 14])
+def test_a_selection_that_is_empty_only_on_the_example(opset):
+    install()
+    via_onnx(lambda x: x[x[:, 0] > 0].unflatten(1, (2, 3)), (-torch.ones(4, 6),), (torch.rand(4, 6) + 1,), opset=opset)
+
+
 def test_what_stock_exports_right_keeps_its_nodes():
     def model(x):
         pooled = F.adaptive_avg_pool2d(x[None], 1), F.max_pool1d(x, 2)

@@ -128,7 +128,22 @@ class Term:
         return self.op.Gather(self, index, axis=axis)
 
     def reshape(self, *sizes: Passed) -> Term:
-        return self.op.Reshape(self, self.op.vector(sizes))
+        """No size may be -1. Before opset 14, ONNX's Reshape reads a 0 as the input's size at that place."""
+        op, shape = self.op, self.op.vector(sizes)
+        if self.is_empty():  # torch's shape inference would divide by zero, which kills the process
+            zero = op.Concat(op.Flatten(self, axis=0), op.term([[0]], self.dtype), axis=1)
+            return op.Expand(zero.squeeze(0, 1), shape)  # that raises if the exporter was wrong about the size
+        if op.opset >= 14:
+            return op.Reshape(self, shape, allowzero=1)
+        if 0 not in (next(op.node.outputs()).type().varyingSizes() or ()):
+            return op.Reshape(self, shape)
+        # The first 0 is inferred, and the others are broadcast. Only for an empty example, as quantizers fail on it.
+        is_first = op.CumSum((shape < 1).to(torch.int64), op.term(0)) < 2
+        return op.Expand(op.Reshape(self, (shape < 1).where(is_first.where(op.term(-1), 1), shape)), shape)
+
+    def is_empty(self) -> bool:
+        """Whether the exporter takes one of its sizes for a fixed 0."""
+        return 0 in (self.value.type().varyingSizes() or ())
 
     def _along(self, kind: str, input_since: int, axes: Sequence[int], **attributes: int) -> Term:
         if self.op.opset < input_since:
@@ -139,7 +154,7 @@ class Term:
         return self._along("Unsqueeze", 13, axes) if axes else self
 
     def squeeze(self, *axes: int) -> Term:
-        return self._along("Squeeze", 13, axes)
+        return self._along("Squeeze", 13, axes) if axes else self
 
     def sum(self, *axes: int, keep: bool = False) -> Term:
         return self._along("ReduceSum", 13, axes, keepdims=int(keep))

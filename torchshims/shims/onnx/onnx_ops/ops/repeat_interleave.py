@@ -16,8 +16,8 @@ def convert(op: Op, x: Term, repeats: Passed = None, dim: Passed = None, size: P
 
 
 def is_mixed_up(op: Op, x: Term, repeats: Passed = None, dim: Passed = None, size: Passed = None) -> bool:
-    if dim is None or not torch_is_before("2.1"):
-        return False
+    if dim is None or x.is_empty() or not torch_is_before("2.1"):
+        return x.is_empty()  # on any release, its Reshape takes a size of 0 for the input's
     return None in (x.value.type().varyingSizes() or [None] * x.rank)[dim.known() % x.rank + 1 :]
 
 
