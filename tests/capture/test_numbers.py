@@ -68,6 +68,31 @@ def test_it_answers_as_the_plain_number():
     assert answers[:2] == answers[2:]
 
 
+def test_it_has_a_tensors_attributes_only_where_stock_has_a_tensor():
+    def model(x):
+        plain = len(x), len(x) / 2 + 1, int(x.size(0)), x.sum().item(), max(len(x), x.size(0) - 1)
+        traced = len(x) * x.size(0), max(len(x), x.size(0) + 1), max(x.sum(), len(x) - 1)
+        names = "shape", "dtype", "dim", "to", "item", "real"
+        answers.append([[hasattr(each, name) for name in names] for each in plain + traced])
+        return x * len(x) * traced[0].float()
+
+    answers = []
+    trace(model, (torch.ones(3),), check_trace=False)
+    install()
+    traced = trace(model, (torch.ones(3),), check_trace=False)
+    assert answers[0] == answers[1]
+    assert traced(torch.ones(2)).tolist() == [8, 8]
+
+
+def test_a_size_that_passes_for_an_int_keeps_its_methods():
+    def model(x):
+        return x.sum(0, keepdim=x.size(0) > 0) * (x.size(0) + 1).float()
+
+    install()
+    traced = trace(model, (torch.ones(3),), check_trace=False)  # eager's int has no such method
+    agrees(traced, lambda x: x.sum(0, keepdim=True) * (len(x) + 1), *randn(3, 5))
+
+
 def test_the_model_and_its_module_hold_nothing_of_ours_afterwards():
     class Model(nn.Module):
         def forward(self, x):

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+import sys
 import weakref
 from typing import NoReturn, Sequence
 
@@ -20,6 +21,7 @@ from torchshims.capture.exits import Way
 from torchshims.capture.exits.traced import place as current_line
 from torchshims.capture.numbers import arguments, arithmetic, ledger, lifting, listing
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
+from torchshims.core import frames
 from torchshims.core.aliases import Function, Passed
 
 _COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
@@ -90,6 +92,15 @@ class Number(torch.Tensor):
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(f"{type(self.entry.plain).__name__!r} object is not subscriptable")
 
+    def __getattribute__(self, name: str) -> Passed:
+        """Where stock torch has a plain number, the model finds no `shape` or `to`. torch's own code still does."""
+        is_public = name != "entry" and not name.startswith("_")
+        if is_public and frames.is_users(sys._getframe(1).f_code.co_filename) and not hasattr(self.entry.plain, name):
+            # Outside its trace `isinstance` says that it is a tensor, so there it has to act as one.
+            if self.entry.ledger.is_current() and not _may_be_tensor(self.entry):
+                raise AttributeError(name)
+        return torch.Tensor.__getattribute__(self, name)
+
     def __getattr__(self, name: str) -> Passed:
         """Such as `is_integer`."""
         if name.startswith("_") or not hasattr(self.entry.plain, name):
@@ -113,6 +124,17 @@ class Number(torch.Tensor):
                 return self.entry.plain
             self.entry.note(way)
         return self.entry.consume()
+
+
+def _may_be_tensor(entry: Entry) -> bool:
+    """On stock torch: whether it comes from a traced tensor, or a size of `eager-sizes`, with no conversion between."""
+    pending, seen = [entry], set()
+    while pending and pending[-1].parents:
+        each = pending.pop()
+        if each not in seen:
+            seen.add(each)
+            pending += filter(None, [each.on_stock]) if each.exit else each.parents
+    return bool(pending)
 
 
 def hand_out(entry: Entry) -> Number | Plain:
