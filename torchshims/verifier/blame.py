@@ -10,7 +10,7 @@ import re
 import threading
 from typing import Iterator
 
-from torchshims.capture import exits, exporting, graphs, tracing
+from torchshims.capture import checks, exits, exporting, graphs, tracing
 from torchshims.capture.conditions import exported
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.ways import Ways
@@ -82,30 +82,23 @@ def code_at(place: Place) -> str:
 
 
 def is_check(place: Place) -> bool:
-    """Whether a line is an `assert`, or an `if` that only raises. Eager takes no input that turns it."""
+    """Whether a line is in the test of an `assert`, or of an `if` that only raises. No input of eager's turns it."""
     return place[1] in _checks("".join(linecache.getlines(place[0])))
 
 
 @functools.lru_cache(maxsize=32)
 def _checks(source: str) -> set[int]:
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        nodes, code = list(ast.walk(ast.parse(source))), compile(source, "", "exec", dont_inherit=True, optimize=0)
     except (SyntaxError, ValueError):  # the file has changed since
         return set()
-    caught = {inner for node in nodes if isinstance(node, ast.Try) and node.handlers for inner in node.body}
-    found: set[int] = set()
-    for node in nodes:
-        if isinstance(node, (ast.Assert, ast.If)) and node not in caught:
-            if isinstance(node, ast.Assert) or _only_raises(node.body) or _only_raises(node.orelse):
-                found.update(_lines(node, node.test))
+    caught = [_lines(node, node.body[-1]) for node in nodes if isinstance(node, ast.Try) and node.handlers]
+    jumps = {line for line, check in checks.checks_in(code) if all(map(check.lines.isdisjoint, caught))}
+    tests = [_lines(node, node.test) for node in nodes if isinstance(node, (ast.Assert, ast.If))]
+    found = {line for test in tests if jumps.intersection(test) for line in test}
     # A lambda on such a line is code of its own.
     return found - {line for node in nodes if isinstance(node, ast.Lambda) for line in _lines(node, node)}
 
 
 def _lines(first: ast.stmt | ast.expr, last: ast.AST) -> range:
     return range(first.lineno, max(getattr(each, "lineno", 0) for each in ast.walk(last)) + 1)
-
-
-def _only_raises(body: list[ast.stmt]) -> bool:
-    is_straight = all(isinstance(each, (ast.Assign, ast.Expr)) for each in body[:-1])
-    return bool(body) and is_straight and isinstance(body[-1], ast.Raise)

@@ -2,7 +2,7 @@
 
 Symptom: "Could not guard on data-dependent expression Eq(u0, 1)".
 Cause: a check is a branch, and an export has no values to choose a side by. Where one side can only
-raise, we take the other and record an assertion. `branches` finds that out, and `handlers` makes
+raise, we take the other and record an assertion. `checks` finds that out, and `handlers` makes
 sure that the model would not have caught the error.
 """
 
@@ -11,7 +11,7 @@ from __future__ import annotations
 import linecache
 import os
 
-from torchshims.capture import exits, exporting
+from torchshims.capture import checks, exits, exporting
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
@@ -38,10 +38,10 @@ def _swap(patches: Patches) -> None:
 
 def _check(called: str = "") -> tuple[bool, str] | None:
     """If the caller is in a check: the side on which it goes on, and what to say otherwise."""
-    from torchshims.shims.bools.export_checks import branches, handlers
+    from torchshims.shims.bools.export_checks import handlers
 
     frame = frames.caller()
-    check = branches.check_at(frame.f_code, frame.f_lasti, called) if exporting.is_recording() else None
+    check = checks.check_at(frame.f_code, frame.f_lasti, called) if exporting.is_recording() else None
     if check is None or handlers.may_catch(frame, check.lines):
         return None
     file, line = frame.f_code.co_filename, frame.f_lineno

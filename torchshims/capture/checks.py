@@ -11,9 +11,9 @@ from torchshims.capture.bytecode import JUMPS, Steps
 
 _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
 _SIGNALS = ("StopIteration", "AttributeError")  # Python itself catches these, in `for` and `getattr`
-_PASS_ON = ("TO_BOOL", "EXTENDED_ARG", "NOP")
 # Builtins that test a tensor, and the answers that every tensor has to give for that result.
 _SIDES = {"bool": (True, False), "all": (True,), "any": (False,)}
+_steps = functools.lru_cache(maxsize=1)(Steps)  # `checks_in` asks about one function's jumps in a row
 
 
 class Check(NamedTuple):
@@ -25,37 +25,40 @@ class Check(NamedTuple):
 @functools.lru_cache(maxsize=1024)
 def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     """For the truth that this instruction asks for. `called` names the function, if that makes the bool itself."""
-    steps = Steps(code)
+    steps = _steps(code)
     place = steps.at(offset)
     place += steps.name(place) in ("PRECALL", "EXTENDED_ARG")
-    sides = _SIDES["bool"]
+    sides, is_negated = _SIDES["bool"], False
     if steps.name(place).startswith("CALL"):
         sides = sides if called else _SIDES.get(_callee(steps, place), ())
         place += 1
-    is_negated = False
-    while steps.name(place) in (*_PASS_ON, "UNARY_NOT"):
+    while steps.name(place) in ("TO_BOOL", "EXTENDED_ARG", "NOP", "UNARY_NOT"):
         is_negated ^= steps.name(place) == "UNARY_NOT"
         place += 1
     jump = steps.name(place)
-    if not jump.startswith("POP_JUMP") or not jump.endswith(("_TRUE", "_FALSE")):
+    if not jump.startswith("POP_JUMP") or (jump.endswith("_NONE") and steps.all[place].offset != offset):
+        return None  # `is None` asks for no truth, so it counts only when `checks_in` asks about the jump itself
+    jumped, fallen = _raising(steps, steps.places[steps.all[place].argval]), _raising(steps, place + 1)
+    path, side = jumped or fallen, bool(fallen) ^ jump.endswith("_FALSE") ^ is_negated
+    if bool(jumped) == bool(fallen) or side not in sides:
         return None
-    jumps_on = jump.endswith("_TRUE") != is_negated
-    raising = {
-        jumps_on: _raising(steps, steps.places[steps.all[place].argval]),
-        not jumps_on: _raising(steps, place + 1),
-    }
-    side = raising[True] is None
-    if side not in sides or raising[side] is not None or raising[not side] is None:
-        return None
-    path = [steps.all[each] for each in sorted(raising[not side] or ())]
     is_signal = {*_SIGNALS, *["IndexError"] * (code.co_name == "__getitem__")}.__contains__
     if any(step.opname == "LOAD_GLOBAL" and is_signal(step.argval) for step in path):
         return None
-    starts = [(start, line) for start, line in dis.findlinestarts(code) if line]
-    raises = (step.offset for step in path if step.opname == "RAISE_VARARGS")
-    lines = frozenset(max(each for each in starts if each[0] <= end)[1] for end in raises)
+    lines = frozenset(_line(code, step.offset) for step in path if step.opname == "RAISE_VARARGS")
     words = [step.argval for step in path if step.opname == "LOAD_CONST" and type(step.argval) is str]
     return Check(side, lines, "...".join(words)[:300])
+
+
+def checks_in(code: CodeType) -> list[tuple[int, Check]]:
+    """Each with the line of its jump, in this code and in the functions and classes that it defines."""
+    found = {step.offset: check_at(code, step.offset, "") for step in _steps(code).all if step.opcode in JUMPS}
+    inner = [each for part in code.co_consts if isinstance(part, CodeType) for each in checks_in(part)]
+    return [(_line(code, offset), check) for offset, check in found.items() if check] + inner
+
+
+def _line(code: CodeType, offset: int) -> int:
+    return max((start, line) for start, line in dis.findlinestarts(code) if line and start <= offset)[1]
 
 
 def _callee(steps: Steps, call: int) -> str:
@@ -65,18 +68,18 @@ def _callee(steps: Steps, call: int) -> str:
     return next((steps.all[place].argval for place in loads), "")
 
 
-def _raising(steps: Steps, start: int) -> set[int] | None:
-    """The instructions that can follow. None if the function may return or yield, or if it never raises."""
+def _raising(steps: Steps, start: int) -> list[dis.Instruction]:
+    """The instructions that can follow. Empty if the function may return or yield, or if it never raises."""
     seen, pending = set(), [start]
     while pending:
         place = pending.pop()
         step = steps.all[place]
-        if step.opname.startswith(("RETURN", "YIELD")):
-            return None
+        if step.opname.startswith(("RETURN", "YIELD", "BREAK")):  # Python 3.7 does not say where a `break` goes
+            return []
         if place not in seen:
             seen.add(place)
             if step.opcode in JUMPS:
                 pending.append(steps.places[step.argval])
             if step.opname not in (*_ALWAYS_JUMP, "RAISE_VARARGS", "RERAISE"):
                 pending.append(place + 1)
-    return seen if any(steps.name(place) == "RAISE_VARARGS" for place in seen) else None
+    return [steps.all[place] for place in sorted(seen)] if "RAISE_VARARGS" in map(steps.name, seen) else []
