@@ -168,8 +168,8 @@ assert {owner for owner, _ in patches._torchs_own} <= set(patches._as_imported)
 def test_a_hook_whose_target_has_moved_shows_at_import():
     done = python("""
     import torchshims
-    from torchshims.capture.tracing import entries
-    entries.hook = lambda patches: 1 / 0
+    from torchshims.capture import tracing
+    tracing.TRACER.hooks.append(lambda patches: 1 / 0)
     torchshims.install()
     import torch
     assert {record.name: record.state for record in torchshims.status()}["pad-length"] == "failed"

@@ -6,7 +6,7 @@ import sys
 import threading
 import traceback
 from types import TracebackType
-from typing import Callable, Hashable, NoReturn, Sequence, TypeVar
+from typing import Callable, Hashable, Iterator, NoReturn, Sequence, TypeVar
 
 from torchshims.capture import retry
 from torchshims.capture.retry import Attempt, Fact, Plan
@@ -23,7 +23,7 @@ class _Abandoned(Refusal):
 
 
 class Run:
-    """`with run:` makes one attempt, and holds its error back if the run has more to do."""
+    """`with run:` makes one attempt, and holds its error back if another follows."""
 
     def __init__(
         self,
@@ -40,6 +40,7 @@ class Run:
         self._attempts: list[Attempt] = []
         self._next: tuple[Fact, Plan] | None = None
         self._page: journal.Page | None = None
+        self._handled = id(sys.exc_info()[1])  # An error that the caller is handling has to stay as it is.
         self._begin()
 
     def _begin(self) -> None:
@@ -77,7 +78,7 @@ class Run:
                 f"torchshims has to run this model again, since {reason}. But the first run has changed what it cannot "
                 f"put back: {'; '.join(lost)}. Move that out of the model's call, or set TORCHSHIMS_DISABLE=1."
             )
-            _raise_chained([refusal, *retry.errors_to_show(self._attempts)])
+            self._raise([refusal, *retry.errors_to_show(self._attempts)])
 
     def __enter__(self) -> None:
         self._page, self._is_active = journal.page_if_read(), True
@@ -93,7 +94,10 @@ class Run:
             if self._page:
                 self._page.close(counts=self._next is None)
                 self._page = None
-        return isinstance(error, Exception) and (self._next is not None or len(self._attempts) > 1)
+        if isinstance(error, Exception) and not self._next and len(self._attempts) > 1:
+            self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
+            self._raise(retry.errors_to_show(self._attempts))
+        return self._next is not None
 
     def _conclude(self, error: Exception | None) -> None:
         if error and not self.will_repeat():
@@ -109,17 +113,17 @@ class Run:
         return attempt, retry.next_plan([*self._attempts, attempt], frozenset(shim.name for shim in self._shims))
 
     def advance(self) -> bool:
-        """After an attempt: prepare the next and say so, or else end the run with its error or its warning."""
+        """After an attempt: prepare the next and say so, or else end the run."""
         if self._next:
             fact, plan = self._next
+            # Its frames hold values of a graph that is gone, which old torch would mistake for those of the next.
+            for error in _chain(self._attempts[-1].error, {self._handled}):
+                traceback.clear_frames(error.__traceback__)
             self.put_back(fact.value)
             journal.note_attempt(fact.value)
             self.plan = plan
             self._begin()
             return True
-        if self._attempts[-1].error:
-            self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
-            _raise_chained(retry.errors_to_show(self._attempts))
         while self.on_success:
             self.on_success.pop()()
         self._tell_of_dropped_shims()
@@ -139,25 +143,26 @@ class Run:
                 f"on other inputs, as on stock torch. With the repair: {next(iter(self._dropped.values()))}"
             )
 
+    def _raise(self, errors: list[Exception]) -> NoReturn:
+        """Raise the first, with the others as its context. That is set last, since `raise` overwrites it."""
+        seen, own = {self._handled}, errors[0].__context__
+        try:
+            raise errors[0]
+        finally:
+            errors[0].__context__ = own
+            chains = [chain for chain in (list(_chain(error, seen)) for error in errors) if chain]
+            for chain, following in zip(chains, chains[1:]):
+                chain[-1].__context__, chain[-1].__suppress_context__ = following[0], False
+            del errors[:], chains[:]
+
     def close(self) -> None:
         """An error's traceback holds the run. Before torch 1.12, the collector can free a tensor that a graph uses."""
         self._attempts.clear()
 
 
-def _raise_chained(errors: list[Exception]) -> NoReturn:
-    """Raise the first, with the others as its context. That is set last, since `raise` may overwrite it."""
-    callers, own = sys.exc_info()[1], errors[0].__context__
-    try:
-        raise errors[0]
-    finally:
-        errors[0].__context__, seen = own, {id(callers)}
-        link: BaseException | None = None
-        for error in (error for error in errors if id(error) not in seen):
-            if link:
-                link.__context__, link.__suppress_context__ = error, False
-                traceback.clear_frames(error.__traceback__)  # To print a value of its graph would crash old torch.
-            inner: BaseException | None = error
-            while inner and id(inner) not in seen:
-                seen.add(id(inner))
-                link, inner = inner, inner.__cause__ or (None if inner.__suppress_context__ else inner.__context__)
-        errors.clear()
+def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
+    """The error and those behind it, up to one that was `seen`."""
+    while error and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
