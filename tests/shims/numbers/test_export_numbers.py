@@ -1,6 +1,7 @@
 import functools
 import json
 import math
+import warnings
 from math import sqrt
 
 import numpy as np
@@ -9,6 +10,7 @@ import torch
 import torch.nn.functional as F
 
 from tests.support import (
+    agrees,
     exported,
     install,
     python,
@@ -87,6 +89,8 @@ KEPT = {
 @pytest.mark.parametrize("name", KEPT)
 def test_what_python_consumes_is_as_on_stock(name):
     install()
+    if name in ("json", "an array", "digits"):
+        warnings.filterwarnings("ignore", "torchshims had to capture this model without export-numbers")
     via_export(KEPT[name], *randn((9, 2), (9, 3)))
     example, other = randn((9, 2), (12, 3))
     assert exported(KEPT[name], example, other).module()(*example).equal(KEPT[name](*example))
@@ -105,17 +109,14 @@ def test_onnx_gets_the_constant_that_it_needs():
     via_default_onnx(lambda x: F.avg_pool2d(x, int(x.size(2))), *randn((2, 3, 4, 4), (5, 3, 4, 4)))
 
 
-def test_a_failure_has_stocks_error():
+def test_a_failure_names_the_branch_and_then_stocks_error():
     def model(x):
         return x if int(x.max()) > 0 else -x
 
-    errors = []
-    for _ in "stock", "shims":
-        with pytest.raises(RuntimeError) as raised:
-            exported(model, *randn(3, 4))
-        errors.append(str(raised.value).splitlines()[0])
-        install()
-    assert errors[0] == errors[1]
+    install()
+    with pytest.raises(RuntimeError, match="Could not guard on .* > 0") as raised:
+        exported(model, *randn(3, 4))
+    assert type(raised.value.__context__) is raised.type and "> 0" not in str(raised.value.__context__).split("\n")[0]
 
 
 def test_a_model_without_such_numbers_has_stocks_graph():
@@ -146,3 +147,34 @@ def test_the_first_export_of_a_process_can_be_made_again():
                 return x * round(len(x) / 4)
         torch.onnx.export(Model().eval(), (torch.ones(9),), dynamo=True, dynamic_shapes=({0: torch.export.Dim.AUTO},))
     """)
+
+
+@pytest.mark.parametrize(
+    "number", [lambda n: max(n, 1), lambda n: min(1, n, 4), lambda n: max(n, 1e-6), lambda n: abs(n - 1)]
+)
+def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
+    def model(x):
+        return x.sum(0) + number(len(x))
+
+    install()
+    program = exported(model, *randn((4, 2), (5, 2))).module()
+    agrees(program, model, *randn((1, 2), (5, 2)))
+    with pytest.raises(RuntimeError, match="as for sizes above 0"):
+        program(torch.ones(0, 2))
+
+
+def assigned(x, n):
+    y = x.clone()
+    y[:, : int(n[0])] = 1
+    return y
+
+
+@pytest.mark.parametrize(
+    "model",
+    [lambda x, n: x[: int(n.max())], lambda x, n: x[None, ..., int(n[0]) : n[1].item()] * 2, assigned],
+)
+def test_a_slice_by_data(model):
+    install()
+    via_export(
+        model, *((torch.randn(rows, 6), torch.tensor(n)) for rows, n in [(5, [2, 3]), (3, [-4, 9]), (4, [3, -1])])
+    )

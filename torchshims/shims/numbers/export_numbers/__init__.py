@@ -14,18 +14,20 @@ import operator
 from torchshims.capture import exporting, own_errors
 from torchshims.core.aliases import Tensor
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
+from torchshims.core.shim import Route, Shim, torch_is_before
 from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    from torchshims.shims.numbers.export_numbers import answers, conversions, saving, symbols
+    from torchshims.shims.numbers.export_numbers import answers, conversions, saving, slices, symbols
 
     exporting.during(patches, functools.partial(conversions.swap, patches))
     exporting.after(patches, functools.partial(saving.lower, patches.name))
     exporting.during(patches, answers.swap, when=operator.attrgetter("sizes_as_ints"))
     exporting.examine(patches, functools.partial(symbols.examine, patches.name))
     own_errors.watch(exporting.EXPORTER, patches)
+    if torch_is_before("2.10"):
+        exporting.during(patches, slices.swap)
     patches.is_optional = True
 
 

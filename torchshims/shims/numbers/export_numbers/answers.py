@@ -45,6 +45,7 @@ def swap(patches: Patches) -> None:
         patches.wrap_method(kind, "__repr__", _text)
     patches.wrap_method(torch.SymInt, "__hash__", _hash)
     for kind in (torch.SymInt, torch.SymFloat):
+        patches.wrap_method(kind, "__abs__", _abs)
         for name in ("eq", "ne", "lt", "le", "gt", "ge"):
             patches.wrap_method(kind, f"__{name}__", _compare)
 
@@ -73,6 +74,11 @@ def _hash(call: Call, number: Size) -> object:
     if symbols.is_converted(number):
         exporting.run().state(symbols.Converted).hashed |= symbols.names_in([number])
     return call.unchanged()
+
+
+def _abs(call: Call, number: Size) -> object:
+    is_kept = "Abs" in str(getattr(call.unchanged(), "node", "")) or not frames.is_users_call()
+    return call.unchanged() if is_kept else symbols.checked_extreme("max", call.unchanged(), [number, -number])
 
 
 def _compare(call: Call, number: Size, other: object) -> object:

@@ -121,14 +121,16 @@ def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Pass
     operands = shadows.operands(args)
     are_floats = {type(each) in (float, torch.SymFloat) for each in operands}
     if set(options) - {"default"} or (are_floats == {False} and len(args) < 3 and not options):
-        return call.unchanged()  # torch follows two ints itself
+        return symbols.checked_extreme(name, call.unchanged(), operands)  # torch follows two ints itself
     # With a key, torch's own `min` is Python's. Its symbolic one always gives a float, and Python's the winner.
     if len(are_floats) == 2 and type(call.stock(operands, key=symbols.example)) in (int, torch.SymInt):
         converted = symbols.names_in(filter(symbols.is_converted, operands))
         if exporting.for_onnx():
             exporting.run().report(Fact.UNGUARDED_WINNER, *converted)
-        return call.stock(operands, key=lambda each: each) if converted else call.unchanged()
-    return _convert(shim, call, operands, lambda: _extreme(getattr(torch, f"sym_{name}"), *operands))
+        winner = call.stock(operands, key=lambda each: each) if converted else call.unchanged()
+    else:
+        winner = _convert(shim, call, operands, lambda: _extreme(getattr(torch, f"sym_{name}"), *operands))
+    return symbols.checked_extreme(name, winner, operands)
 
 
 def _function(shim: Patches, most: int, function: Function, call: Call, *args: Passed, **options: Passed) -> Passed:

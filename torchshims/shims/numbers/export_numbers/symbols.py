@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Iterable, Sequence
 
 import torch
 from torch.fx.experimental.symbolic_shapes import ConstraintViolationError, GuardOnDataDependentSymNode
@@ -41,6 +41,16 @@ def example(value: Size) -> Size:
 def fixed(value: Size) -> Size:
     """torch notes that the program holds only for this value."""
     return value.node.pytype(value) if type(value) in KINDS else value
+
+
+def checked_extreme(name: str, winner: Size, operands: Sequence[Size]) -> Size:
+    """torch takes a size for positive, and so `max(n, 1)` for `n`. Where stock would refuse an `n` of 0, so must we."""
+    is_kept = type(winner) in KINDS and name.title() in str(winner.node.expr)
+    if not is_kept and any(map(is_converted, operands)):
+        result, *others = (torch.scalar_tensor(each, dtype=torch.float64, device="cpu") for each in (winner, *operands))
+        holds = torch.stack([result >= each if name == "max" else result <= each for each in others]).all()
+        torch._assert_async(holds, f"The export has assumed which operand of {name}() wins, as for sizes above 0")
+    return winner
 
 
 def examine(shim: str, error: Exception) -> None:

@@ -1,0 +1,71 @@
+"""Older exporters refuse a slice whose end depends on data, since that may be negative or lie beyond the axis."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+
+from torchshims.core.aliases import Function, Size, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+
+def swap(patches: Patches) -> None:
+    patches.prepare(_NonStrictTorchFunctionHandler, "_override", functools.partial(_override, patches))
+
+
+def _override(patches: Patches, call: Call, handler: object, op: Function, args: Tensor, kwargs: object) -> object:
+    """torch asks this which function to call for an op, and with which arguments."""
+    if op.__name__ not in ("__getitem__", "__setitem__"):
+        return call.unchanged()
+    index = args[1] if type(args[1]) is tuple else (args[1],)
+    if not any(map(_depends_on_data, index)):
+        return call.unchanged()
+
+    def read(index: tuple[object, ...]) -> Tensor:
+        function, given, named = call.stock(handler, torch.Tensor.__getitem__, (args[0], index), {})
+        return function(*given, **named)
+
+    def run() -> Tensor:
+        try:
+            part = read(index)
+        except GuardOnDataDependentSymNode:
+            patches.scope.credit(patches.name)
+            graph = get_proxy_mode().tracer.graph
+            last = next(iter(reversed(graph.nodes)))
+            if "val" not in last.meta:  # The op that failed has left its node, with which no file would load.
+                graph.erase_node(last)
+            part = read(tuple(_within(args[0], index, at) for at in range(len(index))))
+        if op.__name__ == "__getitem__":
+            return part
+        # If the index has a tensor too, the part is a copy, and a write to it would be lost.
+        return op(*args) if part._base is None else op(part, ..., args[2])
+
+    return run, (), {}
+
+
+def _depends_on_data(index: object) -> bool:
+    ends: tuple[Size, ...] = (index.start, index.stop) if type(index) is slice else ()
+    return any(type(end) is torch.SymInt and not end.node.has_hint() for end in ends)
+
+
+def _within(tensor: Tensor, indices: tuple[Tensor, ...], at: int) -> object:
+    """One of the indices. A slice gets ends that torch knows to be in order and on its axis."""
+    index = indices[at]
+    if not _depends_on_data(index):
+        return index
+    taken = [each.dim() if getattr(each, "dtype", None) == torch.bool else int(each is not None) for each in indices]
+    size = tensor.size(-sum(taken[at:]) if any(each is ... for each in indices[:at]) else sum(taken[:at]))
+    ends, length = [0], torch.scalar_tensor(size, dtype=torch.int64)
+    for end, default in (index.start, 0), (index.stop, size):
+        if end is not None:
+            given, least = (torch.scalar_tensor(each, dtype=torch.int64) for each in (end, ends[-1]))
+            default = torch.where(given < 0, given + length, given).maximum(least).minimum(length).item()
+            for holds in default >= 0, default >= ends[-1], default <= size:
+                torch._check(holds)
+        ends.append(default)
+    return slice(ends[1], ends[2], index.step)
