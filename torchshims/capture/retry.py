@@ -49,6 +49,7 @@ class Fact(enum.Enum):
     """What an attempt may find. Where a row below needs details, such as lines or names, they are reported with it."""
 
     NUMBER_AS_DATA = "an op took a followed number for a tensor"
+    UNSEEN_WRITE = "a tensor of sizes was written to behind the tracer's back"
     MISREAD_SIZE = "an op took a size for a tensor"
     OPAQUE_FUNCTION = "the exporter has no rule for an autograd Function"
     UNPAIRED_PACK = "a pack has no pad to cancel against"
@@ -96,6 +97,7 @@ def _without_numbers(plan: Plan, shims: Details) -> Plan:
 # With one of these facts the graph would be wrong, or refused later. So they count whether or not the attempt failed.
 ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.NUMBER_AS_DATA, _add_to("frozen_lines")),
+    (Fact.UNSEEN_WRITE, _add_to("frozen_lines")),
     (Fact.MISREAD_SIZE, _turn_on("sizes_as_ints")),
     (Fact.OPAQUE_FUNCTION, _turn_on("inlines_functions")),
     (Fact.UNPAIRED_PACK, _turn_on("packs_by_gather")),

@@ -1,7 +1,12 @@
+import warnings
+
+import numpy as np
 import pytest
 import torch
+from torch.utils import dlpack
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same
+import torchshims
+from tests.support import Wrapped, agrees, extra, follows, install, needs, randn, repairs, same, trace, via_onnx
 from torchshims.capture import onnx_runtime
 
 
@@ -50,6 +55,58 @@ def test_where_onnx_needs_a_constant_it_gets_stocks():
 
     extra("onnxruntime")
     x = torch.randn(3, 2, 4, 4)
+    warnings.filterwarnings("ignore", "torchshims had to capture this model without size-tensor")
     for _ in "stock", "shims":
         same(onnx_runtime.export(Wrapped(model), (torch.randn(1, 2, 4, 4),))(x), model(x))
         install()
+
+
+MAKERS = {
+    "tensor": lambda x: torch.tensor([x.size(0), 2]),
+    "as_tensor": lambda x: torch.as_tensor([[x.size(0), 2]]),
+    "new_tensor": lambda x: x.new_tensor([x.size(0), 2]),
+    "a bare number": lambda x: torch.tensor(len(x)),
+}
+WRITES = {
+    "numpy": lambda made: made.numpy().fill(5),
+    "asarray": lambda made: np.asarray(made).fill(5),
+    "a view": lambda made: made.view(-1).numpy().fill(5),
+    "data": lambda made: made.data.fill_(5),
+    "data and numpy": lambda made: made.data.numpy().fill(5),
+    "a storage": lambda made: made.storage().fill_(5),
+    "DLPack": lambda made: dlpack.from_dlpack(dlpack.to_dlpack(made)).numpy().fill(5),
+}
+
+
+@needs("1.8")
+@pytest.mark.parametrize("route", [follows, pytest.param(via_onnx, marks=needs("1.11"))])
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("make", MAKERS)
+def test_an_unseen_write_to_the_result_is_kept(make, write, route):
+    def model(x):
+        made = MAKERS[make](x)
+        WRITES[write](made)
+        return x * made.sum(), made + 1
+
+    install()
+    route(model, *randn(3, 3, 4))
+
+
+@needs("1.2")
+def test_an_array_that_was_only_read_freezes_nothing():
+    install()
+    follows(lambda x: [made for made in [MAKERS["tensor"](x)] if made.numpy().any()][0], *randn(3, 4))
+
+
+@needs("1.13")
+def test_the_sizes_that_an_unseen_write_freezes_are_guarded():
+    def model(x):
+        made = torch.tensor([x.size(0), 2])
+        made[1:].numpy()[0] = 5
+        return made + x[0]
+
+    torchshims.install(guards=True, strict=True)
+    traced = trace(model, (torch.ones(3),))
+    agrees(traced, model, *randn(3))
+    with pytest.raises((RuntimeError, torch.jit.Error), match="torchshims guard"):
+        traced(torch.ones(4))

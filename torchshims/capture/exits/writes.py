@@ -8,8 +8,9 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
-from torchshims.capture import graphs, snapshot, tracing
+from torchshims.capture import graphs, tracing
 from torchshims.capture.exits.ways import Exit
+from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
 
 _MOST_BYTES = 2**24  # of lent memory that is copied to compare with. The rest counts as written.
@@ -74,7 +75,7 @@ def stale() -> set[int]:
     writes = tracing.run().state(_Writes)
     if writes.stale is None:
         with tracing.paused():
-            changed = [loan for loan in writes.loans.values() if snapshot.differ(loan.memory, loan.before)]
+            changed = [loan for loan in writes.loans.values() if differ(loan.memory, loan.before)]
         values = [*writes.written, *(value for loan in changed for value in loan.values)]
         writes.stale = _reached(values, ("aten::size", "aten::numel")) | _reached(writes.assigned, ())
     return writes.stale

@@ -19,7 +19,6 @@ from torchshims.capture.snapshot import generators, holders
 from torchshims.capture.snapshot.holders import ATOMS, Saved
 from torchshims.capture.snapshot.names import Members, Names
 from torchshims.capture.snapshot.tensors import Tensors
-from torchshims.capture.values import differ as differ
 from torchshims.capture.values import paused, without_overrides
 from torchshims.core.aliases import Module, Passed
 

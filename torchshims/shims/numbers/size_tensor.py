@@ -7,17 +7,26 @@ Cause: the constructor reads each traced size as a plain number. We stack them i
 from __future__ import annotations
 
 import functools
+import re
 
-from torchshims.capture import exits, numbers, sizes, tracing
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.capture import exits, graphs, numbers, sizes, tracing, trees
+from torchshims.capture.retry import Fact
+from torchshims.capture.values import differ
+from torchshims.core.aliases import Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import TRACED, Shim, torch_is_before
 from torchshims.shims import probing
 
 
+class _Results:
+    def __init__(self) -> None:
+        self.all: list[tuple[exits.Exit, Tensor, Tensor]] = []  # each with the contents that it started with
+
+
 def apply(patches: Patches) -> None:
     numbers.enable(patches)
+    tracing.after(patches, _report_unseen_writes)
     tracing.during(patches, _swap)
 
 
@@ -28,10 +37,6 @@ def _swap(patches: Patches) -> None:
         patches.wrap_op(torch, name, functools.partial(_construct, 0))
     for name in ("new_tensor", "new"):
         patches.wrap_method(torch.Tensor, name, functools.partial(_construct, 1, is_new=name == "new"))
-
-
-def _flat(data: Passed) -> list[Passed]:
-    return [leaf for item in data for leaf in _flat(item)] if isinstance(data, (list, tuple)) else [data]
 
 
 def _is_traced(leaf: Tensor) -> bool:
@@ -45,9 +50,12 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
     is_listed = isinstance(data, (list, tuple)) and not (is_new and isinstance(data, torch.Size))
     # A bare size would become the very same tensor, and a write to that would change the size.
     is_bare = not is_new and (numbers.among([data]) or sizes.is_size(data))
-    leaves = _flat(data) if is_listed or is_bare else []
+    leaves = list(trees.leaves(data)) if is_listed or is_bare else []
     traced = [isinstance(leaf, torch.Tensor) and _is_traced(leaf) for leaf in leaves]
     if not any(traced) or kwargs.get("requires_grad"):
+        return call.unchanged()
+    exit = exits.Exit(exits.Way.ITEM, None)
+    if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
     from torchshims.capture.numbers import arguments
 
@@ -61,12 +69,14 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
         _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
-    # Before 1.4 a list with a constant among its tensors cannot be loaded. Before 1.10 the optimiser misses
-    # a write to the result of `to`, so a fixed number would keep it for the next call.
-    if torch_is_before("1.10" if is_bare else "1.4"):
+    # Before 1.4 a list with a constant among its tensors cannot be loaded. A bare number would be the result of
+    # `to`, which counts as a view: the ONNX exporter loses a write to its `.data`, and old optimisers miss any write.
+    if is_bare or torch_is_before("1.4"):
         parts = [part.clone() for part in parts]
     for width in reversed(shape):  # not by `view`, as a view cannot be detached in place
         parts = [torch.stack(parts[start : start + width]) for start in range(0, len(parts), width)]
+    exit.value = tracing.value_of(parts[0])
+    tracing.run().state(_Results).all.append((exit, parts[0], example))
     return parts[0]
 
 
@@ -75,6 +85,22 @@ def _copy(leaf: Tensor) -> Tensor:
 
     number = arguments.mapped(leaf, arguments.as_tensor, sizes_too=True)
     return exits.writes.copy_of(leaf) if number is leaf else number.clone()
+
+
+def _report_unseen_writes(graph: Graph) -> bool:
+    """Stock's constant shares the result's memory, and so shows a write through numpy or a storage. Ours would not."""
+    for exit, result, example in tracing.run().state(_Results).all:
+        with tracing.paused():
+            has_changed = (result.shape, result.dtype) != (example.shape, example.dtype) or differ(result, example)
+        if exit.value.unique() in exits.writes.stale() or (has_changed and not _is_written(exit.value)):
+            tracing.run().report(Fact.UNSEEN_WRITE, (exit.file, exit.line))
+    return False
+
+
+def _is_written(value: Value) -> bool:
+    """By an op in the graph, also through a view."""
+    aliasing = [use.user for use in value.uses() if not use.offset and graphs.returns_alias(use.user)]
+    return any(re.search("[^_]_$", node.kind()) or any(map(_is_written, node.outputs())) for node in aliasing)
 
 
 def probe() -> None:
