@@ -17,6 +17,7 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Route, Shim
 from torchshims.shims import probing
+from torchshims.shims.packed import _dense
 
 
 class _Packing:
@@ -65,22 +66,9 @@ def _swap(patches: Patches) -> None:
         patches.wrap(cell, "forward", _forward)
 
 
-def _mask(lengths: Tensor, steps: Size) -> Tensor:
-    import torch
-
-    return torch.arange(steps).unsqueeze(1) < lengths.unsqueeze(0)
-
-
 def _rows(padded: Tensor, lengths: Tensor) -> Tensor:
-    places = _mask(lengths, padded.size(0)).reshape(-1).nonzero().squeeze(1)
+    places = _dense.mask(lengths, padded.size(0)).reshape(-1).nonzero().squeeze(1)
     return padded.reshape(-1, *padded.shape[2:]).index_select(0, places.to(padded.device))
-
-
-def _padded(data: Tensor, lengths: Tensor, steps: Size, fill: float) -> Tensor:
-    is_data = _mask(lengths, steps).to(data.device)
-    ones = is_data.long().reshape(-1)
-    padded = data.index_select(0, (ones.cumsum(0) - 1) * ones).reshape(steps, lengths.size(0), *data.shape[1:])
-    return padded.masked_fill(~is_data.reshape(steps, lengths.size(0), *[1] * (data.dim() - 1)), fill)
 
 
 def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Passed:
@@ -89,7 +77,7 @@ def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Pass
         return call.unchanged()
     with tracing.paused(), call.checking():
         call.stock(input, lengths, batch_first)
-    batch_sizes = _mask(lengths, lengths.max()).long().sum(1)
+    batch_sizes = _dense.mask(lengths, lengths.max()).long().sum(1)
     packing.lengths[id(batch_sizes)] = batch_sizes, lengths
     return _rows(input.transpose(0, 1) if batch_first else input, lengths), batch_sizes
 
@@ -98,7 +86,7 @@ def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill:
     known = tracing.run().state(_Packing).lengths.get(id(batch_sizes))
     if known is None:
         return call.unchanged()
-    padded = _padded(data, known[1], steps, fill)
+    padded = _dense.unpack(data, known[1], steps, fill)
     return padded.transpose(0, 1) if batch_first else padded, known[1].clone()
 
 
@@ -113,7 +101,7 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
     lengths, packing.is_stocks = known[1], True
     try:
         data, batch_sizes = rnn._VF._pack_padded_sequence(
-            _padded(input.data, lengths, lengths.max(), 0), lengths, False
+            _dense.unpack(input.data, lengths, lengths.max(), 0), lengths, False
         )
     finally:
         packing.is_stocks = False

@@ -15,6 +15,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torchshims.capture import exporting
 from torchshims.core.aliases import Passed, Size
 from torchshims.core.calls import Call, Refusal
+from torchshims.shims.packed import _dense
 from torchshims.shims.packed.export_packed.lengths import as_tensor
 
 
@@ -72,12 +73,12 @@ def pack(
 
     longest = _a_count(lengths.max().item())
     # Not as a matrix: `draft_export` would fix the number of rows, by the offset of its second column.
-    places = _mask(lengths, steps).reshape(-1).nonzero().to(input.device).squeeze(1)
+    places = _dense.mask(lengths, steps).reshape(-1).nonzero().to(input.device).squeeze(1)
     _a_count(places.size(0))
     width = places.new_ones(lengths.size(0)).sum()
     times, columns = places.div(width, rounding_mode="trunc"), places.remainder(width)
     data = padded[times, columns if order is None else order.index_select(0, columns)]
-    batch_sizes = _mask(lengths, longest).long().sum(1)
+    batch_sizes = _dense.mask(lengths, longest).long().sum(1)
     # An RNN needs a number of steps that does not depend on data, as the output of a pad does.
     known = exporting.run().state(_Packed)
     steps = known.most_steps.get(str(steps), steps)
@@ -103,19 +104,6 @@ def _a_count(number: Size) -> Size:
     return number
 
 
-def _mask(lengths: torch.Tensor, steps: Size) -> torch.Tensor:
-    return torch.arange(steps, device=lengths.device).unsqueeze(1) < lengths.unsqueeze(0)
-
-
-def unpack(data: torch.Tensor, lengths: torch.Tensor, steps: Size, fill: float) -> torch.Tensor:
-    """The sorted batch, padded to `steps`, with time first."""
-    is_data = _mask(lengths.to(data.device), steps)
-    ones = is_data.long()
-    counts = ones.sum(1, keepdim=True)
-    rows = (counts.cumsum(0) - counts + torch.arange(lengths.size(0), device=data.device)) * ones
-    return data[rows].masked_fill(~is_data[(..., *[None] * (data.dim() - 1))], fill)
-
-
 def pad(
     call: Call,
     sequence: PackedSequence,
@@ -129,7 +117,7 @@ def pad(
         steps = _a_count(total_length.item() if isinstance(total_length, torch.Tensor) else total_length)
         message = "Expected total_length to be at least the length of the longest sequence in input"
         lengths = _checked(lengths, lengths <= steps, message)
-    padded = unpack(sequence.data, lengths, steps, padding_value)
+    padded = _dense.unpack(sequence.data, lengths, steps, padding_value)
     if sequence.unsorted_indices is not None:
         padded = padded.index_select(1, sequence.unsorted_indices)
         lengths = lengths.index_select(0, sequence.unsorted_indices.cpu())

@@ -12,6 +12,7 @@ from torch.nn.utils.rnn import PackedSequence
 from torchshims.capture import exporting
 from torchshims.core.aliases import Module, Passed, Tensor
 from torchshims.core.calls import Call, Refusal
+from torchshims.shims.packed._dense import unpack
 from torchshims.shims.packed.export_packed import packing
 
 
@@ -28,7 +29,7 @@ def run(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
         )
     with call.checking():
         cell.check_input(input.data, input.batch_sizes)
-    x, lengths = packing.unpack(input.data, layout.lengths, layout.steps, 0), layout.lengths.to(input.data.device)
+    x, lengths = unpack(input.data, layout.lengths, layout.steps, 0), layout.lengths.to(input.data.device)
     columns = torch.arange(x.size(1), device=x.device)
     times = torch.arange(x.size(0), device=x.device).unsqueeze(1)
     is_padding = times >= lengths
