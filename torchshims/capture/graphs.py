@@ -12,6 +12,7 @@ from torchshims.core.shim import torch_is_before
 
 Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
 
+SIZES = ("aten::size", "aten::numel")  # These read no values.
 # The graph's code for each dtype.
 DTYPES = dict(uint8=0, int8=1, int16=2, int32=3, int64=4, float16=5, float32=6, float64=7, bool=11, bfloat16=15)
 # The same, by the name in `torch.LongTensor` and in a traced value's type.

@@ -52,7 +52,7 @@ def is_size_value(value: Value) -> bool:
             continue
         if node.kind() not in KINDS:
             is_int = node.kind() == "prim::NumToTensor"
-            verdicts[part.unique()] = is_int and graphs.source(node).node().kind() in ("aten::size", "aten::numel")
+            verdicts[part.unique()] = is_int and graphs.source(node).node().kind() in graphs.SIZES
             continue
         operands = [given for given in node.inputs() if not is_number(given.node())]
         unknown = [given for given in operands if given.unique() not in verdicts]

@@ -12,6 +12,7 @@ from torchshims.capture import exits, graphs, tracing
 from torchshims.capture.conditions import claims
 from torchshims.capture.conditions.claims import Claim, watch
 from torchshims.capture.conditions.flow import Flow
+from torchshims.capture.numbering import Numbering
 from torchshims.core.aliases import Graph, Node
 
 __all__ = ["Condition", "of_trace", "watch"]
@@ -35,6 +36,7 @@ def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
     if not open_claims:
         return []
     flow, found = Flow(graph), []
+    numbering = Numbering(flow.is_written)
     seen: set[Hashable] = set()
     for claim in open_claims:
         if not flow.knows(claim.marks[0][0]):
@@ -48,7 +50,7 @@ def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
             found.append(Condition(claim.exit, obstacle, []))
             continue
         line = (claim.exit.file, claim.exit.line) if by_line else None
-        new = {(flow.number(graphs.source(test.mark), test.mark), test.side, line): test for test in tests}
+        new = {(numbering.of(graphs.source(test.mark), test.mark), test.side, line): test for test in tests}
         tests = [test for key, test in new.items() if key not in seen]
         seen.update(new)
         if tests:

@@ -1,13 +1,12 @@
-"""One pass over a traced graph: which values can change with the input, and which are the same as others."""
+"""One pass over a traced graph: which values can change with the input, and which are written to."""
 
 from __future__ import annotations
 
-from typing import Hashable, Iterator
+from typing import Iterator
 
 from torchshims.capture import graphs, tracing, trees
 from torchshims.core.aliases import Graph, Node, Value
 
-_SIZES = ("aten::size", "aten::numel")
 _FIXED, _WITH_SIZES, _WITH_VALUES = range(3)
 
 
@@ -17,8 +16,6 @@ class Flow:
         self._roots: dict[int, int] = {}  # the value that owns a view's memory
         self._changes: dict[int, int] = {}
         self._written: set[int] = set()
-        self._keys: dict[Hashable, int] = {}
-        self._numbers: dict[int, int] = {}
         for value in graph.inputs():
             self._changes[value.unique()] = _WITH_VALUES if tracing.depends_on_input(value) else _FIXED
         self._changes.update(dict.fromkeys(_numbers_among_inputs(graph), _FIXED))
@@ -38,7 +35,7 @@ class Flow:
         is_alias = bool(inputs) and (is_write or graphs.returns_alias(node))
         for value in node.outputs():
             self._nodes.add(value)
-            self._changes[value.unique()] = min(change, _WITH_SIZES) if kind in _SIZES else change
+            self._changes[value.unique()] = min(change, _WITH_SIZES) if kind in graphs.SIZES else change
             if is_alias or kind not in ("prim::TracedAttr", "prim::Constant"):
                 self._roots[value.unique()] = self._root(inputs[0]) if is_alias else value.unique()
 
@@ -58,19 +55,8 @@ class Flow:
         """Whether it depends on the input's values, and not on its sizes alone."""
         return self._change(value) == _WITH_VALUES
 
-    def number(self, value: Value, user: Node, depth: int = 24) -> int:
-        """Equal for values that the same ops compute from the same tensors."""
-        node = value.node()
-        if self._root(value) in self._written and user.kind() not in _SIZES:
-            return self._keys.setdefault(object(), len(self._keys))  # it depends on when it is read
-        if value.unique() not in self._numbers:
-            key: Hashable = value.unique()
-            if node.kind() == "prim::Constant":
-                key = _held(node)
-            elif depth and node.kind().startswith(("aten::", "prim::NumTo", "prim::ListC")) and node.outputsSize() == 1:
-                key = (node.kind(), *(self.number(each, node, depth - 1) for each in node.inputs()))
-            self._numbers[value.unique()] = self._keys.setdefault(key, len(self._keys))
-        return self._numbers[value.unique()]
+    def is_written(self, value: Value) -> bool:
+        return self._root(value) in self._written
 
 
 def _numbers_among_inputs(graph: Graph) -> Iterator[int]:
@@ -87,11 +73,3 @@ def _in_order(block: Graph) -> Iterator[Node]:
         for inner in node.blocks():
             yield from _in_order(inner)
         yield node
-
-
-def _held(constant: Node) -> Hashable:
-    with tracing.paused():
-        held = constant.output().toIValue()
-        if not hasattr(held, "tolist"):
-            return repr(held)
-        return (held.dtype, repr(held.tolist())) if held.numel() <= 1024 else constant.output().unique()

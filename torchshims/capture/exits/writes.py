@@ -77,7 +77,7 @@ def stale() -> set[int]:
         with tracing.paused():
             changed = [loan for loan in writes.loans.values() if differ(loan.memory, loan.before)]
         values = [*writes.written, *(value for loan in changed for value in loan.values)]
-        writes.stale = _reached(values, ("aten::size", "aten::numel")) | _reached(writes.assigned, ())
+        writes.stale = _reached(values, graphs.SIZES) | _reached(writes.assigned, ())
     return writes.stale
 
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import warnings
-from typing import Hashable
 
 import torch
 
 from torchshims.capture import exits, graphs, numbers, tracing
+from torchshims.capture.numbering import Numbering
 from torchshims.capture.numbers import ledger, listing, rebinding, uses
 from torchshims.capture.numbers.ledger import Entry, Ledger
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Value
+from torchshims.core.aliases import Graph
 
 
 def settle(graph: Graph) -> None:
@@ -103,29 +103,12 @@ def _consume_indices(book: Ledger) -> None:
     for entry in counts:
         entry.freeze()
     conversions = [entry for entry in book.entries if entry.exit and counts]
-    keys: dict[Hashable, int] = {}
-    sources = {entry: _source(entry.value, keys) for entry in conversions}
+    numbering = Numbering()
+    sources = {entry: numbering.of(entry.value, entry.value.node()) for entry in conversions}
     counted = {sources[entry] for entry in conversions if entry.is_consumed and entry not in earlier}
     for entry in conversions:
         if sources[entry] in counted:
             entry.freeze()
-
-
-def _source(value: Value, keys: dict[Hashable, int], depth: int = 8) -> int:
-    """Equal for values that the same few ops have computed from the same tensors."""
-    if value.unique() not in keys:
-        node, held = value.node(), value.type()
-        is_small = held.kind() != "TensorType" or held.sizes() in ([], [1])
-        if node.kind() == "prim::Constant" and held.kind() == "IntType":
-            key: Hashable = ("int", node.i("value"))
-        elif node.kind() == "prim::Constant" and is_small:
-            key = str(node).partition("=")[2].partition("#")[0]
-        elif depth and is_small and node.kind() != "prim::Param" and len(list(node.outputs())) == 1:
-            key = (node.kind(), *(_source(each, keys, depth - 1) for each in node.inputs()))
-        else:
-            key = ("value", value.unique())
-        keys[value.unique()] = keys.setdefault(key, len(keys))
-    return keys[value.unique()]
 
 
 def _go_on_with(entry: Entry, other: Entry) -> None:

@@ -161,7 +161,7 @@ def _gauged(test: Value, only_ints: bool) -> Iterator[Node]:
     pending, seen = [test], {test.unique()}
     for value in pending:
         node = value.node()
-        if node.kind() in ("aten::size", "aten::numel") or len(seen) > _MOST_STEPS or not _is_one_number(value):
+        if node.kind() in graphs.SIZES or len(seen) > _MOST_STEPS or not _is_one_number(value):
             continue
         operands = _operands(node) if node.kind() in _COMPARISONS | _DIVISIONS and node.outputsSize() == 1 else []
         if len(operands) == 2 and all(map(_is_one_number, operands)) and _is_tensor(operands[0]):
