@@ -15,8 +15,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 import torchshims
 from benchmarks.timing import ratio, repeated
-from torchshims.capture import jit
-from torchshims.shims import probing
+from torchshims.capture import jit, probing
 
 trace, script = jit.function("trace"), jit.function("script")
 

@@ -7,7 +7,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 import torchshims
 from benchmarks.capture import shims_against_stock, transformer
 from benchmarks.timing import ratio, repeated
-from torchshims.shims import probing
+from torchshims.capture import probing
 from torchshims.shims.table import SHIMS
 
 

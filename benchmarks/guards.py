@@ -7,8 +7,8 @@ from torch import nn
 
 import torchshims
 from benchmarks.timing import ratio, repeated
+from torchshims import guards
 from torchshims.capture import jit, onnx_runtime
-from torchshims.shims import guards
 
 
 class SwinBlock(nn.Module):

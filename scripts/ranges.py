@@ -3,6 +3,7 @@
 Run from the checkout, with any Python: python3 -m scripts.ranges
 """
 
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -13,7 +14,8 @@ DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 def subject(shim):
-    return shim.apply.__module__.split(".")[2]
+    packages = (importlib.import_module(f"torchshims.shims.{each.stem}") for each in (DOCS / "shims").glob("*.md"))
+    return next(each.__name__.rpartition(".")[2] for each in packages if shim in each.SHIMS)
 
 
 def place(shim):

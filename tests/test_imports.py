@@ -11,6 +11,7 @@ PACKAGE = Path(torchshims.__file__).parent
 MAY_IMPORT = {
     "core": {"core"},
     "capture": {"core", "capture"},
+    "guards": {"core", "capture", "guards"},
     "shims": {"core", "capture", "shims"},
     "verifier": {"core", "capture", "verifier"},
 }
@@ -30,12 +31,14 @@ def is_allowed(module, name):
     layer, *place = module
     if layer not in MAY_IMPORT:
         return layer in ("cli", "__main__") or name[:1] != ["cli"]
+    if module == ("shims", "table") and name == ["guards"]:  # It lists them after the shims.
+        return True
     if not name or name[0] not in MAY_IMPORT[layer]:
         return False
-    if (layer, name[0]) != ("shims", "shims") or place in (["table"], ["early"]) or name[1] == "probing":
+    if (layer, name[0]) != ("shims", "shims") or place in (["table"], ["early"]):
         return True
-    # Within its subject, a shim takes its own parts and private helpers. The guards are one shim.
-    return name[1] == place[0] and (name[1] == "guards" or name[2].startswith("_") or name[2] == place[1])
+    # Within its subject, a shim takes its own parts and private helpers.
+    return name[1] == place[0] and (name[2].startswith("_") or name[2] == place[1])
 
 
 def test_every_import_is_allowed():
@@ -48,6 +51,21 @@ def test_every_import_is_allowed():
     assert not [each for each in found if not is_allowed(*each)]
 
 
+def test_no_modules_import_each_other_in_a_circle():
+    """A package's `__init__` may import its own parts, which Python loads after it anyway."""
+    files = {path.relative_to(PACKAGE).with_suffix("").parts: path for path in PACKAGE.rglob("*.py")}
+    needs = {
+        module: {part for name in imports(path.read_text(encoding="utf-8")) for part in (tuple(name), tuple(name[:-1]))}
+        for module, path in files.items()
+        if module[0] in ("capture", "guards", "shims")
+    }
+    assert len(needs) > 100
+    while needs:
+        free = [module for module, needed in needs.items() if needed.isdisjoint(needs)]
+        assert free, sorted(needs)
+        needs = {module: needed for module, needed in needs.items() if module not in free}
+
+
 @pytest.mark.parametrize(
     "module, source",
     [
@@ -57,6 +75,8 @@ def test_every_import_is_allowed():
         ("shims/bools/bool_trace", "import torchshims"),
         ("shims/bools/bool_trace", "from torchshims.shims.bools import bool_script"),
         ("shims/packed/pad_length", "from torchshims.shims.bools import _scalars"),
+        ("guards/traced", "from torchshims.shims import packed"),
+        ("capture/run", "from torchshims.guards import words"),
         ("__init__", "from torchshims import cli"),
     ],
 )

@@ -15,8 +15,8 @@ import torch
 import torchshims
 from tests.docs import pages
 from tests.support import torch_in
+from torchshims import guards
 from torchshims.cli import block
-from torchshims.shims import guards
 
 PREAMBLE = {"torch": torch, "torchshims": torchshims}
 SNIPPET = re.compile(

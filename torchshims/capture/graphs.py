@@ -6,6 +6,8 @@ import functools
 import re
 from typing import Callable, Collection, Iterator, Sequence
 
+import torch
+
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
 from torchshims.core.shim import torch_is_before
@@ -90,8 +92,6 @@ def returns_alias(node: Node) -> bool:
 @functools.lru_cache(maxsize=None)
 def may_alias(kind: str) -> bool:
     """Whether some overload of this op gives a view of its first argument."""
-    import torch
-
     if torch_is_before("1.2") or kind == "aten::detach":  # those cannot say, and some later ones do not mark this op
         return True
     # The first argument of a view is `Tensor(a)`.
@@ -101,8 +101,6 @@ def may_alias(kind: str) -> bool:
 
 def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Passed], result_type: ValueType = None) -> Value:
     """Add a node and return its output. Inputs that are not graph values become constants."""
-    import torch
-
     values = [value if isinstance(value, torch._C.Value) else constant(graph, before, value) for value in inputs]
     node = graph.create(kind, values)
     node.insertBefore(before)
@@ -112,8 +110,6 @@ def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Passed], resu
 
 
 def constant(graph: Graph, before: Node, value: Passed) -> Value:
-    import torch
-
     if isinstance(value, list):
         return insert(graph, before, "prim::ListConstruct", value, torch._C.ListType.ofInts())
     if type(value) is int:  # old releases have no insertConstant

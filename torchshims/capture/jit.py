@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import torch
+
 from torchshims.core.aliases import Function
 
 
 def function(name: str) -> Function:
     """`torch.jit.<name>`, for `script`, `trace`, `trace_module`, `save` and `load`."""
-    import torch
-
     home = torch.jit
     if not hasattr(home, name):
         part = "_trace" if name.startswith("trace") else "_script" if name == "script" else "_serialization"

@@ -6,6 +6,8 @@ import contextlib
 import itertools
 from typing import Callable, Container
 
+import torch
+
 from torchshims.capture import trees
 from torchshims.capture.snapshot import Snapshot, holders
 from torchshims.capture.snapshot.holders import Saved
@@ -16,8 +18,6 @@ Replacement = Callable[[object, bool], object]
 
 def replace(snapshot: Snapshot, replacement: Replacement) -> None:
     """They can only be in what has changed since the snapshot, so nothing else is searched."""
-    import torch
-
     seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.
 
     def visit(value: object, is_cached: bool) -> object:

@@ -6,6 +6,8 @@ import contextlib
 import threading
 from typing import Callable, Iterator
 
+import torch
+
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -19,8 +21,6 @@ def within(model: Module) -> list[Module]:
 @contextlib.contextmanager
 def watching(notice: Callable[[Module], object]) -> Iterator[None]:
     """Call `notice` with each module that this thread is about to call, or reads state from."""
-    import torch
-
     watched = {threading.get_ident()}
 
     def touch(call: Call) -> Passed:

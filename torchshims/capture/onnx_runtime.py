@@ -7,6 +7,8 @@ import inspect
 import io
 from typing import Container, Sequence
 
+import torch
+
 from torchshims.core.aliases import Module, Passed, Tensor
 
 
@@ -28,8 +30,6 @@ class Session:
         self._used = {given.name for given in self._session.get_inputs()}
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
-        import torch
-
         feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self._used}
         return [torch.as_tensor(array) for array in self._session.run(None, feed)]
 
@@ -50,8 +50,6 @@ def export(
 
 
 def write(module: Module, args: Sequence[object], opset: int | None = None, **options: object) -> bytes:
-    import torch
-
     if "dynamo" in inspect.signature(torch.onnx.export).parameters:
         options["dynamo"] = False
     file = io.BytesIO()

@@ -13,6 +13,8 @@ import traceback
 from types import CodeType, FunctionType
 from typing import Sequence
 
+import torch
+
 from torchshims.capture import shadows
 from torchshims.capture.hook import Capture
 from torchshims.capture.retry import Fact
@@ -44,8 +46,6 @@ def watch(capture: Capture, shim: Patches) -> None:
         return False  # The call itself stays Python's.
 
     def swap(patches: Patches) -> None:
-        import torch
-
         for name in _TYPE_TESTS:
             shadows.builtin(patches, name, note, Call.unchanged)
         patches.wrap_method(torch.Tensor, "__hash__", Call.unchanged, lambda tensor: note([tensor]))
@@ -63,8 +63,6 @@ def watch(capture: Capture, shim: Patches) -> None:
 
 def _may_be_a_number(value: Tensor) -> bool:
     """A size, a symbol, or an object of ours in the place of a number or a list."""
-    import torch
-
     kind = type(value)
     if kind is torch.Tensor:
         return not value.dim()

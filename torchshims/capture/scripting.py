@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Callable, Iterable, Iterator
 
+import torch
+
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.snapshot import Snapshot
@@ -21,8 +23,6 @@ class _Results:
 
 def is_hookable() -> bool:
     """True from torch 1.8."""
-    import torch
-
     return hasattr(torch._C.ScriptModule, "_get_forward_hooks")
 
 
@@ -32,8 +32,6 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
     The schemas have no kernel, and exist only while it runs. `repair` must not ask a node for its
     schema before it has changed that node, as torch caches a pointer to the one that it matched.
     """
-    import torch
-
     new_library = torch._C._dispatch_library
 
     def define(patches: Patches) -> None:
@@ -54,7 +52,6 @@ def after(shim: Patches, repair: Repair) -> None:
 
 
 def _hook(patches: Patches) -> None:
-    import torch
     from torch.jit import _recursive
 
     # `torch.jit.script` itself stays as it is: it counts frames to find its caller's locals.
@@ -73,8 +70,6 @@ def _collect(call: Call) -> Compiled:
 
 
 def _collect_class(call: Call) -> Compiled:
-    import torch
-
     compiled = call.unchanged()
     prefix = (compiled.qualified_name() if compiled else call.args[0]) + "."
     methods = (each for each in torch.jit._state._python_cu.get_functions() if each.qualified_name.startswith(prefix))
@@ -115,8 +110,6 @@ def _repair(compiled: list[Compiled]) -> None:
 
 
 def _graphs(compiled: list[Compiled]) -> Iterator[Graph]:
-    import torch
-
     yield from (item.graph for item in compiled if isinstance(item, torch._C.ScriptFunction))
     # Modules of one type share their methods, some of which compile only when a parent calls them.
     modules = {item._c.qualified_name: item._c for item in compiled if isinstance(item, torch.jit.ScriptModule)}

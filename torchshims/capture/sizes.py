@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 
+import torch
+
 from torchshims.capture import graphs, tracing
 from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
 
@@ -29,15 +31,11 @@ class _Verdicts:
 
 def may_be_size(tensor: Tensor) -> bool:
     """A quick first test."""
-    import torch
-
     return type(tensor) is torch.Tensor and not tensor.dim()
 
 
 def is_size(candidate: Passed) -> bool:
     """Whether this was computed, by Python's operators, from traced sizes and numbers alone."""
-    import torch
-
     if type(candidate) is not torch.Tensor or candidate.dim() != 0 or candidate.requires_grad:
         return False
     return is_size_value(tracing.value_of(candidate))
@@ -65,8 +63,6 @@ def is_size_value(value: Value) -> bool:
 
 def is_number(node: Node) -> bool:
     """Whether this is a constant that was no tensor in the model. torch records a number as one that promotes less."""
-    import torch
-
     if node.kind() != "prim::Constant":
         return False
     if not node.hasAttribute("value") or node.kindOf("value") != "t":

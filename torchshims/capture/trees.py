@@ -16,6 +16,8 @@ import sys
 import types
 from typing import Any, Callable, Iterator, Mapping, TypeVar
 
+import torch
+
 from torchshims.core import frames
 from torchshims.core.aliases import Tensor
 from torchshims.core.ops import namespace_of
@@ -42,8 +44,6 @@ def is_object(value: object) -> bool:
 
 @functools.lru_cache(maxsize=1024)
 def _holds_data(kind: type) -> bool:
-    import torch
-
     if issubclass(kind, (type, types.ModuleType, enum.Enum, logging.Filterer, torch.Tensor, torch.nn.Module)):
         return False
     is_record = issubclass(
@@ -110,8 +110,6 @@ def find(tree: object, kind: type[Leaf]) -> list[Leaf]:
 
 
 def tensors(tree: object) -> list[Tensor]:
-    import torch
-
     return find(tree, torch.Tensor)
 
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 from typing import Callable, ContextManager, Iterator
 
+import torch
+
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 
 
 def value_of(tensor: Tensor) -> Value:
     """The graph value of a tensor: a new constant if it is from outside, None if it cannot be one."""
-    import torch
-
     try:
         return torch._C._get_value_trace(tensor)
     except RuntimeError:  # an outside tensor that requires grad
@@ -20,8 +20,6 @@ def value_of(tensor: Tensor) -> Value:
 
 def is_activation(tensor: Tensor) -> bool:
     """Whether a tensor is an input of the trace or computed in it: no parameter, buffer or constant."""
-    import torch
-
     value = None if isinstance(tensor, torch.nn.Parameter) else value_of(tensor)
     return value is not None and value.node().kind() not in ("prim::Constant", "prim::TracedAttr", "prim::GetAttr")
 
@@ -35,8 +33,6 @@ def constant(tensor: Tensor, before: Node) -> Value:
 
 def read(tensor: Tensor, method: Callable[[], Passed]) -> Passed:
     """Call `item` or `tolist`, without the `resolve_conj` that torch 1.11 records for it and cannot export."""
-    import torch
-
     value, result = value_of(tensor), method()
     torch._C._set_value_trace(tensor, value)
     return result
@@ -45,8 +41,6 @@ def read(tensor: Tensor, method: Callable[[], Passed]) -> Passed:
 @contextlib.contextmanager
 def paused() -> Iterator[None]:
     """Let torch calls of our own go unrecorded."""
-    import torch
-
     state = torch._C._get_tracing_state()
     if state is None:
         yield
@@ -60,16 +54,12 @@ def paused() -> Iterator[None]:
 
 def without_overrides() -> ContextManager[None]:
     """Let a tensor's class make no difference to torch calls of our own."""
-    import torch
-
     switch = getattr(torch._C, "DisableTorchFunctionSubclass", None) or getattr(torch._C, "DisableTorchFunction", None)
     return switch() if switch else contextlib.nullcontext()
 
 
 def address(tensor: object) -> int:
     """Of a tensor's storage. It is 0 for an empty or a sparse one, and for what is no tensor."""
-    import torch
-
     with without_overrides():
         if not isinstance(tensor, torch.Tensor) or tensor.layout != torch.strided or not tensor.numel():
             return 0

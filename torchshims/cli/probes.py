@@ -13,8 +13,7 @@ from typing import Callable, Dict, Mapping, NoReturn, Sequence
 import torchshims
 from torchshims.cli.status import guards_status
 from torchshims.core import GUARDS, registry
-from torchshims.core.shim import State
-from torchshims.shims.probing import Unavailable
+from torchshims.core.shim import State, Unavailable
 from torchshims.shims.table import SHIMS, with_guards
 
 SECONDS_PER_PROBE = 120

@@ -9,11 +9,11 @@ import sys
 from typing import NamedTuple, Sequence
 
 import torchshims
+from torchshims import guards
 from torchshims.cli import environment, output
 from torchshims.cli.run import STARTUP
 from torchshims.core import registry
 from torchshims.core.shim import State, Status
-from torchshims.shims import guards
 from torchshims.shims.table import SHIMS
 
 

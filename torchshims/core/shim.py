@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import enum
 import functools
+import importlib
 import re
-from typing import TYPE_CHECKING, Callable, NamedTuple
+from typing import TYPE_CHECKING, Any, Callable, NamedTuple
 
 if TYPE_CHECKING:
     from packaging.version import Version
@@ -42,6 +43,14 @@ class Late(NamedTuple):
     needed_by: str | None = None  # a module that loads that one too late for us, so that we load it
 
 
+EXPORTER = Late("torch.export._trace", needed_by="torch.onnx._internal.exporter._core")  # The first export loads it.
+FX = Late("torch.fx")  # `import torch` loads it only from some release on.
+
+
+class Unavailable(Exception):
+    """The probe cannot run here, which says nothing about the fault."""
+
+
 class Shim(NamedTuple):
     """One fault and its repair, for torch releases from `since` up to, but not with, `before`."""
 
@@ -55,6 +64,24 @@ class Shim(NamedTuple):
     serves: tuple[Route, ...] = ()
     upstream: str | None = None  # the report in torch's tracker
     waits_for: Late | None = None
+
+    @staticmethod
+    def in_package(package: str, name: str, summary: str, starts_late: bool = False, **fields: Any) -> Shim:
+        """One whose `apply` and `probe` are in the module of its name, which is imported only when they are called.
+
+        It `starts_late` if its fault is older than the first release where it can be sound.
+        """
+        load = functools.partial(importlib.import_module, f"{package}.{name.replace('-', '_')}")
+
+        def probe() -> None:
+            if starts_late and torch_is_before(shim.since):
+                raise Unavailable(f"the repair needs torch {shim.since}")
+            if shim.waits_for:  # Loading that applies the shim, which must not find its own module half imported.
+                importlib.import_module(shim.waits_for.module)
+            load().probe()
+
+        shim = Shim(name, summary, lambda patches: load().apply(patches), probe, **fields)
+        return shim
 
     @property
     def versions(self) -> str:

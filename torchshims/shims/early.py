@@ -5,6 +5,9 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING
 
+import torch
+from torch import nn
+
 from torchshims.capture import exporting, scripting, tracing
 from torchshims.core import imports, patches
 from torchshims.core.aliases import Function, Passed
@@ -16,9 +19,6 @@ if TYPE_CHECKING:
 
 
 def wait_for_capture(postponed: Postponed) -> None:
-    import torch
-    from torch import nn
-
     patches.note_functions(nn.functional, nn.utils.rnn, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM)
     tracing.TRACER.on_first_use(postponed.hooks, postponed.load)
     if scripting.is_hookable():
@@ -34,7 +34,6 @@ def wait_for_capture(postponed: Postponed) -> None:
 
 def _without_any_shim(postponed: Postponed) -> None:
     """torch 1.x imports so quickly that even a look at the gates would add 2%. It needs only two more hooks."""
-    import torch
 
     def loading(hooks: Patches, stock: Function) -> Function:
         def trace_module(*args: Passed, **kwargs: Passed) -> Passed:
@@ -61,9 +60,8 @@ def _wait_for_fx(postponed: Postponed) -> None:
 
 def _outside_a_capture() -> dict[str, Shim]:
     """The shims that patch something which torch uses outside the hooks on its captures."""
-    from torchshims.shims.fx import fx_method, fx_source, fx_tensor_argument, fx_variable
-    from torchshims.shims.jit import jit_names, save_function, script_function, trace_modules
+    from torchshims.shims import fx, jit
 
-    for_jit = jit_names, save_function, script_function, trace_modules
-    for_fx = fx_variable, fx_source, fx_method, fx_tensor_argument
-    return {module.SHIM.name: module.SHIM for module in (*for_jit, *for_fx)}
+    names = "jit-names save-function script-function trace-modules fx-variable fx-source fx-method fx-tensor-argument"
+    declared = {shim.name: shim for shim in (*jit.SHIMS, *fx.SHIMS)}
+    return {name: declared[name] for name in names.split()}

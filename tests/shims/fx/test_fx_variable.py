@@ -1,13 +1,13 @@
 import torch
 
 from tests.support import repairs, same, where_applied
-from torchshims.shims.fx import fx_variable
+from torchshims.shims.table import SHIMS
 
 pytestmark = where_applied("fx-variable")
 
 
 def test_generated_code():
-    repairs("fx-variable", fx_variable.probe, AttributeError, "Variable")
+    repairs("fx-variable", SHIMS["fx-variable"].probe, AttributeError, "Variable")
 
 
 def test_the_old_spelling():

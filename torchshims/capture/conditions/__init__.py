@@ -15,8 +15,6 @@ from torchshims.capture.conditions.flow import Flow
 from torchshims.capture.numbering import Numbering
 from torchshims.core.aliases import Graph, Node
 
-__all__ = ["Condition", "of_trace", "watch"]
-
 
 class Test(NamedTuple):
     mark: Node  # stands where the value left, and takes a tensor of one element

@@ -11,6 +11,8 @@ import sys
 import traceback
 from typing import Callable, Iterator, NamedTuple
 
+import torch
+
 from torchshims.capture import exits, printing, tracing
 from torchshims.capture.conditions import statements
 from torchshims.capture.conditions.statements import Statement, Untestable
@@ -50,8 +52,6 @@ def watch(watcher: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     patches.wrap_op(torch, "numel", _numel)
     for name in ("numel", "nelement"):
         patches.wrap_method(torch.Tensor, name, _numel)
@@ -59,7 +59,6 @@ def _swap(patches: Patches) -> None:
 
 def _numel(call: Call, input: Tensor) -> Passed:
     """That is an exit only on older releases, and only if no shim follows it."""
-
     if type(call.unchanged()) is int and input.dim() and tracing.is_activation(input):
         make(Exit(Way.LEN, tracing.value_of(input)), input, lambda: statements.elements(input, call.unchanged()))
     return call.unchanged()
@@ -102,8 +101,6 @@ def _mark(test: Tensor) -> Value:
 @contextlib.contextmanager
 def _recorded() -> Iterator[None]:
     """A constructor such as `torch.LongTensor([n])` reads its numbers with the tracer switched off."""
-    import torch
-
     is_off = getattr(torch._C, "_dispatch_tls_is_dispatch_key_excluded", None)
     if is_off and is_off("Tracer"):
         torch._C._dispatch_tls_set_dispatch_key_excluded("Tracer", False)

@@ -6,6 +6,8 @@ import functools
 import operator
 from typing import Callable, Iterable, Tuple
 
+import torch
+
 from torchshims.capture import tracing
 from torchshims.capture.exits import Way
 from torchshims.core.aliases import Passed, Tensor
@@ -36,8 +38,6 @@ def _truth(input: Tensor) -> Statement:
 
 
 def _size(tensor: Tensor, axis: int) -> Tensor:
-    import torch
-
     return torch.Tensor.size(tensor, axis)  # the class has torch's own method, whatever a shim has swapped in
 
 
@@ -53,8 +53,6 @@ def elements(tensor: Tensor, count: int) -> Statement:
 
 
 def value(tensor: Tensor, *args: Passed, **options: Passed) -> Statement:
-    import torch
-
     with tracing.paused():
         shape = tensor.shape
         if tensor.numel() > MOST_ELEMENTS:
@@ -82,8 +80,6 @@ def value(tensor: Tensor, *args: Passed, **options: Passed) -> Statement:
 
 def _comparable(tensor: Tensor) -> Tensor:
     """In one of the few dtypes that every runtime can compare."""
-    import torch
-
     plain = torch.view_as_real(tensor.detach()) if tensor.is_complex() else tensor.detach()
     plain = plain if plain.device.type == "cpu" else plain.cpu()
     if plain.dtype in (torch.int64, torch.float32, torch.float64):

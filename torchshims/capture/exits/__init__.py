@@ -9,5 +9,3 @@ from torchshims.capture.exits import data, origins, writes
 from torchshims.capture.exits.exported import EXPORTED
 from torchshims.capture.exits.traced import TRACED
 from torchshims.capture.exits.ways import Exit, Way
-
-__all__ = ["EXPORTED", "TRACED", "Exit", "Way", "data", "origins", "writes"]

@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from typing import Callable
 
+import torch
+
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.traced import TRACED
@@ -24,8 +26,6 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
     """Parameters and buffers stay stock: a write through `detach()` would break a pending backward."""
 
     def take(call: Call, tensor: Tensor, exit: Exit) -> Tensor:
-        import torch
-
         if not is_wanted(tensor):
             return None
         if tracing.for_onnx() and graphs.returns_alias(tracing.value_of(tensor).node()):

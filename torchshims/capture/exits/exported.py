@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from torchshims.capture import exporting
 from torchshims.capture.exits.ways import Exit, Way, Ways
 from torchshims.core.aliases import Owner, Passed, Tensor
@@ -14,7 +16,6 @@ class Assignments:
 
 class _Exported(Ways):
     def owners(self, way: Way) -> list[Owner]:
-        import torch
         from torch._subclasses import FakeTensor
 
         # A tensor that the model holds as a plain attribute stays a real one.
@@ -27,8 +28,6 @@ class _Exported(Ways):
             exporting.run().state(Assignments).are_lost = True
 
     def exit_of(self, way: Way, subject: Passed) -> Exit | None:
-        import torch
-
         if way is Way.LEN and not (subject.dim() and isinstance(subject.shape[0], torch.SymInt)):
             return None
         return Exit(way, None)

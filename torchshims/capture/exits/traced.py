@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+import torch
+
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit, Taker, Way, Ways
@@ -30,8 +32,6 @@ class _Indices:
 
 class _Traced(Ways):
     def owners(self, way: Way) -> list[Owner]:
-        import torch
-
         return [
             owner
             for owner in (torch.Tensor, torch)
@@ -71,8 +71,6 @@ class _Traced(Ways):
 
 
 def _for_plain_tensors(taker: Taker) -> Taker:
-    import torch
-
     def take(call: Call, tensor: Tensor, exit: Exit) -> Passed:
         # A subclass may mean something else by the call, and would see those that we make.
         return taker(call, tensor, exit) if type(tensor) is torch.Tensor else None
@@ -86,8 +84,6 @@ def place() -> str:
 
 
 def _mark() -> Value:
-    import torch
-
     # Not `torch.empty`, whose wrapper would add a frame with the right number.
     return tracing.value_of(torch._C._VariableFunctions.empty(0))
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Iterable, NamedTuple
 
+import torch
+
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits.ways import Exit
 from torchshims.capture.values import differ
@@ -34,8 +36,6 @@ class _Writes:
 
 def lend(tensor: Tensor) -> None:
     """The model now holds this tensor's memory in a form that the tracer does not see."""
-    import torch
-
     writes, value = tracing.run().state(_Writes), tracing.value_of(tensor)
     try:
         with tracing.paused():

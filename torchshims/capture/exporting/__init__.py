@@ -3,7 +3,6 @@
 from torchshims.capture.exporting import exporter, onnx_entry
 from torchshims.capture.exporting.exporter import (
     EXPORTER,
-    LATE,
     MODULE,
     ONNX_MODULE,
     Export,
@@ -17,22 +16,3 @@ from torchshims.capture.exporting.onnx_entry import has_rule, translate, while_c
 
 EXPORTER.hooks += [exporter.hook, onnx_entry.hook]
 during, examine, run = EXPORTER.during, EXPORTER.examine, EXPORTER.run
-
-__all__ = [
-    "EXPORTER",
-    "LATE",
-    "MODULE",
-    "ONNX_MODULE",
-    "Export",
-    "after",
-    "during",
-    "for_onnx",
-    "has_rule",
-    "is_hookable",
-    "is_recording",
-    "examine",
-    "once_loaded",
-    "run",
-    "translate",
-    "while_converting",
-]

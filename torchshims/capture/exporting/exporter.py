@@ -5,6 +5,8 @@ from __future__ import annotations
 import importlib.util
 from typing import Callable
 
+import torch
+
 from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.retry import Plan
 from torchshims.capture.snapshot import Snapshot
@@ -12,11 +14,9 @@ from torchshims.core import imports
 from torchshims.core.aliases import Module
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Late
+from torchshims.core.shim import EXPORTER as LATE
 
-MODULE = "torch.export._trace"  # torch loads it for the first export, so shims have to wait for it
-ONNX_MODULE = "torch.onnx._internal.exporter._core"
-LATE = Late(MODULE, needed_by=ONNX_MODULE)
+MODULE, ONNX_MODULE = LATE.module, str(LATE.needed_by)
 
 Repair = Callable[[Module], None]  # edits a GraphModule in place
 
@@ -60,7 +60,6 @@ def for_onnx() -> bool:
 
 def is_recording() -> bool:
     """False in torch's own work around and beneath the model, and where Dynamo reads a branch of `torch.cond`."""
-    import torch
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     return not torch.compiler.is_dynamo_compiling() and get_proxy_mode() is not None

@@ -5,6 +5,8 @@ from __future__ import annotations
 import inspect
 from typing import Mapping, Sequence
 
+from torch import fx
+
 from torchshims.capture import trees
 from torchshims.core.aliases import Function, FxNode, FxProxy, Passed
 from torchshims.core.patches import Patches
@@ -15,8 +17,6 @@ _WRITING = set("setitem iadd isub imul itruediv idiv ifloordiv imod ipow iand io
 
 def proxy_in(value: object) -> FxProxy | None:
     """The first proxy in some arguments, at any depth."""
-    from torch import fx
-
     return next(iter(trees.find(value, fx.Proxy)), None)
 
 
@@ -58,7 +58,6 @@ def writes(name: str, is_operator: bool = False) -> bool:
 
 def keep_writes(patches: Patches) -> None:
     """Quantization and feature extraction drop nodes whose result is unused, which a write's often is."""
-    from torch import fx
 
     def keeping(patches: Patches, stock: Function) -> Function:
         def is_impure(node: FxNode, *args: Passed, **kwargs: Passed) -> Passed:

@@ -9,6 +9,8 @@ from __future__ import annotations
 import copy
 import operator
 
+from torch import fx
+
 from torchshims.capture.fx_tracing import nodes
 from torchshims.core.aliases import FxGraph, FxNode, Module, Passed
 from torchshims.core.calls import Call
@@ -25,8 +27,6 @@ class _Source:
 
 
 def reduce(call: Call, module: Module) -> Passed:
-    from torch import fx
-
     if not any(nodes.is_marked(node) or _has_negative_base(node) for node in module.graph.nodes):
         return call.unchanged()
     graph = copy.deepcopy(module.graph)

@@ -8,6 +8,8 @@ from __future__ import annotations
 import operator
 from typing import Callable
 
+from torch import fx
+
 from torchshims.capture import own_errors
 from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
 from torchshims.capture.hook import Callbacks, Capture, Swap
@@ -47,8 +49,6 @@ def tracer() -> FxTracer:
 
 
 def _hook(patches: Patches) -> None:
-    from torch import fx
-
     patches.hook(fx.Tracer, "trace", _trace)
     patches.wrap(fx.GraphModule, "__reduce__", pickling.reduce)
     nodes.keep_writes(patches)

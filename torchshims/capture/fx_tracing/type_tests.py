@@ -7,6 +7,9 @@ from __future__ import annotations
 
 from typing import NoReturn, Sequence
 
+import torch
+from torch import fx
+
 from torchshims.capture import shadows
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
@@ -15,9 +18,6 @@ from torchshims.core.patches import Patches
 
 
 def swap(patches: Patches) -> None:
-    import torch
-    from torch import fx
-
     def of_proxy(args: Sequence[Passed]) -> bool:
         return isinstance(args[0], fx.Proxy)
 
@@ -30,8 +30,6 @@ def swap(patches: Patches) -> None:
 
 
 def _isinstance(call: Call, proxy: Passed, kinds: Passed) -> Passed:
-    import torch
-
     if not call.unchanged() and any(issubclass(kind, kinds) for kind in (torch.Tensor, int, float)):
         _refuse()
     return call.unchanged()

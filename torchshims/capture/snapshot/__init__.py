@@ -14,6 +14,8 @@ import sys
 from types import FunctionType, ModuleType
 from typing import Callable, Iterable, Iterator, Sized, Tuple
 
+import torch
+
 from torchshims.capture import trees
 from torchshims.capture.snapshot import generators, holders
 from torchshims.capture.snapshot.holders import ATOMS, Saved
@@ -46,8 +48,6 @@ class Snapshot:
     @classmethod
     def of(cls, model: object, inputs: object = ()) -> Snapshot:
         """For a capture: with the inputs, and with the generators and the hooks that all models share."""
-        import torch
-
         snapshot, shared = cls(model), vars(torch.nn.modules.module)
         with paused():
             snapshot._resets.append(("the random generators", generators.random_state()))

@@ -11,6 +11,8 @@ import random
 import sys
 from typing import Any, Callable
 
+import torch
+
 from torchshims.capture import trees
 from torchshims.core.aliases import Module
 
@@ -21,8 +23,6 @@ _PLAIN = (int, float, str, list, dict, tuple, type(None))
 
 def random_state(only_torch: bool = False) -> Reset:
     """Of the global generators."""
-    import torch
-
     numpy = sys.modules.get("numpy.random")
     generators = [(torch.set_rng_state, torch.get_rng_state())]
     if not only_torch:
@@ -66,8 +66,6 @@ def _require_position(iterator: object, before: list[object]) -> None:
 
 def script_attributes(module: Module) -> list[tuple[str, object, Reset]]:
     """The name, a copy and the reset of each attribute that a scripted module keeps in C++."""
-    import torch
-
     listed = getattr(torch._C, "_jit_debug_module_iterators", None)  # from torch 1.4
     held = listed(module._c)["named_attributes"] if listed else []
     plain = [pair for pair in held if isinstance(pair[1], (*_PLAIN, torch.Tensor))]

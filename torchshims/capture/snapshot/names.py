@@ -7,6 +7,9 @@ import sys
 from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import List, Tuple
 
+import torch
+from torch import nn
+
 from torchshims.capture.snapshot.holders import Saved
 from torchshims.core import frames
 from torchshims.core.ops import namespace_of
@@ -75,9 +78,6 @@ def uses_torch(namespace: dict[str, object]) -> bool:
 
 @functools.lru_cache(maxsize=None)
 def _parts_of_torch() -> set[int]:
-    import torch
-    from torch import nn
-
     return set(map(id, (torch, nn, nn.functional, torch.Tensor, nn.Module, nn.Parameter, nn.Linear)))
 
 

@@ -7,6 +7,8 @@ import functools
 import re
 from typing import Any, Iterator
 
+import torch
+
 from torchshims.capture.snapshot.generators import Reset
 from torchshims.capture.values import address, differ, paused, without_overrides
 from torchshims.core import frames
@@ -22,8 +24,6 @@ _KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
 
 class _Saved:
     def __init__(self, tensor: Tensor, name: str) -> None:
-        import torch
-
         self.tensor, self.name = tensor, name
         # A write through `.data` leaves a pending backward pass valid. The class has torch's own, whatever is swapped.
         self.memory = torch.Tensor.data.__get__(tensor)
@@ -65,8 +65,6 @@ class Tensors:
         self._is_watching = False
 
     def add(self, held: Any, name: str) -> None:
-        import torch
-
         if not isinstance(held, torch.Tensor):
             # No write to an array can be seen coming, so it is copied now or never.
             if held.flags.writeable and held.nbytes <= max(self._room, ROOM):
@@ -114,8 +112,6 @@ class Tensors:
             patches.undo()
 
     def _watch(self, patches: Patches) -> None:
-        import torch
-
         with without_overrides():
             for saved in (saved for group in self._uncopied.values() for saved in group):
                 with contextlib.suppress(RuntimeError):  # A tensor from inference mode has no count.

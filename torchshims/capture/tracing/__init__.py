@@ -20,30 +20,3 @@ from torchshims.capture.values import constant, is_activation, paused, read, val
 
 TRACER.hooks += [entries.hook, onnx_entry.hook]
 during, examine, run = TRACER.during, TRACER.examine, TRACER.run
-
-__all__ = [
-    "TRACER",
-    "Entry",
-    "Export",
-    "Recording",
-    "after",
-    "as_before",
-    "before",
-    "constant",
-    "depends_on_input",
-    "during",
-    "for_onnx",
-    "found_nothing_before",
-    "has_dynamic_axes",
-    "hold_outputs",
-    "is_activation",
-    "examine",
-    "opset",
-    "paused",
-    "read",
-    "recording",
-    "instead",
-    "run",
-    "value_of",
-    "while_converting",
-]

@@ -7,6 +7,8 @@ import sys
 from traceback import walk_stack
 from typing import Sequence
 
+import torch
+
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
@@ -30,8 +32,6 @@ class _Check:
 
 
 def hook(patches: Patches) -> None:
-    import torch
-
     for owner, name, position in [  # the position is that of the callable; its inputs come next
         (torch._C.ScriptModule, "_create_method_from_trace", 2),
         (torch._C.ScriptModule, "_create_method_from_trace_with_dict", 2),
@@ -131,8 +131,6 @@ def _join_check(now: Recording, checking: Run, is_repeat: bool) -> None:
 
 def _begin(run: Run, entry: Entry, for_onnx: bool) -> Sequence[object]:
     """The arguments for one attempt, from the callable on."""
-    import torch
-
     now = run.state(Recording)
     now.for_onnx = for_onnx
     function, inputs = entry[:2] if for_onnx else tracer.adapted(entry.function, entry.inputs)

@@ -10,6 +10,8 @@ import warnings
 from types import FrameType
 from typing import Callable, Sequence
 
+import torch
+
 from torchshims.capture import trees
 from torchshims.capture.hook import Callbacks
 from torchshims.capture.retry import Plan
@@ -71,8 +73,6 @@ def hook(patches: Patches) -> None:
 
 
 def _step(patches: Patches, stock: Function) -> Function:
-    import torch
-
     def convert(*args: Passed, **kwargs: Passed) -> object:
         if not patches.live:
             return stock(*args, **kwargs)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import itertools
 from typing import Callable, NamedTuple, Tuple
 
+import torch
+
 from torchshims.capture import trees
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Callbacks, Capture
@@ -81,8 +83,6 @@ def found_nothing_before(shim: Patches) -> bool:
 
 def depends_on_input(value: Value) -> bool:
     """Whether a value is computed from an input, and not from weights and constants alone."""
-    import torch
-
     now = recording()
     varies = now.varies
     if not varies:  # the weights come in as `self`, or for ONNX as more inputs
@@ -131,8 +131,6 @@ def traced_otherwise(entry: Entry) -> Module:
 
 
 def repair_graph() -> None:
-    import torch
-
     now = recording()
     _repairs.each(lambda shim, repair: repair(now.tracer.graph()))
     if now.held:
@@ -144,14 +142,10 @@ def repair_graph() -> None:
 
 class _Tracer(Capture):
     def includes(self, name: str) -> bool:
-        import torch
-
         return super().includes(name) and torch._C._get_tracing_state() is not None
 
     def recover(self) -> None:
         """An op that raises leaves the tracer paused, and its node without outputs."""
-        import torch
-
         tracer = recording().tracer
         if torch._C._get_tracing_state() is None:
             torch._C._set_tracing_state(tracer)

@@ -7,6 +7,8 @@ import itertools
 import re
 from typing import Iterable, Iterator
 
+import torch
+
 from torchshims.capture import graphs
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed
@@ -19,8 +21,6 @@ MIRRORED.update({"aten::lt": "aten::gt", "aten::gt": "aten::lt", "aten::le": "at
 
 
 def taking_bools(schemas: Iterable[Passed]) -> list[str]:
-    import torch
-
     signatures = [(kind, "(bool flag, Tensor other) -> Tensor") for kind in MIRRORED]
     for schema in schemas:
         text = str(schema)

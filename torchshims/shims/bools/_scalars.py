@@ -9,6 +9,8 @@ from __future__ import annotations
 import functools
 from typing import Callable
 
+import torch
+
 from torchshims.capture import graphs
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
@@ -25,8 +27,6 @@ PROMOTING = frozenset(
 
 @functools.lru_cache(maxsize=None)
 def _overloads(kind: str) -> list[list[str]]:
-    import torch
-
     schemas = torch._C._jit_get_schemas_for_operator(kind) if kind.startswith("aten::") else []
     return [[str(argument.type) for argument in schema.arguments] for schema in schemas]
 
@@ -88,8 +88,6 @@ def _keep_dtype(graph: Graph, node: Node, tensor: Value) -> None:
 
 
 def _as_int(graph: Graph, node: Node, value: Value) -> Value:
-    import torch
-
     if value.node().kind() == "prim::Constant":
         return graphs.constant(graph, node, int(value.toIValue()))
     return graphs.insert(graph, node, "aten::Int", [value], torch._C.IntType.get())

@@ -10,11 +10,11 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.bools import _overloads
 
 
@@ -24,8 +24,6 @@ def apply(patches: Patches) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _schemas() -> list[str]:
-    import torch
-
     return _overloads.taking_bools(torch._C._jit_get_all_schemas())
 
 
@@ -34,25 +32,8 @@ def _repair(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(words: torch.Tensor) -> torch.Tensor:
         return words.ne(0).eq(False)
 
     words = torch.tensor([0, 2, 5])
     probing.expect_same(jit.function("script")(model)(words), model(words))
-
-
-SHIM = Shim(
-    "bool-script",
-    "script refuses a bool as a Scalar",
-    apply,
-    probe,
-    since="1.8",
-    before="2.3",
-    error="instead found type 'bool'",
-    serves=(Route.SCRIPT,),
-    upstream="https://github.com/pytorch/pytorch/issues/112402",
-)

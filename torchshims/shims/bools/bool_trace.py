@@ -7,12 +7,12 @@ Cause: eager takes a bool for a Scalar, and the tracer records it, but no schema
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, tracing
+import torch
+
+from torchshims.capture import graphs, probing, tracing
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 from torchshims.shims.bools import _scalars
 
 # torch turns a constant 0-dim tensor back into a Scalar in these. `x + True` is recorded so.
@@ -58,21 +58,7 @@ def _repair_tensor(graph: Graph, value: Value) -> bool:
 
 
 def probe() -> None:
-    import torch
-
     def model(words: torch.Tensor) -> torch.Tensor:
         return words.ne(0).eq(False)
 
     probing.expect_trace_follows(model, (torch.tensor([3, 0]),), (torch.tensor([0, 2, 5]),))
-
-
-SHIM = Shim(
-    "bool-trace",
-    "a bool as a Scalar breaks a trace",
-    apply,
-    probe,
-    since="1.9",
-    error=r"(?s)We don't have an op for.*Argument types:[^\n]*bool",
-    serves=TRACED,
-    upstream="https://github.com/pytorch/pytorch/issues/84628",
-)

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.bools import _overloads, _scalars
 
 _SPELLINGS = [spelling for name in (*_scalars.PROMOTING, "pow") for spelling in (name, f"{name}_", f"__{name}__")]
@@ -25,8 +25,6 @@ def apply(patches: Patches) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _schemas() -> list[str]:
-    import torch
-
     found = (torch._C._jit_get_schemas_for_operator(f"aten::{name}") for name in ("full", *sorted(_SPELLINGS)))
     return _overloads.taking_bools(schema for schemas in found for schema in schemas)
 
@@ -41,15 +39,8 @@ def _repair(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return (x > 0) + True
 
     x = torch.randn(3)
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim("script-bool-dtype", "script makes mask + True an int", apply, probe, since="2.3", serves=(Route.SCRIPT,))

@@ -6,6 +6,8 @@ import functools
 import inspect
 from typing import Iterable
 
+import torch
+
 from torchshims.capture import shadows
 from torchshims.core.aliases import FxGraph, Owner
 from torchshims.core.calls import Wrapper
@@ -14,8 +16,6 @@ from torchshims.core.patches import Patches, Rehearsal
 
 def wrap_all(patches: Patches, wrapper: Wrapper, more: Iterable[str] = ()) -> None:
     """Also where the model has imported one by name. `wrapper` gets the op first. `more` are other names in `torch`."""
-    import torch
-
     if not isinstance(patches, Rehearsal):  # too slow for `import torch`
         places = [*_functions(), *((torch, name) for name in more)]
         shadows.functions(patches, {at: functools.partial(wrapper, unwrapped(getattr(*at))) for at in places})
@@ -23,8 +23,6 @@ def wrap_all(patches: Patches, wrapper: Wrapper, more: Iterable[str] = ()) -> No
 
 @functools.lru_cache(maxsize=None)
 def _functions() -> list[tuple[Owner, str]]:
-    import torch
-
     modules = [torch, torch.nn.functional, *(getattr(torch, name, None) for name in ("fft", "linalg", "special"))]
     ops = {*dir(torch._C._VariableFunctions), *dir(torch._C._nn), "from_numpy"}
     return [

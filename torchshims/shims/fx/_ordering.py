@@ -9,6 +9,9 @@ import functools
 import operator
 from typing import Collection
 
+from torch import fx
+from torch.fx.node import map_arg
+
 from torchshims.capture import fx_tracing
 from torchshims.core.aliases import FxGraph, FxNode, FxTracer
 from torchshims.shims.fx import _views
@@ -16,9 +19,6 @@ from torchshims.shims.fx import _views
 
 def show(graph: FxGraph, writes: Collection[FxNode]) -> None:
     """Have all who use written memory share one name for it, and after each write a name that follows from that."""
-    from torch import fx
-    from torch.fx.node import map_arg
-
     tracer = fx_tracing.tracer()
     owners: dict[FxNode, FxNode] = {}
     for node in graph.nodes if writes else ():

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import operator
 
+from torch import fx, nn
+
 from torchshims.capture import fx_tracing, graphs
 from torchshims.core.aliases import Function, FxNode, Module
 
@@ -44,8 +46,6 @@ def name_of(node: FxNode) -> str:
 
 def source(node: FxNode, root: Module) -> FxNode | None:
     """The argument whose memory the node's result may share."""
-    from torch import fx
-
     first = next(iter((*node.args, *node.kwargs.values())), None)
     first = fx_tracing.named_again(node) or first
     if node.target is list and isinstance(first, list) and first:  # see `_ordering`
@@ -77,8 +77,6 @@ def owner(node: FxNode, root: Module) -> FxNode:
 
 
 def _passes_on(module: Module) -> bool:
-    from torch import nn
-
     kinds = (nn.Identity, nn.Flatten, nn.Unflatten, nn.modules.dropout._DropoutNd)
     return isinstance(module, kinds) or getattr(module, "inplace", False) is True
 

@@ -11,12 +11,12 @@ from __future__ import annotations
 import functools
 import inspect
 
-from torchshims.capture import fx_tracing
+import torch
+
+from torchshims.capture import fx_tracing, probing
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches, Rehearsal
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.fx import _ops
 
 _LIMITS = ("finfo", "iinfo")  # some releases take a proxy for a dtype here, and answer for another one
@@ -28,8 +28,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     _ops.wrap_all(patches, _record, more=_LIMITS)
     for name in () if isinstance(patches, Rehearsal) else _methods():
         patches.wrap_method(torch.Tensor, name, functools.partial(_record, name))
@@ -37,8 +35,6 @@ def _swap(patches: Patches) -> None:
 
 @functools.lru_cache(maxsize=None)
 def _methods() -> list[str]:
-    import torch
-
     held = vars(torch.Tensor.__base__).items()
     return [name for name, value in held if inspect.ismethoddescriptor(value) and not name.startswith("_")]
 
@@ -55,21 +51,7 @@ def _record(target: Function | str, call: Call, *args: Passed, **kwargs: Passed)
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.ones(x.size(0), 4)
 
     probing.expect_fx_follows(model, torch.randn(3))
-
-
-SHIM = Shim(
-    "fx-arguments",
-    "FX refuses a proxy as a size, device or dtype",
-    apply,
-    probe,
-    since="1.8",
-    error=r"takes 1 positional argument but|\(\).*\b(Proxy|Attribute)\b",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import operator
 
-from torchshims.capture import fx_tracing
+import torch
+from torch.fx import Proxy
+
+from torchshims.capture import fx_tracing, probing
 from torchshims.core.aliases import FxGraph, FxProxy, Passed
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.fx import _ordering
 
 
@@ -28,8 +29,6 @@ def _order(graph: FxGraph) -> bool:
 
 
 def _swap(patches: Patches) -> None:
-    from torch.fx import Proxy
-
     def assign(proxy: FxProxy, index: Passed, value: Passed) -> None:
         fx_tracing.record(proxy.tracer, operator.setitem, proxy, index, value, writes=True)
         if patches.scope.includes(patches.name):
@@ -40,23 +39,9 @@ def _swap(patches: Patches) -> None:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         y = x * 2
         y[0] = 1
         return y
 
     probing.expect_fx_follows(model, torch.randn(3))
-
-
-SHIM = Shim(
-    "fx-assign",
-    "FX refuses item assignment",
-    apply,
-    probe,
-    since="1.8",
-    error="'(Proxy|Attribute)' object does not support item assignment",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

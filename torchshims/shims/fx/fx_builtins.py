@@ -11,12 +11,13 @@ import copy
 import functools
 from typing import Sequence
 
-from torchshims.capture import fx_tracing, shadows
+import torch
+from torch.fx import Proxy
+
+from torchshims.capture import fx_tracing, probing, shadows
 from torchshims.core.aliases import FxProxy, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -24,8 +25,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    from torch.fx import Proxy
-
     def has_proxy(values: Sequence[Passed]) -> bool:
         return any(isinstance(value, Proxy) for value in values)
 
@@ -50,27 +49,11 @@ def _record(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
 
 def _answers_itself(proxy: FxProxy, method: str) -> bool:
     """Another tracer's proxies may know their values."""
-    from torch.fx import Proxy
-
     return getattr(type(proxy), method, None) is not getattr(Proxy, method, None)
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x[: min(3, int(len(x) / 2))]
 
     probing.expect_fx_follows(model, torch.randn(4))
-
-
-SHIM = Shim(
-    "fx-builtins",
-    "FX refuses len, int, float, min and max",
-    apply,
-    probe,
-    since="1.8",
-    error="'len' is not supported in symbolic tracing|argument must be a string.* not '(Proxy|Attribute)'",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

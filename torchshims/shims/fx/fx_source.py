@@ -10,13 +10,14 @@ import json
 import keyword
 import unicodedata
 
-from torchshims.capture import fx_tracing
+import torch
+from torch import fx
+
+from torchshims.capture import probing
 from torchshims.core import journal
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 class PowerTemplate(str):
@@ -24,7 +25,7 @@ class PowerTemplate(str):
         base, *rest = operands
         if str(base).startswith("-"):
             base = f"({base})"
-            journal.note(SHIM.name)
+            journal.note("fx-source")
         return super().format(base, *rest, **named)
 
 
@@ -55,19 +56,5 @@ def _is_pasted_right(name: str) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    fx, x = probing.require("torch.fx"), torch.randn(4)
+    x = torch.randn(4)
     probing.expect_same(fx.symbolic_trace(lambda x: x * (-1) ** x.size(0))(x), x)
-
-
-SHIM = Shim(
-    "fx-source",
-    "FX source flips (-1) ** n and breaks on keywords",
-    apply,
-    probe,
-    since="1.8",
-    error="invalid syntax",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

@@ -11,20 +11,21 @@ import copy
 import functools
 import re
 
-from torchshims.capture import fx_tracing
+import torch
+from torch import fx
+from torch.fx import GraphModule
+from torch.fx.node import map_aggregate
+
+from torchshims.capture import probing
 from torchshims.core import journal
 from torchshims.core.aliases import FxGraph, FxNode, Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 _PASTED = re.compile(r"(?<![\w.])tensor\(|torch\.Tensor\(size=")
 
 
 def apply(patches: Patches) -> None:
-    from torch.fx import GraphModule
-
     patches.prepare(GraphModule, "recompile", _recompile)
 
 
@@ -39,7 +40,7 @@ def _recompile(call: Call, module: Module) -> Passed:
     twin = copy.deepcopy(graph)
     if not _read_from_module(twin, module):
         return call.unchanged()
-    journal.note(SHIM.name)
+    journal.note("fx-tensor-argument")
     module._graph = twin
     try:
         return call.stock(module)
@@ -48,9 +49,6 @@ def _recompile(call: Call, module: Module) -> Passed:
 
 
 def _read_from_module(graph: FxGraph, module: Module) -> bool:
-    import torch
-    from torch.fx.node import map_aggregate
-
     names: dict[int, str] = {}
 
     def read(node: FxNode, value: Passed) -> Passed:
@@ -68,21 +66,7 @@ def _read_from_module(graph: FxGraph, module: Module) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    fx, x, weight = probing.require("torch.fx"), torch.randn(3), torch.randn(3)
+    x, weight = torch.randn(3), torch.randn(3)
     graph = fx.Graph()
     graph.output(graph.call_function(torch.mul, (graph.placeholder("x"), weight)))
     probing.expect_same(fx.GraphModule(torch.nn.Module(), graph)(x), x * weight)
-
-
-SHIM = Shim(
-    "fx-tensor-argument",
-    "FX source pastes a tensor's repr",
-    apply,
-    probe,
-    since="1.8",
-    error="name '(tensor|float32)' is not defined",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

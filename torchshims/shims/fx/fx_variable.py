@@ -7,36 +7,22 @@ a function called `variable` hides that module. torch 1.12 made the same two rep
 
 from __future__ import annotations
 
+import torch
+
+from torchshims.capture import probing
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     patches.set(torch.autograd.Variable, "__module__", "torch.autograd")
     # Keeps source running that was generated before, with the old spelling.
     patches.set(torch.autograd.variable, "Variable", torch.autograd.Variable)
 
 
 def probe() -> None:
-    import torch
+    from torch import fx  # The repair itself must not load it.
 
-    fx = probing.require("torch.fx")
     graph = fx.Graph()
     graph.output(graph.call_function(torch.autograd.Variable, (graph.placeholder("x"),)))
     x = torch.randn(3)
     probing.expect_same(fx.GraphModule(torch.nn.Module(), graph)(x), x)
-
-
-SHIM = Shim(
-    "fx-variable",
-    "FX source cannot reach Variable",
-    apply,
-    probe,
-    since="1.8",
-    before="1.12",
-    error="has no attribute 'Variable'",
-    serves=(Route.FX,),
-)

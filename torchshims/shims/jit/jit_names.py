@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import importlib
 
+import torch
+
+from torchshims.capture import probing
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 HOMES = {
     "_script": ("script", "script_method", "interface"),
@@ -24,8 +25,6 @@ HOMES = {
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     exported = list(torch.jit.__all__)
     for home, names in HOMES.items():
         module = importlib.import_module(f"torch.jit.{home}")
@@ -38,18 +37,5 @@ def apply(patches: Patches) -> None:
 
 
 def probe() -> None:
-    import torch
-
     x = torch.randn(3)
     probing.expect_same(torch.jit.trace(lambda x: x * 2, (torch.ones(1),))(x), x * 2)
-
-
-SHIM = Shim(
-    "jit-names",
-    "torch.jit.trace, script and ten more are gone",
-    apply,
-    probe,
-    since="2.16",
-    error="module 'torch.jit' has no attribute",
-    serves=(Route.TRACE, Route.SCRIPT),
-)

@@ -8,31 +8,28 @@ Cause: the node calls back into Python. From torch 2.0 it also holds the ops of 
 from __future__ import annotations
 
 import contextlib
+import io
 import warnings
 from typing import Iterator
 
-from torchshims.capture import functions, graphs, jit
+import torch
+
+from torchshims.capture import functions, graphs, jit, probing
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 SAVERS = ("save", "save_to_buffer", "_save_for_mobile", "_save_to_buffer_for_mobile")
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     for owner in (torch._C.ScriptModule, torch._C.ScriptFunction):
         for name in filter(vars(owner).__contains__, SAVERS):
             patches.wrap(owner, name, _save)
 
 
 def _graphs(saved: Passed) -> Iterator[Graph]:
-    import torch
-
     if isinstance(saved, torch._C.ScriptFunction):
         yield saved.graph
         return
@@ -60,7 +57,7 @@ def _save(call: Call, saved: Passed, *args: Passed, **kwargs: Passed) -> Passed:
                 restore.enter_context(_inlined(graph, node))
         result = call.unchanged()
     if names:
-        journal.note(SHIM.name)
+        journal.note("save-function")
         message = f"The file has the forward of {', '.join(sorted(names))}, but no custom backward."
         warnings.warn(message, UserWarning, stacklevel=2)
     return result
@@ -86,8 +83,6 @@ def _write_out(graph: Graph, before: Node, function: Node, inputs: list[Value], 
 @contextlib.contextmanager
 def _inlined(graph: Graph, node: Node) -> Iterator[None]:
     """torch has no way to copy a module with its graphs, so the node waits in another graph meanwhile."""
-    import torch
-
     inputs, shelf = list(node.inputs()), torch._C.Graph()
     added: list[Node] = []
     _write_out(graph, node, node, inputs, added)
@@ -104,12 +99,6 @@ def _inlined(graph: Graph, node: Node) -> Iterator[None]:
 
 
 def probe() -> None:
-    import io
-
-    import torch
-
-    probing.require_range(SHIM)
-
     class Double(torch.autograd.Function):
         @staticmethod
         def forward(context: object, x: Tensor) -> Tensor:
@@ -121,14 +110,3 @@ def probe() -> None:
         warnings.simplefilter("ignore")
         jit.function("save")(traced, file)
     probing.expect_same(jit.function("load")(io.BytesIO(file.getvalue()))(x), x * 2)
-
-
-SHIM = Shim(
-    "save-function",
-    "a trace with an autograd Function cannot be saved",
-    apply,
-    probe,
-    since="2.0",
-    error="Could not export Python function call",
-    serves=(Route.TRACE,),
-)

@@ -6,12 +6,12 @@ Cause: the compiler's list of casts lacks these two. We lend it ops of those nam
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 KINDS = {"aten::bool": graphs.DTYPES["bool"], "aten::bfloat16": graphs.DTYPES["bfloat16"]}
 
@@ -31,23 +31,8 @@ def _repair(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.bool()
 
     x = torch.tensor([0, 2])
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim(
-    "script-casts",
-    "script refuses x.bool()",
-    apply,
-    probe,
-    since="1.8",
-    error="attribute or method '(bool|bfloat16)'",
-    serves=(Route.SCRIPT,),
-)

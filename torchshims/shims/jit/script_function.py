@@ -11,18 +11,17 @@ from __future__ import annotations
 import types
 from typing import Callable
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
+from torchshims.core.shim import Unavailable
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     scripting.during(patches, _swap)
     # Only the compiler calls this, but for a function it does so before our hook is reached.
     patches.prepare(torch._jit_internal, "createResolutionCallbackFromClosure", _resolver)
@@ -30,8 +29,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     context = torch.autograd.function.FunctionCtx
     unused = getattr(context, "__jit_unused_properties__", [])
     patches.set(context, "__jit_unused_properties__", [*unused, "input_grad_buffers"])
@@ -46,8 +43,6 @@ def _swap(patches: Patches) -> None:
 
 def _resolver(call: Call, function: Function) -> Callable[[str], Passed]:
     """Serve the common `double = Double.apply`, which bound the builtin before the compile."""
-    import torch
-
     resolve = call.unchanged()
 
     def resolve_name(name: str) -> Passed:
@@ -69,10 +64,8 @@ def _has_calls(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
     if not hasattr(torch.autograd.Function, "setup_context"):
-        raise probing.Unavailable("torch 1.x never had this feature")
+        raise Unavailable("torch 1.x never had this feature")
 
     class Double(torch.autograd.Function):
         @staticmethod
@@ -84,14 +77,3 @@ def probe() -> None:
 
     x = torch.randn(3)
     probing.expect_same(jit.function("script")(model)(x), x * 2)
-
-
-SHIM = Shim(
-    "script-function",
-    "script refuses a custom autograd.Function",
-    apply,
-    probe,
-    since="2.14",
-    error="type dots|method apply of FunctionMeta",
-    serves=(Route.SCRIPT,),
-)

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import inspect
 
-from torchshims.capture import jit, tracing
+import torch
+
+from torchshims.capture import jit, probing, tracing
 from torchshims.capture.modules import used_by
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, Module
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 REFUSAL = "Cannot insert a Tensor that requires grad as a constant"
 
@@ -46,8 +46,6 @@ def _trace_as_module(entry: tracing.Entry) -> Module:
 
 
 def _holder(function: Function, modules: list[Module]) -> Module:
-    import torch
-
     class TracedFunction(torch.nn.Module):
         def forward(self, *args: object, **kwargs: object) -> object:
             return function(*args, **kwargs)
@@ -65,18 +63,5 @@ def _holder(function: Function, modules: list[Module]) -> Module:
 
 
 def probe() -> None:
-    import torch
-
     layer = torch.nn.Linear(3, 2)
     probing.expect_trace_follows(lambda x: layer(x), (torch.randn(2, 3),), (torch.randn(4, 3),))
-
-
-SHIM = Shim(
-    "trace-closure",
-    "a function that calls trainable modules cannot be traced",
-    apply,
-    probe,
-    since="1.1",
-    error=REFUSAL,
-    serves=(Route.TRACE,),
-)

@@ -11,19 +11,17 @@ import copy
 import inspect
 from contextvars import ContextVar
 
-from torchshims.capture import jit
+import torch
+
+from torchshims.capture import jit, probing
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 _is_for_trace = ContextVar("is_for_trace", default=False)
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     # torch calls each for every child, so the usual case stays short.
     patches.replace(torch._jit_internal, "module_has_exports", _has_exports)
     patches.replace(torch.jit._trace, "make_module", _make_module)
@@ -31,8 +29,6 @@ def apply(patches: Patches) -> None:
 
 
 def _has_exports(patches: Patches, stock: Function) -> Function:
-    import torch
-
     def has_exports(mod: Module) -> Passed:
         try:
             return stock(mod)
@@ -73,7 +69,7 @@ def _hook_stubs(patches: Patches, stock: Function) -> Function:
 
 
 def _without_them(module: Module) -> Module:
-    journal.note(SHIM.name)
+    journal.note("trace-modules")
     without = copy.copy(module)
     without._forward_pre_hooks = {
         key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)
@@ -87,10 +83,6 @@ def _without_them(module: Module) -> Module:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Linear):
         @property
         def unused(self) -> Tensor:
@@ -98,14 +90,3 @@ def probe() -> None:
 
     x, model = torch.randn(3, 2), Model(2, 2)
     probing.expect_same(jit.function("trace")(model, (torch.randn(1, 2),))(x), model(x))
-
-
-SHIM = Shim(
-    "trace-modules",
-    "the tracer trips over a property, or over weight_norm",
-    apply,
-    probe,
-    since="1.8",
-    error="object has no attribute '__name__'",
-    serves=(Route.TRACE,),
-)

@@ -7,6 +7,8 @@ import functools
 import linecache
 import re
 
+import torch
+
 from torchshims.capture import scripting
 from torchshims.core import places
 from torchshims.core.aliases import Graph, Module, Node, Passed, Value
@@ -41,8 +43,6 @@ def note_attributes(patches: Patches) -> None:
 
 
 def _dtypes_of(module: Module) -> list[str]:
-    import torch
-
     return [name for name, value in vars(module).items() if type(value) is torch.dtype]
 
 
@@ -68,8 +68,6 @@ def _holds_one(module: Value, name: str) -> bool:
 
 
 def _is_in_torch(name: str) -> bool:
-    import torch
-
     return isinstance(getattr(torch, name, None), torch.dtype)
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Callable
 
+import torch
+
 from torchshims.capture import graphs
 from torchshims.core.aliases import Graph, Node, Passed, Value
 
@@ -28,8 +30,6 @@ def _writes_to(node: Node, position: int) -> bool:
 
 
 def recast(graph: Graph, view: Node, dtype: Value) -> Value:
-    import torch
-
     def giving(result: Passed) -> Callable[..., Value]:
         return lambda name, *inputs: graphs.insert(graph, view, f"aten::{name}", inputs, result)
 

@@ -13,14 +13,15 @@ import functools
 import sys
 from typing import Iterable
 
-from torchshims.capture import exporting, tracing
+import torch
+
+from torchshims.capture import exporting, probing, tracing
 from torchshims.capture.hook import Capture
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Route, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
 
 _HOMES = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
 
@@ -32,23 +33,17 @@ def apply(patches: Patches) -> None:
 
 
 def _swap_for_trace(patches: Patches) -> None:
-    import torch
-
     _swap(tracing.TRACER, patches)
     patches.wrap_op(torch.overrides, "has_torch_function", _rules_out_fusing)
 
 
 def _swap(capture: Capture, patches: Patches) -> None:
-    import torch
-
     patches.replace(torch.nn.TransformerEncoder, "forward", functools.partial(_forward, capture))
     if hasattr(sys.modules[_HOMES[1]], "_detect_is_causal_mask"):
         patches.wrap(sys.modules[_HOMES[1]], "_detect_is_causal_mask", functools.partial(_is_causal, capture))
 
 
 def _is_trained(capture: Capture, tensors: Iterable[Tensor]) -> bool:
-    import torch
-
     is_trained = torch.is_grad_enabled() and any(each is not None and each.requires_grad for each in tensors)
     return tracing.as_before(is_trained) if capture is tracing.TRACER else is_trained
 
@@ -73,8 +68,6 @@ def _is_causal(
 
 def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
     """Whether eager mode drops the padding, given a padding mask and no other."""
-    import torch
-
     layer, switch = encoder.layers[0], getattr(torch.backends, "mha", None)
     if hasattr(encoder, "use_nested_tensor") or not torch_is_before("2.1"):
         is_able = getattr(encoder, "use_nested_tensor", False)
@@ -141,21 +134,6 @@ def _without_padding(output: Tensor, is_padding: Tensor, checks_mask: bool) -> T
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     layer = torch.nn.TransformerEncoderLayer(4, 2, 4, batch_first=True)
     encoder = torch.nn.TransformerEncoder(layer, 1).eval()
     probing.expect_trace_follows(encoder, (torch.randn(2, 3, 4),), (torch.randn(3, 5, 4),))
-
-
-SHIM = Shim(
-    "attention",
-    "attention layers take a path that holds only for the example",
-    apply,
-    probe,
-    since="1.13",
-    error="Graphs differed across invocations|_transformer_encoder_layer_fwd|_native_multi_head_attention",
-    serves=(*TRACED, Route.EXPORT),
-)

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import functools
 
+import torch
+
 from torchshims.capture import exits, graphs, jit, tracing
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 FACTORIES = """zeros ones empty full eye arange linspace logspace rand randn randint randperm tensor as_tensor
     scalar_tensor tril_indices triu_indices hann_window hamming_window""".split()
@@ -36,8 +36,6 @@ def apply(patches: Patches) -> None:
 
 def _fix_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
     """A trace that is converted later gives the same file as before. Our nodes are those with no source."""
-    import torch
-
     for node in graphs.find(graph, "prim::device"):
         if not node.sourceRange():
             graphs.replace(node, graphs.constant(graph, node, torch.device("cpu")))
@@ -45,8 +43,6 @@ def _fix_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> 
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     patches.wrap_property(torch.Tensor, "device", _device, lambda call, *args: call.unchanged())
     for name in FACTORIES:
         patches.wrap_op(torch, name, functools.partial(_make, name), lambda args, kwargs: "device" in kwargs)
@@ -63,8 +59,6 @@ def _device(call: Call, tensor: Tensor) -> Passed:
 
 def _source(name: str, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> Tensor:
     """The tensor whose device this call asks for, or None."""
-    import torch
-
     given = kwargs.get("device")
     if name == "to" and given is None and len(args) > 1 and not isinstance(args[1], torch.dtype):
         given = args[1]
@@ -75,8 +69,6 @@ def _source(name: str, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> T
 
 
 def _make(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
-    import torch
-
     source = None if tracing.for_onnx() else _source(name, args, kwargs)  # ONNX has no devices
     is_followed = type(source) in (torch.Tensor, torch.nn.Parameter)
     # Before the call, as a `.to` that changes nothing gives the tensor its own node's value.
@@ -107,20 +99,6 @@ def _follow(graph: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     traced = jit.function("trace")(lambda x: torch.ones(2, device=x.device), (torch.ones(2),))
     if traced(torch.empty(2, device="meta")).device.type != "meta":
         raise AssertionError("the example's device is fixed")
-
-
-SHIM = Shim(
-    "devices",
-    "a trace keeps the example's device",
-    apply,
-    probe,
-    since="1.11",
-    serves=(Route.TRACE,),
-)

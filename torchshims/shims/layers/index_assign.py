@@ -12,13 +12,13 @@ import functools
 import itertools
 from types import CodeType
 
-from torchshims.capture import graphs, tracing
+import torch
+
+from torchshims.capture import graphs, probing, tracing
 from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value, ValueType
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
 _STORES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
@@ -30,8 +30,6 @@ class _UsersViews:
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view, _is_near_an_assignment))
     tracing.after(patches, _repair)
     patches.is_optional = True
@@ -138,8 +136,6 @@ def _sizes(value_type: ValueType) -> list[int] | None:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         y = x.clone()
         y[rows] = x[rows] * 2
@@ -147,6 +143,3 @@ def probe() -> None:
 
     x = torch.randn(4, 3)
     probing.expect_trace_follows(model, (x, torch.tensor([2])), (x, torch.tensor([0, 3])))
-
-
-SHIM = Shim("index-assign", "y[rows] = v traced with one row takes no more", apply, probe, serves=TRACED)

@@ -11,13 +11,13 @@ import functools
 import re
 from typing import Sequence
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 _NAME = re.compile(r"_?adaptive_(avg|max)_pool([23])d(_with_indices)?")
 _OVERLOAD = """
@@ -35,14 +35,10 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     patches.prepare(torch.jit._script, "_get_overloads", _overloads)
 
 
 def _overloads(call: Call, function: Function) -> Sequence[Passed]:
-    import torch
-
     found = call.unchanged()
     is_pool = _NAME.fullmatch(function.__name__) and function.__module__ == "torch.nn.functional"
     if found is not None or not is_pool:
@@ -52,8 +48,6 @@ def _overloads(call: Call, function: Function) -> Sequence[Passed]:
 
 @functools.lru_cache(maxsize=None)
 def _taking_none(name: str) -> Passed:
-    import torch
-
     kind, axes, with_indices = _NAME.findall(name)[0]
     flag = ", return_indices: bool = False" if kind == "max" else ""
     pick = "[0]" if kind == "max" and not with_indices else ""
@@ -73,23 +67,8 @@ def _has_calls(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.adaptive_avg_pool2d(x, (None, 2))
 
     x = torch.randn(1, 2, 3, 4)
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim(
-    "script-pooling",
-    "script refuses None in an adaptive pooling size",
-    apply,
-    probe,
-    since="1.8",
-    error=r"(?s)adaptive_\w+_pool.*for argument 'output_size'",
-    serves=(Route.SCRIPT,),
-)

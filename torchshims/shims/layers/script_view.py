@@ -6,13 +6,13 @@ Cause: to TorchScript a dtype is an int, and so a size. Only the source and the 
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.layers import _dtype_names, _recast
 
 
@@ -50,15 +50,8 @@ def _dtype(graph: Graph, view: Node) -> Value | None:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.view(torch.int32)
 
     x = torch.randn(3)
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim("script-view", "script reads view(dtype) as a size", apply, probe, since="1.8", serves=(Route.SCRIPT,))

@@ -8,18 +8,16 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from torchshims.capture import tracing
+import torch
+
+from torchshims.capture import probing, tracing
 from torchshims.core.aliases import Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.frames import as_caller
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "unflatten", _unflatten))
 
 
@@ -34,23 +32,7 @@ def _unflatten(call: Call, tensor: Tensor, dim: int, sizes: Sequence[Size]) -> T
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.unflatten(1, (2, 3))
 
     probing.expect_trace_follows(model, (torch.randn(2, 6),), (torch.randn(4, 6),))
-
-
-SHIM = Shim(
-    "unflatten",
-    "the tracer refuses unflatten",
-    apply,
-    probe,
-    since="1.8",
-    before="1.13",
-    error="Named tensors are not supported with the tracer",
-    serves=TRACED,
-)

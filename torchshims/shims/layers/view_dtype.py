@@ -7,12 +7,14 @@ Cause: to TorchScript a dtype is an int, and so a size. We record other ops inst
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, tracing
+import io
+
+import torch
+
+from torchshims.capture import graphs, jit, probing, tracing
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.layers import _recast
 
 
@@ -34,23 +36,6 @@ def _repair(graph: Graph) -> bool:
 
 
 def probe() -> None:
-    import io
-
-    import torch
-
-    probing.require_range(SHIM)
-
     file, x = io.BytesIO(), torch.randn(4)
     jit.function("save")(jit.function("trace")(lambda x: x.view(torch.int32), (torch.randn(2),)), file)
     probing.expect_same(jit.function("load")(io.BytesIO(file.getvalue()))(x), x.view(torch.int32))
-
-
-SHIM = Shim(
-    "view-dtype",
-    "view(dtype) cannot be traced and loaded",
-    apply,
-    probe,
-    since="1.11",
-    error=r"We don't have an op for aten::view\b|shape '\[\d+\]' is invalid for input",
-    serves=(Route.TRACE,),
-)

@@ -7,15 +7,15 @@ Cause: `.data` goes past the recording. We record what it does: `detach()`.
 
 from __future__ import annotations
 
-from torchshims.capture import exits, exporting
+import torch
+
+from torchshims.capture import exits, exporting, probing
 from torchshims.capture.exits.exported import Assignments
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Module, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -32,26 +32,12 @@ def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
 def _report_lost_assignments(module: Module) -> None:
     """`x.data = y` is not recorded, and stock's error is better than a program without it."""
     run = exporting.run()
-    if run.state(Assignments).are_lost and SHIM.name in run.acted:
-        run.report(Fact.UNFINISHED_REPAIR, SHIM.name)
+    if run.state(Assignments).are_lost and "export-legacy" in run.acted:
+        run.report(Fact.UNFINISHED_REPAIR, "export-legacy")
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         return torch.autograd.Variable(x.data.new(x.size(0), 1).zero_()) + x.data
 
     probing.expect_export_follows(model, (torch.randn(2, 3),), (torch.randn(4, 3),))
-
-
-SHIM = Shim(
-    "export-legacy",
-    "torch.export loses track of .data",
-    apply,
-    probe,
-    since="2.8",
-    error="fake tensor in the exported program constant|is not tracked with proxy",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

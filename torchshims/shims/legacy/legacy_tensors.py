@@ -7,25 +7,21 @@ Cause: both go past the tracer.
 
 from __future__ import annotations
 
-from torchshims.capture import exits, sizes, tracing
+import torch
+
+from torchshims.capture import exits, probing, sizes, tracing
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.frames import as_caller
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     exits.data.follow(patches, lambda tensor: True)
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "new", _new))
 
 
 def _new(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Tensor:
-    import torch
-
     shape = args[0] if len(args) == 1 and isinstance(args[0], torch.Size) else args or kwargs.get("size", ())
     options = {name: value for name, value in kwargs.items() if args or name != "size"}
     traced = [size for size in shape if type(size) is not int]
@@ -42,19 +38,7 @@ def _new(call: Call, tensor: Tensor, *args: Passed, **kwargs: Passed) -> Tensor:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.data * 2 + x.data.new(x.size(0), 1).zero_() + x
 
     probing.expect_trace_follows(model, (torch.randn(1, 3),), (torch.randn(4, 3),))
-
-
-SHIM = Shim(
-    "legacy-tensors",
-    ".data and .new(sizes) are constants in a trace",
-    apply,
-    probe,
-    serves=TRACED,
-    upstream="https://github.com/pytorch/pytorch/issues/77410",
-)

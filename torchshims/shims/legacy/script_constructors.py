@@ -7,12 +7,12 @@ to `torch.tensor` or `torch.empty`.
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.legacy import _constructors
 
 KINDS = {f"aten::{name}Tensor": code for name, code in graphs.SCALAR_TYPES.items()}
@@ -31,24 +31,8 @@ def _repair(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x + torch.LongTensor([1, 2, 3])
 
     x = torch.tensor([0, 2, 5])
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim(
-    "script-constructors",
-    "script refuses torch.LongTensor([...])",
-    apply,
-    probe,
-    since="1.8",
-    before="1.12",
-    error=r"Unknown builtin op: aten::\w+Tensor",
-    serves=(Route.SCRIPT,),
-)

@@ -7,12 +7,13 @@ Cause: they are no ops. We lend the compiler such ops, and rewrite each call to 
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Node, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.legacy import _constructors
 
 SCHEMAS = [
@@ -30,8 +31,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     def naming(patches: Patches, stock: Function) -> Function:
         return lambda found: "aten::Variable" if found is torch.autograd.Variable and patches.live else stock(found)
 
@@ -41,8 +40,6 @@ def _swap(patches: Patches) -> None:
 
 
 def _repair(compiled: Graph) -> bool:
-    import torch
-
     calls = graphs.find_all(compiled, ("aten::Variable", "aten::Tensor", "aten::new"))
     for graph, node in calls:
         journal.mark(node)
@@ -68,23 +65,8 @@ def _detached(graph: Graph, node: Node, data: Value, requires_grad: Value) -> Va
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_overloads()
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x * torch.Tensor([1.0, 2.0]) + torch.autograd.Variable(x.new(x.size(0)).fill_(1))
 
     x = torch.randn(2)
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim(
-    "script-legacy",
-    "script refuses Variable, torch.Tensor and x.new",
-    apply,
-    probe,
-    since="1.8",
-    error=r"Unknown builtin op: aten::Tensor\b|attribute or method 'new'|[Cc]lass .*Variable",
-    serves=(Route.SCRIPT,),
-)

@@ -6,12 +6,12 @@ Cause: from torch 1.12 the compiler turns the call into `torch.tensor`, whatever
 
 from __future__ import annotations
 
-from torchshims.capture import graphs, jit, scripting
+import torch
+
+from torchshims.capture import graphs, jit, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.legacy import _constructors
 
 
@@ -32,17 +32,8 @@ def _repair(compiled: Graph) -> bool:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.FloatTensor(x.size()).zero_()
 
     x = torch.randn(2, 3)
     probing.expect_same(jit.function("script")(model)(x), model(x))
-
-
-SHIM = Shim(
-    "script-shapes", "script reads FloatTensor(x.size()) as data", apply, probe, since="1.12", serves=(Route.SCRIPT,)
-)

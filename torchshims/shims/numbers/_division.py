@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from torchshims.capture import sizes, tracing
+from torchshims.capture.numbers import arithmetic, conversions, number
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.shim import torch_is_before
@@ -20,7 +21,6 @@ def divide(name: str, call: Call, left: Passed, right: Passed) -> Passed:
         return call.unchanged()
     if tracing.for_onnx() and tracing.opset() < 10:  # it has no Mod
         return call.unchanged()
-    from torchshims.capture.numbers import arithmetic, conversions, number
 
     if has_floats:
         return number.apply(name, sizes.OPERATORS[name], operands)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import functools
 from typing import Sequence
 
+import torch
+
 from torchshims.capture import exits, numbers, shadows, sizes, tracing
 from torchshims.capture.exits import Way
+from torchshims.capture.numbers import arguments, conversions
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 
@@ -18,15 +21,11 @@ def origin(listed: Passed) -> Tensor:
 
 
 def has_tensors(args: Sequence[Passed]) -> bool:
-    import torch
-
     kinds = set(map(type, shadows.operands(args)))
     return any(issubclass(kind, torch.Tensor) for kind in kinds) or origin(args[0]) is not None
 
 
 def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
-    from torchshims.capture.numbers import conversions
-
     if set(kwargs) - {"default"}:
         result = None
     elif len(args) == 1 and origin(args[0]) is not None:
@@ -41,25 +40,17 @@ def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
 
 
 def _is_vector(tensor: Tensor) -> bool:
-    import torch
-
     with tracing.paused():
         return bool(tensor.dim() == 1 and tensor.numel() and tensor.dtype != torch.bool)
 
 
 def _of_vector(name: str, vector: Tensor) -> Tensor:
-    import torch
-
     if vector.is_floating_point():  # Python passes over a NaN, unless it comes first
         vector = torch.where(vector == vector, vector, vector[0])
     return getattr(vector, name)()
 
 
 def _of_several(name: str, operands: list[Passed]) -> Passed:
-    import torch
-
-    from torchshims.capture.numbers import arguments, conversions
-
     function = min if name == "min" else max
     tensors = [each for each in operands if issubclass(type(each), torch.Tensor) and not numbers.among([each])]
     real = [tensor for tensor in tensors if not sizes.is_size(tensor)]  # those that are tensors in eager code too
@@ -86,8 +77,6 @@ def _of_several(name: str, operands: list[Passed]) -> Passed:
 
 
 def _chosen(name: str, operands: list[Passed], like: Tensor) -> Tensor:
-    import torch
-
     def as_tensor(operand: Passed) -> Tensor:
         with tracing.paused():
             tensor = operand if issubclass(type(operand), torch.Tensor) else like.new_tensor(operand)

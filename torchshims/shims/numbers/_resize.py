@@ -6,7 +6,11 @@ import functools
 import math
 import operator
 
+import torch
+
 from torchshims.capture import numbers, sizes, tracing, trees
+from torchshims.capture.numbers import arguments, ledger, number, rebinding
+from torchshims.capture.numbers.ledger import Entry
 from torchshims.core.aliases import Function, Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 
@@ -20,8 +24,6 @@ def interpolate(
     scales = list(scale_factor) if is_listed else [scale_factor] * (input.dim() - 2)
     if not numbers.among(scales) and not any(map(sizes.is_size, scales)):
         return call.unchanged()
-    from torchshims.capture.numbers import arguments, number, rebinding
-    from torchshims.capture.numbers.ledger import Entry
 
     options.update(zip(("mode", "align_corners", "recompute_scale_factor", "antialias"), args))
     plain = arguments.mapped(scales, lambda entry: float(entry.plain), sizes_too=True)
@@ -45,9 +47,6 @@ def interpolate(
 
 def _onnx_scales(input: Tensor, operands: list[Passed], shape: list[Passed]) -> Tensor:
     """ONNX's are float32, and may give a step more or less than Python's. Such a one is moved by its last digits."""
-    import torch
-
-    from torchshims.capture.numbers import ledger
 
     def vector(items: list[Passed]) -> Tensor:
         return torch.stack(
@@ -61,8 +60,6 @@ def _onnx_scales(input: Tensor, operands: list[Passed], shape: list[Passed]) -> 
 
 @functools.lru_cache(maxsize=None)
 def _onnx_op() -> Passed:
-    import torch
-
     class Resize(torch.autograd.Function):
         """torch's own rule takes only constant scales."""
 

@@ -13,14 +13,15 @@ import operator
 import traceback
 from typing import Iterator
 
-from torchshims.capture import graphs, numbers, own_errors, sizes, tracing
+import torch
+
+from torchshims.capture import graphs, numbers, own_errors, probing, sizes, tracing
+from torchshims.capture.numbers import arguments, ledger, lifting, number
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 from torchshims.shims.numbers import _misreadings
 
 
@@ -45,18 +46,16 @@ def _examine(error: Exception) -> None:
     if now.has_returned or not now.tracer or not graphs.find(now.tracer.graph(), "prim::NumToTensor"):
         return
     run.report(Fact.READ_SIZE, *numbers.dropped_first)
-    if tracing.TRACER.has(SHIM.name) and isinstance(error, TypeError):
+    if tracing.TRACER.has("eager-sizes") and isinstance(error, TypeError):
         # torch's parser may have refused a tensor. Which op it was shows in the names that the failing function uses.
         stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
         frame = [each for each in stack if not frames.is_ours(each) and not frames.is_stand_in(each)][-1]
         run.report(Fact.REFUSED_SIZE, *_ops(frame.f_code.co_names, str(error)))
-    elif tracing.TRACER.has(SHIM.name) and _misreadings.found_in(now.tracer.graph()):
+    elif tracing.TRACER.has("eager-sizes") and _misreadings.found_in(now.tracer.graph()):
         run.report(Fact.MISREAD_SIZE)
 
 
 def _ops(names: tuple[str, ...], message: str) -> Iterator[tuple[Owner, str]]:
-    import torch
-
     homes = (torch, torch.Tensor, torch.nn.functional, torch._C._nn, torch.fft, torch.linalg)
     for home, name in ((home, name) for home in homes for name in names):
         function: Passed = getattr(home, name, None) if name in dir(home) else None
@@ -72,8 +71,6 @@ def _swap_ops(patches: Patches) -> None:
 
 
 def _pass(name: str, call: Call, *args: object, **kwargs: object) -> object:
-    from torchshims.capture.numbers import arguments
-
     try:
         return call.unchanged()
     except TypeError:
@@ -84,18 +81,12 @@ def _pass(name: str, call: Call, *args: object, **kwargs: object) -> object:
 
 
 def _swap_sizes(patches: Patches) -> None:
-    import torch
-
     patches.wrap_property(torch.Tensor, "shape", _as_ints, lambda call, *args: call.unchanged())
     for name in ("size", "numel", "nelement"):
         patches.wrap_method(torch.Tensor, name, _as_ints)
 
 
 def _as_ints(call: Call, tensor: Tensor, *args: object, **kwargs: object) -> object:
-    import torch
-
-    from torchshims.capture.numbers import ledger, lifting, number
-
     def as_int(size: object) -> object:
         if not sizes.is_size(size):
             return size
@@ -107,24 +98,9 @@ def _as_ints(call: Call, tensor: Tensor, *args: object, **kwargs: object) -> obj
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         if not isinstance(x.size(0), int):
             raise TypeError("a size is no int")
         return x.reshape(x.size(0), -1)
 
     probing.expect_trace_follows(model, (torch.randn(2, 3, 2),), (torch.randn(4, 3, 2),))
-
-
-SHIM = Shim(
-    "eager-sizes",
-    "a traced size is refused where an int is needed",
-    apply,
-    probe,
-    since="1.8",
-    error=r"must be (a )?(bool|tuple of ints|int)\b.*Tensor|invalid combination of arguments - got \(.*Tensor",
-    serves=TRACED,
-)

@@ -9,12 +9,13 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import numbers, sizes, tracing, trees
+import torch
+
+from torchshims.capture import numbers, probing, sizes, tracing, trees
+from torchshims.capture.numbers import arguments
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 from torchshims.shims.numbers import _resize
 
 CONVOLUTIONS = [f"{kind}{axes}d" for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)]
@@ -26,8 +27,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     for name in CONVOLUTIONS:
         for module in (torch, torch.nn.functional):
             patches.wrap_op(
@@ -48,7 +47,6 @@ def _has_size(args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> bool:
 def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     if not _has_size(args[1:], kwargs) or (name in ("max", "min") and not _is_an_axis(*args)):
         return call.unchanged()
-    from torchshims.capture.numbers import arguments
 
     if not arguments.entries_in((args, kwargs), sizes_too=True):
         return call.unchanged()
@@ -62,22 +60,7 @@ def _is_an_axis(tensor: Passed = None, other: Passed = None, *rest: Passed) -> b
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.interpolate(x, scale_factor=8 / x.size(2)).roll(x.size(2) // 2, 2)
 
     probing.expect_trace_follows(model, (torch.randn(1, 1, 4),), (torch.randn(1, 1, 2),))
-
-
-SHIM = Shim(
-    "size-arguments",
-    "strides, shifts and scale factors do not follow a size",
-    apply,
-    probe,
-    since="1.8",
-    error=r"(upsample_\w+|conv\w+|roll)\(\)",
-    serves=TRACED,
-)

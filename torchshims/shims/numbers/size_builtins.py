@@ -10,14 +10,15 @@ import functools
 import operator
 from typing import Sequence
 
-from torchshims.capture import exits, numbers, shadows, tracing
+import torch
+
+from torchshims.capture import exits, numbers, probing, shadows, tracing
 from torchshims.capture.exits import Way
+from torchshims.capture.numbers import conversions
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 from torchshims.shims.numbers import _extremes
 
 
@@ -27,8 +28,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     def is_tensor(args: Sequence[Passed]) -> bool:
         return len(args) == 1 and issubclass(type(args[0]), torch.Tensor)
 
@@ -43,8 +42,6 @@ def _swap(patches: Patches) -> None:
 
 
 def _convert(way: exits.Way, name: str, function: Function, call: Call, tensor: Tensor, **kwargs: Passed) -> Passed:
-    from torchshims.capture.numbers import conversions
-
     number = None if kwargs else conversions.here(way, name, function, [tensor])
     return call.unchanged() if number is None else number
 
@@ -67,25 +64,12 @@ def _numel(call: Call, input: Tensor) -> Passed:
 
 
 def _may_change_shape(tensor: Tensor) -> bool:
-    import torch
-
-    from torchshims.capture.numbers import conversions
-
     is_plain = type(tensor) is torch.Tensor and not getattr(tensor, "is_nested", False)
     return is_plain and tensor.dim() > 0 and conversions.sizes_vary() and conversions.varies(tensor)
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x[:, : min(3, int(x.size(1) / 2))].sum(0) / len(x)
 
     probing.expect_trace_follows(model, (torch.randn(2, 4),), (torch.randn(3, 9),))
-
-
-SHIM = Shim(
-    "size-builtins", "len, int, float, min and max are fixed in a trace", apply, probe, since="1.8", serves=TRACED
-)

@@ -9,14 +9,15 @@ from __future__ import annotations
 import functools
 import math
 
-from torchshims.capture import numbers, shadows, sizes, tracing
+import torch
+
+from torchshims.capture import numbers, probing, shadows, sizes, tracing
 from torchshims.capture.exits import Way
+from torchshims.capture.numbers import conversions
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 IN_MATH = "ceil floor trunc sqrt isqrt exp log log2 log10 log1p pow hypot fabs sin cos tan tanh atan".split()
 IN_NUMPY = "ceil floor trunc round rint sqrt exp log log2 log10 minimum maximum prod".split()
@@ -43,8 +44,6 @@ def _math(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
 
 
 def _numpy(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
-    import torch
-
     function = call.stock
     if name == "prod" and len(args) == 1 and isinstance(args[0], (tuple, list)):
         function, args = lambda *plains: call.stock(plains), tuple(args[0])
@@ -57,26 +56,16 @@ def _numpy(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
 
 
 def _follow(way: Way, name: str, function: Function, call: Call, args: tuple[Passed, ...]) -> Passed:
-    import torch
-
     # torch's own layers convert only what their weights fix, unless they were given one of our numbers.
     if not (numbers.among(args) or (torch.Tensor in map(type, args) and frames.is_users_call())):
         return call.unchanged()
-    from torchshims.capture.numbers import conversions
 
     number = conversions.here(way, _OPS.get(name, name), function, args)
     return call.unchanged() if number is None else number
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x[: math.ceil(x.size(0) / 2)] / math.sqrt(x.size(0))
 
     probing.expect_trace_follows(model, (torch.randn(4),), (torch.randn(9),))
-
-
-SHIM = Shim("size-math", "math and numpy fix a size in a trace", apply, probe, since="1.8", serves=TRACED)

@@ -10,13 +10,13 @@ from __future__ import annotations
 import functools
 import inspect
 
-from torchshims.capture import numbers, tracing
+import torch
+
+from torchshims.capture import numbers, probing, tracing
 from torchshims.capture.conditions import claims
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 # The parameters that follow the input, up to the last one that takes a size per axis.
 PARAMETERS: dict[str, list[str | None]] = {
@@ -35,8 +35,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     for module in (torch, torch.nn.functional):
         for name, wrapper in _wrappers(module).items():
             if not inspect.isfunction(getattr(module, name)):
@@ -60,8 +58,6 @@ def _wrappers(module: Owner) -> dict[str, Function]:
 
 
 def _is_single(value: Passed) -> bool:
-    import torch
-
     if not isinstance(value, torch.Tensor) or value.dim():
         return False
     if not tracing.for_onnx():
@@ -96,19 +92,7 @@ def _tuple(axes: int, call: Call, value: Passed) -> Passed:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.avg_pool2d(x, x.size(3))
 
     probing.expect_trace_follows(model, (torch.randn(1, 2, 4, 4),), (torch.randn(1, 2, 6, 6),))
-
-
-SHIM = Shim(
-    "size-pooling",
-    "pooling does not follow one traced size",
-    apply,
-    probe,
-    error=r"pool.*must be tuple of ints|len\(\) of a 0-d tensor",
-    serves=(Route.TRACE,),
-)

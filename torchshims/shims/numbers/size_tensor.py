@@ -9,14 +9,16 @@ from __future__ import annotations
 import functools
 import re
 
-from torchshims.capture import exits, graphs, numbers, sizes, tracing, trees
+import torch
+
+from torchshims.capture import exits, graphs, numbers, probing, sizes, tracing, trees
+from torchshims.capture.numbers import arguments
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
 
 
 class _Results:
@@ -31,8 +33,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     for name in filter(vars(torch).__contains__, ("tensor", "as_tensor", "asarray")):
         patches.wrap_op(torch, name, functools.partial(_construct, 0))
     for name in ("new_tensor", "new"):
@@ -44,8 +44,6 @@ def _is_traced(leaf: Tensor) -> bool:
 
 
 def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, **kwargs: Passed) -> Tensor:
-    import torch
-
     data = args[position] if len(args) > position else kwargs.get("data", kwargs.get("obj"))
     is_listed = isinstance(data, (list, tuple)) and not (is_new and isinstance(data, torch.Size))
     # A bare size would become the very same tensor, and a write to that would change the size.
@@ -57,7 +55,6 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
     exit = exits.Exit(exits.Way.ITEM, None)
     if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
-    from torchshims.capture.numbers import arguments
 
     args, kwargs = arguments.mapped((args, kwargs), lambda entry: entry.plain, sizes_too=True)
     with tracing.paused():  # stock torch still decides dtype, device and shape, and raises what it would
@@ -81,8 +78,6 @@ def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, *
 
 
 def _copy(leaf: Tensor) -> Tensor:
-    from torchshims.capture.numbers import arguments
-
     number = arguments.mapped(leaf, arguments.as_tensor, sizes_too=True)
     return exits.writes.copy_of(leaf) if number is leaf else number.clone()
 
@@ -104,12 +99,7 @@ def _is_written(value: Value) -> bool:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.sum() * torch.tensor([x.size(0), x.size(1)]).float()
 
     probing.expect_trace_follows(model, (torch.randn(2, 3),), (torch.randn(4, 5),))
-
-
-SHIM = Shim("size-tensor", "torch.tensor([h, w]) is a constant in a trace", apply, probe, serves=TRACED)

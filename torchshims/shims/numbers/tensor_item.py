@@ -6,13 +6,14 @@ Cause: `.item()` gives a Python number, which the tracer records as a constant.
 
 from __future__ import annotations
 
-from torchshims.capture import exits, numbers
+import torch
+
+from torchshims.capture import exits, numbers, probing
+from torchshims.capture.numbers import conversions
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -21,21 +22,12 @@ def apply(patches: Patches) -> None:
 
 
 def _item(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
-    from torchshims.capture.numbers import conversions
-
     # torch's own conversions are checks of its arguments.
     return conversions.item(tensor, exit) if frames.is_users(exit.file) else None
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     def model(lengths: torch.Tensor) -> torch.Tensor:
         return torch.arange(lengths.max().item()) < lengths[:, None]
 
     probing.expect_trace_follows(model, (torch.tensor([2, 4]),), (torch.tensor([5, 1]),))
-
-
-SHIM = Shim("tensor-item", ".item() is fixed in a trace", apply, probe, since="1.8", serves=TRACED)

@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import exits, numbers, sizes, tracing
+import torch
+
+from torchshims.capture import exits, numbers, probing, sizes, tracing
+from torchshims.capture.numbers import conversions, lifting
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches, Rehearsal
-from torchshims.core.shim import TRACED, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers import _division
 
 IN_PLACE = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split()
@@ -26,8 +28,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     def wrap(method: str, wrapper: Wrapper) -> None:
         if hasattr(torch.Tensor, method):
             patches.wrap_method(torch.Tensor, method, wrapper, only=sizes.may_be_size)
@@ -54,8 +54,6 @@ def _refuse(tensor: Tensor, digits: int | None = None) -> Tensor:
 
 
 def _round(call: Call, size: Tensor, digits: int | None = None) -> Passed:
-    from torchshims.capture.numbers import conversions, lifting
-
     if not sizes.is_size(size):
         return call.unchanged()
     if digits is None and not size.is_floating_point():
@@ -70,16 +68,9 @@ def _round(call: Call, size: Tensor, digits: int | None = None) -> Passed:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         padded = width = x.size(1)
         padded += 3
         return x.new_ones(width, padded) * x.sum()
 
     probing.expect_trace_follows(model, (torch.randn(2, 3),), (torch.randn(2, 4),))
-
-
-SHIM = Shim(
-    "traced-sizes", "round(), += and // go wrong on a traced size", apply, probe, error="__round__", serves=TRACED
-)

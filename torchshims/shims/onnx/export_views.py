@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import sys
 
-from torchshims.capture import exporting
+import torch
+
+from torchshims.capture import exporting, probing
 from torchshims.core import journal
 from torchshims.core.aliases import FxNode, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -27,14 +27,12 @@ def _swap(patches: Patches) -> None:
 
 
 def _promote(call: Call) -> Passed:
-    import torch
-
     view, reshape = torch.ops.aten.view.default, torch.ops.aten.reshape.default
     graphs = [each.graph for each in call.args[0].modules() if isinstance(each, torch.fx.GraphModule)]
     nodes = [node for graph in graphs for node in graph.nodes if node.target is view]
     for node in filter(_follows_attention, nodes):
         journal.mark(node)
-        journal.note(SHIM.name)
+        journal.note("export-views")
     try:
         for node in nodes:
             node.target = reshape
@@ -53,8 +51,6 @@ def _follows_attention(view: FxNode) -> bool:
 
 
 def probe() -> None:
-    import torch
-
     bias = torch.randn(1, 2, 4, 4, requires_grad=True)
 
     def model(x: Tensor) -> Tensor:
@@ -63,15 +59,3 @@ def probe() -> None:
         return attended.transpose(1, 2).reshape(x.size(0), 4, -1)
 
     probing.expect_export_follows(model, (torch.randn(3, 4, 6),), (torch.randn(5, 4, 6),), to_onnx=True)
-
-
-SHIM = Shim(
-    "export-views",
-    "the default ONNX exporter fails on a view after attention",
-    apply,
-    probe,
-    since="2.8",
-    error="Cannot view a tensor with shape",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

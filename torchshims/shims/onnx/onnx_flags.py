@@ -6,13 +6,13 @@ Cause: it lets a flag be an input of the file. Where that fails, we export again
 
 from __future__ import annotations
 
-from torchshims.capture import onnx_runtime, tracing
+import torch
+
+from torchshims.capture import onnx_runtime, probing, tracing
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -27,8 +27,6 @@ def _examine(error: Exception) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    import torch
-
     if tracing.run().plan.keeps_bools:
         patches.wrap(torch.jit._trace, "_unflatten", _unflatten)
 
@@ -43,10 +41,6 @@ def _unflatten(call: Call, *args: Passed) -> Passed:
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Module):
         def forward(self, x: Tensor, keeps_axis: bool = True) -> Tensor:
             return x.sum(0, keepdim=keeps_axis)
@@ -55,14 +49,3 @@ def probe() -> None:
     x = torch.randn(3, 2)
     file = onnx_runtime.write(Model(), (torch.randn(3, 2), True), input_names=["x"])
     probing.expect_same(onnx_runtime.Session(file, ["x"])(x)[0], Model()(x))
-
-
-SHIM = Shim(
-    "onnx-flags",
-    "ONNX export makes a tensor of a bool argument",
-    apply,
-    probe,
-    since="1.11",
-    error=r"must be bool, not Tensor|invalid combination of arguments - got \(.*=Tensor",
-    serves=(Route.ONNX,),
-)

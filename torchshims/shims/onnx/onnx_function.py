@@ -9,14 +9,14 @@ from __future__ import annotations
 import functools
 import operator
 
-from torchshims.capture import functions, graphs, onnx_runtime, tracing, trees
+import torch
+
+from torchshims.capture import functions, graphs, onnx_runtime, probing, tracing, trees
 from torchshims.capture.retry import Fact
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
 from torchshims.core.calls import Refusal
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -42,22 +42,16 @@ class _Apply:
         self._patches = patches
 
     def __get__(self, instance: object, function: Passed) -> Function:
-        import torch
-
         stock: Function = vars(torch._C._FunctionBase)["apply"].__get__(None, function)
         is_ours = tracing.TRACER.includes(self._patches.name) and not hasattr(function, "symbolic")
         return functools.partial(_apply, function) if is_ours else stock
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     patches.set(torch.autograd.Function, "apply", _Apply(patches))
 
 
 def _apply(function: Passed, *args: Passed) -> Passed:
-    import torch
-
     context = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
     inputs = list(map(tracing.value_of, trees.tensors(args)))
@@ -65,15 +59,11 @@ def _apply(function: Passed, *args: Passed) -> Passed:
         result = function.forward(context, *args)
     if not functions.is_whole(map(tracing.value_of, trees.tensors(result)), filter(None, inputs)):
         raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
-    journal.note(SHIM.name)
+    journal.note("onnx-function")
     return result
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Double(torch.autograd.Function):
         @staticmethod
         def forward(context: object, x: Tensor) -> Tensor:
@@ -86,15 +76,3 @@ def probe() -> None:
     probing.require("onnxruntime")
     x = torch.randn(3)
     probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2),))(x)[0], x * 2)
-
-
-SHIM = Shim(
-    "onnx-function",
-    "ONNX export refuses an autograd Function",
-    apply,
-    probe,
-    since="1.11",
-    before="1.13",
-    error="Couldn't export Python operator",
-    serves=(Route.ONNX,),
-)

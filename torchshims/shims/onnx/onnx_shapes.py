@@ -7,12 +7,12 @@ constants. With dynamic axes, we leave it only the rank.
 
 from __future__ import annotations
 
-from torchshims.capture import onnx_runtime, tracing
+import torch
+
+from torchshims.capture import onnx_runtime, probing, tracing
 from torchshims.core.aliases import Graph, Node, Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -39,15 +39,11 @@ def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Va
         is_guessed = _is_tensor(new) and new.type().dim() is None and _is_tensor(old) and old.type().sizes()
         if is_guessed and node.kind().startswith("aten::") and not all(map(_is_fixed, inputs)):
             old.setType(old.type().with_sizes([None] * old.type().dim()))
-            tracing.TRACER.credit(SHIM.name, [node])
+            tracing.TRACER.credit("onnx-shapes", [node])
     return results
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Module):
         def forward(self, x: Tensor) -> Tensor:
             return torch.zeros_like(x.sum(1, keepdim=True).squeeze())
@@ -55,8 +51,3 @@ def probe() -> None:
     probing.require("onnxruntime")
     x = torch.randn(4, 2, 3)
     probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2, 3),))(x)[0], Model()(x))
-
-
-SHIM = Shim(
-    "onnx-shapes", "ONNX takes the example's shape for a fixed one", apply, probe, since="1.11", serves=(Route.ONNX,)
-)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import torch
+
 from torchshims.core.aliases import Size, Tensor
 
 
 def mask(lengths: Tensor, steps: Size) -> Tensor:
     """True where the padded batch has data, with time first."""
-    import torch
-
     return torch.arange(steps, device=lengths.device).unsqueeze(1) < lengths.unsqueeze(0)
 
 
 def unpack(data: Tensor, lengths: Tensor, steps: Size, fill: float) -> Tensor:
     """The sorted batch, padded to `steps`, with time first."""
-    import torch
-
     is_data = mask(lengths.to(data.device), steps)
     ones = is_data.long()
     counts = ones.sum(1, keepdim=True)

@@ -8,18 +8,18 @@ gather and the fill with a mask.
 
 from __future__ import annotations
 
-from torchshims.capture import onnx_runtime, tracing
+import torch
+from torch.nn.utils import rnn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from torchshims.capture import onnx_runtime, probing, tracing
 from torchshims.core.aliases import Packed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.packed import _lost_lengths
 
 
 def apply(patches: Patches) -> None:
-    from torch.nn.utils import rnn
-
     tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
     patches.is_optional = True
 
@@ -27,8 +27,6 @@ def apply(patches: Patches) -> None:
 def _pad(
     call: Call, sequence: Packed, batch_first: bool = False, padding_value: float = 0.0, total_length: Size = None
 ) -> tuple[Tensor, Tensor]:
-    import torch
-
     # Before opset 9 there is no Where, and no Range to be built from other ops.
     if not tracing.for_onnx() or tracing.opset() < 9 or _lost_lengths.is_lost(sequence):
         return call.unchanged()  # type: ignore[no-any-return]
@@ -52,26 +50,11 @@ def _pad(
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
     class Model(torch.nn.Module):
         def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
             return pad_packed_sequence(pack_padded_sequence(x, lengths), padding_value=-1.0)[0]
 
-    probing.require_range(SHIM)
     probing.require("onnxruntime")
     x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
     (got,) = onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)
     probing.expect_same(got, Model()(x, lengths))
-
-
-SHIM = Shim(
-    "onnx-packed",
-    "ONNX ignores padding_value and total_length",
-    apply,
-    probe,
-    since="1.4",
-    serves=(Route.ONNX,),
-    upstream="https://github.com/pytorch/pytorch/issues/28423",
-)

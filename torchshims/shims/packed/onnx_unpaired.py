@@ -10,13 +10,15 @@ from __future__ import annotations
 
 import operator
 
-from torchshims.capture import graphs, onnx_runtime, tracing
+import torch
+from torch.nn.utils import rnn
+from torch.nn.utils.rnn import pack_padded_sequence
+
+from torchshims.capture import graphs, onnx_runtime, probing, tracing
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Graph, Module, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.packed import _dense
 
 
@@ -36,8 +38,6 @@ def apply(patches: Patches) -> None:
 
 def _find_unpaired(call: Call, graph: Graph, export_type: object, *args: object, **kwargs: object) -> Graph:
     """torch refuses these only when it writes the file, which is after our last chance."""
-    import torch
-
     is_left = any(graphs.find(call.unchanged(), kind) for kind in ("prim::PackPadded", "prim::PadPacked"))
     if is_left and export_type == torch.onnx.OperatorExportTypes.ONNX:
         _report(Fact.UNPAIRED_PACK)
@@ -56,9 +56,6 @@ def _report(fact: Fact) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-    from torch.nn.utils import rnn
-
     # Below the public functions, so that the other shims still see the lengths first.
     patches.wrap_op(rnn._VF, "_pack_padded_sequence", _pack)
     patches.wrap_op(rnn._VF, "_pad_packed_sequence", _pad)
@@ -91,9 +88,6 @@ def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill:
 
 
 def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
-    import torch
-    from torch.nn.utils import rnn
-
     packing = tracing.run().state(_Packing)
     known = packing.lengths.get(id(getattr(input, "batch_sizes", None)))
     if known is None:
@@ -115,11 +109,6 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Module):
         def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
             return pack_padded_sequence(x, lengths).data * 2
@@ -127,14 +116,3 @@ def probe() -> None:
     probing.require("onnxruntime")
     x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
     probing.expect_same(onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)[0], Model()(x, lengths))
-
-
-SHIM = Shim(
-    "onnx-unpaired",
-    "ONNX export refuses a pack with no pad, or work between them",
-    apply,
-    probe,
-    since="1.11",
-    error=r"Cannot export individual pack_padded_sequence|_M_range_check",
-    serves=(Route.ONNX,),
-)

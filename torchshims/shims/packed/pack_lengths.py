@@ -9,19 +9,19 @@ from __future__ import annotations
 
 from typing import Sequence
 
-from torchshims.capture import exits, tracing
+import torch
+from torch.nn.utils import rnn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from torchshims.capture import exits, probing, tracing
 from torchshims.core.aliases import Packed, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 from torchshims.shims.packed import _lost_lengths
 from torchshims.shims.packed._listed import Lengths
 
 
 def apply(patches: Patches) -> None:
-    import torch
-
     counts = (torch.int64, torch.int32, torch.int16)
     exits.data.follow(patches, lambda tensor: tensor.dtype in counts)
     exits.TRACED.follow(patches, {exits.Way.TOLIST: _tolist, exits.Way.NUMPY: _numpy, exits.Way.ARRAY: _array})
@@ -30,9 +30,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-    from torch.nn.utils import rnn
-
     patches.reroute(rnn, "pack_padded_sequence", _pack)
     patches.reroute(rnn, "pack_sequence", _pack_sequence)
     if not hasattr(torch._C._nn, "pad_sequence"):  # as one C++ op it traces well
@@ -40,8 +37,6 @@ def _swap(patches: Patches) -> None:
 
 
 def _may_be_lengths(tensor: Tensor) -> bool:
-    import torch
-
     return bool(tensor.dim() == 1 and tensor.dtype != getattr(torch, "bool", None))
 
 
@@ -78,22 +73,16 @@ def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: P
 
 
 def _sizes(sequences: Sequence[Tensor]) -> Tensor:
-    import torch
-
     return torch.stack([sequence.size(0) for sequence in sequences])  # a traced size is a tensor
 
 
 def _pack_sequence(call: Call, sequences: Passed, *args: Passed, **kwargs: Passed) -> Passed:
-    from torch.nn.utils import rnn
-
     if not isinstance(sequences, (list, tuple)) or not sequences:
         return call.unchanged()
     return rnn.pack_padded_sequence(rnn.pad_sequence(sequences), _sizes(sequences), False, *args, **kwargs)
 
 
 def _pad_sequence(call: Call, sequences: Passed, batch_first: bool = False, padding_value: float = 0) -> Tensor:
-    import torch
-
     # Stock also casts and broadcasts each member to the first. Such lists are left to it.
     alike = isinstance(sequences, (list, tuple)) and len({(s.dtype, s.device, s.dim()) for s in sequences}) == 1
     with tracing.paused():
@@ -106,14 +95,8 @@ def _pad_sequence(call: Call, sequences: Passed, batch_first: bool = False, padd
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
     def model(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return pad_packed_sequence(pack_padded_sequence(x, lengths.tolist()))[0]
 
     x = torch.randn(5, 2, 3)
     probing.expect_trace_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([5, 1])))
-
-
-SHIM = Shim("pack-lengths", "lengths from .tolist() or .numpy() are fixed in a trace", apply, probe, serves=TRACED)

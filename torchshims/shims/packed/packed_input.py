@@ -7,12 +7,14 @@ Cause: the tracer takes no None, and hands every tuple on as a plain one.
 
 from __future__ import annotations
 
-from torchshims.capture import tracing, trees
+import torch
+from torch.nn.utils.rnn import PackedSequence, pack_sequence, pad_packed_sequence
+
+from torchshims.capture import probing, tracing, trees
 from torchshims.capture.trees import Tree
 from torchshims.core.aliases import Function, Passed, Value
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
+from torchshims.core.shim import Unavailable
 
 
 def apply(patches: Patches) -> None:
@@ -20,8 +22,6 @@ def apply(patches: Patches) -> None:
 
 
 def _adapt(function: Function, example: Tree) -> tuple[Function, Tree]:
-    from torch.nn.utils.rnn import PackedSequence
-
     if not trees.find(example, PackedSequence):
         return function, example
 
@@ -42,9 +42,6 @@ def _adapt(function: Function, example: Tree) -> tuple[Function, Tree]:
 
 def _rebuilt(example: object, traced: Passed) -> Passed:
     """The tracer's inputs, with a PackedSequence again wherever the example has one."""
-    import torch
-    from torch.nn.utils.rnn import PackedSequence
-
     if not isinstance(example, PackedSequence):
         parts = dict(trees.items(example)) if trees.find(example, PackedSequence) else {}
         new = {key: _rebuilt(parts[key], item) for key, item in trees.items(traced) if parts}
@@ -57,8 +54,6 @@ def _rebuilt(example: object, traced: Passed) -> Passed:
 
 def _declare_none(value: Value) -> None:
     """Give a stand-in the type None, so that the trace takes a sorted sequence and no other."""
-    import torch
-
     value.setType(torch._C.NoneType.get())
     while value.node().kind() == "prim::TupleUnpack":
         fields, value = value.node().outputs(), value.node().input()
@@ -66,22 +61,7 @@ def _declare_none(value: Value) -> None:
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_sequence, pad_packed_sequence
-
     if not hasattr(torch._C, "_create_graph_by_tracing"):
-        raise probing.Unavailable("this tracer is too old for structured inputs")
+        raise Unavailable("this tracer is too old for structured inputs")
     example, other = (pack_sequence([torch.randn(n, 3) for n in lengths]) for lengths in ([3, 2], [4, 4, 1]))
     probing.expect_trace_follows(lambda packed: pad_packed_sequence(packed)[0], (example,), (other,))
-
-
-SHIM = Shim(
-    "packed-input",
-    "a PackedSequence cannot be an example input",
-    apply,
-    probe,
-    since="1.4",
-    error="None(Type)?[,\\]].*cannot be traced|Got NoneType|'tuple' object has no attribute",
-    serves=(Route.TRACE,),
-    upstream="https://github.com/pytorch/pytorch/issues/22454",
-)

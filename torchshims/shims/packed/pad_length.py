@@ -7,18 +7,19 @@ Cause: `.item()` gives a Python int, which the tracer records as a constant.
 
 from __future__ import annotations
 
-from torchshims.capture import exits, numbers, tracing
+import torch
+from torch.nn.utils import rnn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from torchshims.capture import exits, numbers, probing, tracing
+from torchshims.capture.numbers import arguments, conversions
 from torchshims.core import frames
 from torchshims.core.aliases import Packed, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
-    from torch.nn.utils import rnn
-
     numbers.enable(patches)
     exits.TRACED.follow(patches, {exits.Way.ITEM: _read, exits.Way.TOLIST: _read})
     tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
@@ -26,8 +27,6 @@ def apply(patches: Patches) -> None:
 
 def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
     """Where `tensor-item` is not on. The number goes back to stock's constant unless it gets to `_pad`."""
-    from torchshims.capture.numbers import arguments, conversions
-
     number = conversions.item(tensor, exit) if not tensor.is_floating_point() and frames.is_users(exit.file) else None
     for entry in arguments.entries_in(number):
         entry.is_provisional = True
@@ -45,22 +44,8 @@ def _pad(
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
     def model(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
         return pad_packed_sequence(pack_padded_sequence(x, lengths), total_length=lengths.max().item())[0]
 
     x = torch.randn(5, 2, 3)
     probing.expect_trace_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([2, 1])))
-
-
-SHIM = Shim(
-    "pad-length",
-    "total_length from .item() is fixed in a trace",
-    apply,
-    probe,
-    error="Expected total_length to be",
-    serves=TRACED,
-    upstream="https://github.com/pytorch/pytorch/issues/12906",
-)

@@ -8,12 +8,14 @@ Cause: the zero state is made from `int(batch_sizes[0])`, and for unsorted input
 
 from __future__ import annotations
 
-from torchshims.capture import tracing
+import torch
+from torch import nn
+from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
+
+from torchshims.capture import probing, tracing
 from torchshims.core.aliases import Module, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import TRACED, Shim
-from torchshims.shims import probing
 
 
 class _Batches:
@@ -26,8 +28,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    from torch import nn
-
     for cell in (nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM):
         if "forward" in vars(cell):  # releases differ in which class holds it
             patches.reroute(cell, "forward", _forward)
@@ -47,9 +47,6 @@ def _pack(
 
 
 def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
-    import torch
-    from torch.nn.utils.rnn import PackedSequence
-
     # Before opset 9, zeros of a computed size become a ConstantFill, which is no standard op.
     if hx is not None or not isinstance(input, PackedSequence) or _is_before_opset(9):
         return call.unchanged()
@@ -81,9 +78,6 @@ def _is_before_opset(opset: int) -> bool:
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence
-
     class Model(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
@@ -94,14 +88,3 @@ def probe() -> None:
 
     example = torch.randn(5, 3, 3), torch.tensor([5, 4, 2])
     probing.expect_trace_follows(Model(), example, (torch.randn(5, 2, 3), torch.tensor([5, 1])))
-
-
-SHIM = Shim(
-    "rnn-batch",
-    "a packed RNN's batch size is fixed in a trace",
-    apply,
-    probe,
-    before="2.1",
-    serves=TRACED,
-    upstream="https://github.com/pytorch/pytorch/issues/15319",
-)

@@ -11,14 +11,15 @@ from __future__ import annotations
 import linecache
 import os
 
-from torchshims.capture import checks, exits, exporting
+import torch
+from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+from torchshims.capture import checks, exits, exporting, probing
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
-from torchshims.shims.bools.export_checks import fixed_sizes
+from torchshims.shims.bools.export_checks import fixed_sizes, handlers
 
 
 def apply(patches: Patches) -> None:
@@ -28,8 +29,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     patches.wrap_method(torch.SymBool, "__bool__", _symbol, only=lambda symbol: not symbol.node.has_hint())
     for name, compare in ("equal", _equal), ("allclose", _allclose):
         patches.wrap_op(torch, name, compare)
@@ -38,8 +37,6 @@ def _swap(patches: Patches) -> None:
 
 def _check(called: str = "") -> tuple[bool, str] | None:
     """If the caller is in a check: the side on which it goes on, and what to say otherwise."""
-    from torchshims.shims.bools.export_checks import handlers
-
     frame = frames.caller()
     check = checks.check_at(frame.f_code, frame.f_lasti, called) if exporting.is_recording() else None
     if check is None or handlers.may_catch(frame, check.lines):
@@ -51,8 +48,6 @@ def _check(called: str = "") -> tuple[bool, str] | None:
 
 
 def _record(holds: Tensor, check: tuple[bool, str]) -> bool:
-    import torch
-
     side, message = check
     holds = holds if holds.device.type == "cpu" else holds.cpu()  # on a GPU it would end the CUDA context
     torch._assert_async(holds if side else holds.logical_not(), message)
@@ -68,9 +63,6 @@ def _tensor(call: Call, tensor: Tensor, exit: exits.Exit) -> bool | None:
 
 def _symbol(call: Call, symbol: Passed) -> Passed:
     """As in `if n.item() < 0: raise`."""
-    import torch
-    from torch.fx.experimental.symbolic_shapes import statically_known_true
-
     check = _check() if frames.is_users_call() else None
     if check is None or statically_known_true(symbol) or statically_known_true(torch.sym_not(symbol)):
         return call.unchanged()
@@ -86,30 +78,14 @@ def _equal(call: Call, input: Tensor, other: Tensor) -> Passed:
 
 
 def _allclose(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
-    import torch
-
     check = _check("allclose")
     return _record(torch.isclose(*args, **kwargs).all(), check) if check else call.unchanged()
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         if x.isnan().any():
             raise ValueError("not a number")
         return x * 2
 
     probing.expect_export_follows(model, (torch.randn(2),), (torch.randn(4),))
-
-
-SHIM = Shim(
-    "export-checks",
-    "torch.export refuses a check on data",
-    apply,
-    probe,
-    since="2.8",
-    error=r"Could not guard on data-dependent expression|aten\.(equal|allclose)\.default",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

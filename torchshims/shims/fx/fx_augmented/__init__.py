@@ -9,12 +9,14 @@ from __future__ import annotations
 
 import operator
 
-from torchshims.capture import fx_tracing
+import torch
+from torch import fx
+from torch.fx import Proxy
+
+from torchshims.capture import fx_tracing, probing
 from torchshims.core import frames, journal
 from torchshims.core.aliases import Function, FxGraph, FxNode, FxProxy, Passed
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.fx import _ordering, _views
 from torchshims.shims.fx.fx_augmented.aliases import Aliases
 
@@ -27,8 +29,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    from torch.fx import Proxy
-
     for name in _NAMES:
         if not hasattr(Proxy, f"__i{name}__"):
             patches.set(Proxy, f"__i{name}__", _noting(getattr(operator, f"__{name}__"), getattr(operator, f"i{name}")))
@@ -48,8 +48,6 @@ def _noting(plain: Function, in_place: Function) -> Function:
 
 
 def _repair(graph: FxGraph) -> bool:
-    from torch import fx
-
     noted, tracer = _views.augmented(), fx_tracing.tracer()
     if not noted:
         return False
@@ -74,8 +72,6 @@ def _write_in_place(graph: FxGraph, node: FxNode, in_place: Function, is_named_a
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         y = x * 2
         row = y[0]
@@ -83,14 +79,3 @@ def probe() -> None:
         return y
 
     probing.expect_fx_follows(model, torch.randn(2, 3))
-
-
-SHIM = Shim(
-    "fx-augmented",
-    "FX loses += on a view or a second name",
-    apply,
-    probe,
-    since="1.8",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

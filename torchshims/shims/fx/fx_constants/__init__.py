@@ -9,13 +9,13 @@ give them a class that records instead: see `watched.py`.
 
 from __future__ import annotations
 
-from torchshims.capture import fx_tracing
+import torch
+
+from torchshims.capture import fx_tracing, probing
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, FxGraph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches, Rehearsal
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 from torchshims.shims.fx import _ops, _views
 from torchshims.shims.fx.fx_constants.ledger import Ledger
 
@@ -50,26 +50,12 @@ def _copy_written(graph: FxGraph) -> bool:
 def _report_writes_to_constants(graph: FxGraph) -> bool:
     owners = (_views.written_owner(node, fx_tracing.tracer().root) for node in graph.nodes)
     if not fx_tracing.run().plan.repairs_fx and any(map(_views.is_constant, filter(None, owners))):
-        fx_tracing.run().report(Fact.LOST_WRITE, SHIM.name)
+        fx_tracing.run().report(Fact.LOST_WRITE, "fx-constants")
     return False
 
 
 def probe() -> None:
-    import torch
-
     def model(x: torch.Tensor) -> torch.Tensor:
         return x + torch.arange(9.0)[: x.size(0)]
 
     probing.expect_fx_follows(model, torch.randn(3))
-
-
-SHIM = Shim(
-    "fx-constants",
-    "FX cannot slice or fill a buffer by a proxy",
-    apply,
-    probe,
-    since="1.8",
-    error="slice indices must be integers|can't assign a Proxy|only integers, slices.*got Proxy",
-    serves=(Route.FX,),
-    waits_for=fx_tracing.LATE,
-)

@@ -11,17 +11,17 @@ from __future__ import annotations
 import sys
 from typing import Mapping
 
-from torchshims.capture import exporting
+import torch
+
+from torchshims.capture import exporting, probing
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
+from torchshims.shims.layers.export_rnn import shapes
 
 
 def apply(patches: Patches) -> None:
-    from torchshims.shims.layers.export_rnn import shapes
-
     exporting.during(patches, shapes.swap)
     exporting.while_converting(patches, shapes.swap)
     exporting.translate(patches, _rules)
@@ -43,20 +43,5 @@ def _rules(module: Module) -> Mapping[Function, Wrapper]:
 
 
 def probe() -> None:
-    import torch
-
-    probing.non_strict_export()
     cell = torch.nn.GRU(2, 2).requires_grad_(False)
     probing.expect_export_follows(lambda x: cell(x)[0], (torch.randn(3, 1, 2),), (torch.randn(5, 1, 2),))
-
-
-SHIM = Shim(
-    "export-rnn",
-    "torch.export fixes an RNN's number of steps",
-    apply,
-    probe,
-    since="2.8",
-    error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

@@ -9,12 +9,12 @@ from __future__ import annotations
 
 from typing import Mapping
 
-from torchshims.capture import exporting
+import torch
+
+from torchshims.capture import exporting, probing
 from torchshims.core.aliases import Function, Module, Tensor
 from torchshims.core.calls import Wrapper
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -29,21 +29,7 @@ def _rules(module: Module) -> Mapping[Function, Wrapper]:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         return x[: -(-x.size(0) // 4)] * 2
 
     probing.expect_export_follows(model, (torch.randn(8),), (torch.randn(9),), to_onnx=True)
-
-
-SHIM = Shim(
-    "export-arithmetic",
-    "the default ONNX exporter miscalculates sizes",
-    apply,
-    probe,
-    since="2.8",
-    error=r"No ONNX function found for <(built-in function round|function _sym_sqrt)",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

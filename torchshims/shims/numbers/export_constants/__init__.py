@@ -8,18 +8,17 @@ ops behind that tensor for real.
 
 from __future__ import annotations
 
-from torchshims.capture import exits, exporting
+import torch
+
+from torchshims.capture import exits, exporting, probing
 from torchshims.capture.exits import Way
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
+from torchshims.shims.numbers.export_constants import values
 
 
 def apply(patches: Patches) -> None:
-    from torchshims.shims.numbers.export_constants import values
-
     exporting.after(patches, values.report_changed_attributes)
     for way in (Way.TOLIST, Way.ITEM, Way.INT, Way.FLOAT, Way.INDEX, Way.BOOL):
         exits.EXPORTED.take(patches, way, _read)
@@ -27,29 +26,13 @@ def apply(patches: Patches) -> None:
 
 
 def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
-    from torchshims.shims.numbers.export_constants import values
-
     known = values.read(tensor, exit.way.value) if exporting.is_recording() else None
     exit.followed = known is not None
     return known
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         return x.mean(torch.arange(1, x.dim()).tolist())
 
     probing.expect_export_follows(model, (torch.randn(2, 3, 2),), (torch.randn(4, 3, 2),))
-
-
-SHIM = Shim(
-    "export-constants",
-    "torch.export cannot read a constant tensor",
-    apply,
-    probe,
-    since="2.8",
-    error="data-dependent expression",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

@@ -11,16 +11,16 @@ from __future__ import annotations
 import functools
 import operator
 
-from torchshims.capture import exporting, own_errors
+import torch
+
+from torchshims.capture import exporting, own_errors, probing
 from torchshims.core.aliases import Tensor
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim, torch_is_before
-from torchshims.shims import probing
+from torchshims.core.shim import torch_is_before
+from torchshims.shims.numbers.export_numbers import answers, conversions, saving, slices, symbols
 
 
 def apply(patches: Patches) -> None:
-    from torchshims.shims.numbers.export_numbers import answers, conversions, saving, slices, symbols
-
     exporting.during(patches, functools.partial(conversions.swap, patches))
     exporting.after(patches, functools.partial(saving.lower, patches.name))
     exporting.during(patches, answers.swap, when=operator.attrgetter("sizes_as_ints"))
@@ -32,21 +32,7 @@ def apply(patches: Patches) -> None:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         return x[:, : int(x.size(1) / 2)].sum(0) / len(x)
 
     probing.expect_export_follows(model, (torch.randn(2, 6),), (torch.randn(3, 9),))
-
-
-SHIM = Shim(
-    "export-numbers",
-    "len, int, float and math fix a size in torch.export",
-    apply,
-    probe,
-    since="2.8",
-    error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

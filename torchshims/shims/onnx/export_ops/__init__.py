@@ -8,12 +8,12 @@ from __future__ import annotations
 
 from typing import Mapping
 
-from torchshims.capture import exporting
+import torch
+
+from torchshims.capture import exporting, probing
 from torchshims.core.aliases import Function, Module, Tensor
 from torchshims.core.calls import Wrapper
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -27,21 +27,7 @@ def _rules(module: Module) -> Mapping[Function, Wrapper]:
 
 
 def probe() -> None:
-    import torch
-
     def model(x: Tensor) -> Tensor:
         return x.kthvalue(2).values * (x > -9)._is_all_true()
 
     probing.expect_export_follows(model, (torch.randn(2, 3),), (torch.randn(4, 3),), to_onnx=True)
-
-
-SHIM = Shim(
-    "export-ops",
-    "the default ONNX exporter lacks rules for torch's ops",
-    apply,
-    probe,
-    since="2.8",
-    error=r"No ONNX function found for <OpOverload\(op='aten\.(_is_a|kthv|median|masked_sel|sort|search|_cdist)",
-    serves=(Route.EXPORT,),
-    waits_for=exporting.LATE,
-)

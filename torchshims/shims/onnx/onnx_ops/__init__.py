@@ -8,13 +8,13 @@ Repair: torch's rule goes first. Ours is used if that fails, or is known to be w
 
 from __future__ import annotations
 
-from torchshims.capture import onnx_runtime, tracing
+import torch
+
+from torchshims.capture import onnx_runtime, probing, tracing
 from torchshims.core import describe
 from torchshims.core.aliases import Graph, Node, Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 FIRST_OPSET = 11
 
@@ -28,8 +28,6 @@ def _swap(patches: Patches, exporter: Owner) -> None:
 
 
 def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: Passed) -> Passed:
-    import torch
-
     from torchshims.shims.onnx.onnx_ops import ops, terms
 
     namespace, _, name = node.kind().partition("::")
@@ -59,10 +57,6 @@ def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Va
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Module):
         def forward(self, x: Tensor) -> Tensor:
             return torch.nn.functional.adaptive_avg_pool1d(x, 2).permute(-1, 0, 1)
@@ -70,14 +64,3 @@ def probe() -> None:
     probing.require("onnxruntime")
     x = torch.randn(3, 2, 7)
     probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2, 5),))(x)[0], Model()(x))
-
-
-SHIM = Shim(
-    "onnx-ops",
-    "the TorchScript-based ONNX exporter lacks rules, or has wrong ones",
-    apply,
-    probe,
-    since="1.11",
-    error=r"Exporting the operator|export of operator|Couldn't export operator|does NOT support exporting bitwise",
-    serves=(Route.ONNX,),
-)

@@ -10,12 +10,12 @@ from __future__ import annotations
 
 import functools
 
-from torchshims.capture import onnx_runtime, tracing
+import torch
+
+from torchshims.capture import onnx_runtime, probing, tracing
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
 
 
 def apply(patches: Patches) -> None:
@@ -35,10 +35,6 @@ def _rewrite(name: str, call: Call, graph: Graph, *args: Passed, **kwargs: Passe
 
 
 def probe() -> None:
-    import torch
-
-    probing.require_range(SHIM)
-
     class Model(torch.nn.Module):
         def forward(self, x: Tensor) -> Tensor:
             y = x * 2
@@ -48,8 +44,3 @@ def probe() -> None:
     probing.require("onnxruntime")
     x = torch.randn(3, 2)
     probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2),))(x)[0], Model()(x))
-
-
-SHIM = Shim(
-    "onnx-writes", "ONNX loses writes through views and masks", apply, probe, since="1.11", serves=(Route.ONNX,)
-)

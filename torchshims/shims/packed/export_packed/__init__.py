@@ -11,17 +11,18 @@ from __future__ import annotations
 import operator
 import sys
 
-from torchshims.capture import exits, exporting
+import torch
+from torch import nn
+from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
+
+from torchshims.capture import exits, exporting, probing
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
-from torchshims.core.shim import Route, Shim
-from torchshims.shims import probing
+from torchshims.shims.packed.export_packed import lengths, packing, recurrent
 
 
 def apply(patches: Patches) -> None:
-    from torchshims.shims.packed.export_packed import lengths
-
     exits.EXPORTED.take(patches, exits.Way.DATA, lengths.data)
     exits.EXPORTED.take(patches, exits.Way.TOLIST, lengths.tolist)
     exits.EXPORTED.take(patches, exits.Way.NUMPY, lengths.numpy)
@@ -31,10 +32,6 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    from torch import nn
-
-    from torchshims.shims.packed.export_packed import packing, recurrent
-
     patches.reroute(nn.utils.rnn, "pack_padded_sequence", packing.pack)
     patches.reroute(nn.utils.rnn, "pack_sequence", packing.pack_list)
     patches.reroute(nn.utils.rnn, "pad_packed_sequence", packing.pad)
@@ -53,26 +50,10 @@ def _explain_strict(call: Call) -> Passed:
 
 
 def probe() -> None:
-    import torch
-    from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
-
     class Model(torch.nn.Module):
         def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
             return pad_packed_sequence(pack_padded_sequence(x, lengths))[0]
 
-    export = probing.non_strict_export()
     x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
-    probing.expect_same(export(Model(), (x, torch.tensor([5, 3]))).module()(x, lengths), Model()(x, lengths))
-
-
-SHIM = Shim(
-    "export-packed",
-    "torch.export refuses packed sequences",
-    apply,
-    probe,
-    since="2.8",
-    error=r"pad_packed_sequence|zeros\(\): argument 'size' failed to unpack",
-    serves=(Route.EXPORT,),
-    upstream="https://github.com/pytorch/pytorch/issues/112044",
-    waits_for=exporting.LATE,
-)
+    program = torch.export.export(Model(), (x, torch.tensor([5, 3])))
+    probing.expect_same(program.module()(x, lengths), Model()(x, lengths))

@@ -13,7 +13,7 @@ from torchshims.capture.conditions import exported, statements
 from torchshims.core.aliases import Module, Node, Passed, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.shims.guards import words
+from torchshims.guards import words
 
 _ITEMS = ("aten.item.default", "aten._local_scalar_dense.default")
 
@@ -66,7 +66,7 @@ def _items(number: Node) -> list[Node]:
 
 
 def _guard(call: Call, program: Passed, **options: Passed) -> Passed:
-    from torchshims.shims.guards.onnx_graph import Builder
+    from torchshims.guards.onnx_graph import Builder
 
     converted, run = call.unchanged(), exporting.EXPORTER.current()
     if run is None:

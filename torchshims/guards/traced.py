@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+import torch
+
 from torchshims.capture import conditions, graphs, tracing
 from torchshims.capture.conditions import Condition
 from torchshims.capture.retry import Fact
@@ -11,7 +13,7 @@ from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node
 from torchshims.core.patches import Patches
 from torchshims.core.places import Place
-from torchshims.shims.guards import old_onnx, words
+from torchshims.guards import old_onnx, words
 
 _FIRST_OPSET = 11  # where floats can be compared for equality
 
@@ -62,8 +64,6 @@ def _message(condition: Condition) -> str:
 
 
 def _raise_unless(graph: Graph, mark: Node, side: bool, message: str) -> None:
-    import torch
-
     truth = graphs.insert(graph, mark, "aten::Bool", [graphs.source(mark)], torch._C.BoolType.get())
     branch = graph.create("prim::If", [truth], 0).insertBefore(mark)
     failing = [branch.addBlock(), branch.addBlock()][side]

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import torch
+
 from torchshims.capture import exits, exporting, printing, trees
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import frames
 from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
-from torchshims.shims.guards import words
+from torchshims.guards import words
 
 
 def branch(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
-    import torch
     from torch.utils._mode_utils import no_dispatch
 
     real = getattr(tensor, "real_tensor", None)  # only a draft has one

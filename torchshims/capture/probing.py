@@ -6,14 +6,12 @@ import importlib
 import inspect
 from types import ModuleType
 
-from torchshims.capture import jit, scripting
+import torch
+
+from torchshims.capture import jit
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Tensor
-from torchshims.core.shim import Shim, torch_is_before
-
-
-class Unavailable(Exception):
-    """The probe cannot run here, which says nothing about the fault."""
+from torchshims.core.shim import Unavailable
 
 
 def require(module: str) -> ModuleType:
@@ -23,21 +21,7 @@ def require(module: str) -> ModuleType:
         raise Unavailable(f"needs {module}") from None
 
 
-def require_range(shim: Shim) -> None:
-    """For a shim that starts later than its fault, at the first release where it can be sound."""
-    if torch_is_before(shim.since):
-        raise Unavailable(f"the repair needs torch {shim.since}")
-
-
-def require_overloads() -> None:
-    """For the probes of shims that use `scripting.allow`."""
-    if not scripting.is_hookable():
-        raise Unavailable("this compiler is too old to be hooked")
-
-
 def expect_same(got: Tensor, eager: Tensor) -> None:
-    import torch
-
     for quality in ("shape", "dtype"):
         if getattr(got, quality) != getattr(eager, quality):
             raise AssertionError(f"{quality} {getattr(got, quality)}, eager gives {getattr(eager, quality)}")
@@ -59,13 +43,12 @@ def expect_export_follows(
     function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...], to_onnx: bool = False
 ) -> None:
     """Like `expect_trace_follows`. The axes on which the two differ are dynamic."""
-    import torch
 
     class Model(torch.nn.Module):
         def forward(self, *inputs: Tensor) -> Tensor:
             return self.function(*inputs)
 
-    export, model = non_strict_export(), Model().eval()
+    model = Model().eval()
     model.function = frames.as_users(function)
     pairs = [enumerate(zip(a.shape, b.shape)) for a, b in zip(example, other)]
     shapes = (tuple({axis: torch.export.Dim.AUTO for axis, (m, n) in sizes if m != n} for sizes in pairs),)
@@ -74,12 +57,5 @@ def expect_export_follows(
         require("onnxruntime")
         (got,) = torch.onnx.export(model, example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
     else:
-        got = export(model, example, dynamic_shapes=shapes).module()(*other)
+        got = torch.export.export(model, example, dynamic_shapes=shapes).module()(*other)
     expect_same(got, function(*other))
-
-
-def non_strict_export() -> Function:
-    export: Function = require("torch.export").export
-    if getattr(inspect.signature(export).parameters.get("strict"), "default", True):
-        raise Unavailable("export is strict by default here, which no shim can reach")
-    return export

@@ -9,20 +9,20 @@ from __future__ import annotations
 import functools
 from typing import Sequence
 
+import torch
+
 from torchshims.capture import graphs, tracing
 from torchshims.capture.conditions import Test
 from torchshims.core.aliases import Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.shims.guards import node_names
+from torchshims.guards import node_names
 
 _MESSAGE = "torchshims_guard"  # an attribute, which carries it through the exporter's passes
 
 
 def guard(graph: Graph, tests: Sequence[tuple[Test, str]]) -> None:
-    import torch
-
     failures = [_failure(test) for test, _ in tests]
     tracing.hold_outputs()
     holder, any_tensor = tracing.recording().held[1], torch._C.TensorType.get()  # type: ignore[index]
@@ -38,8 +38,6 @@ def guard(graph: Graph, tests: Sequence[tuple[Test, str]]) -> None:
 
 def _failure(test: Test) -> Tensor:
     """1 if the test fails, else 0."""
-    import torch
-
     with tracing.paused():
         truth = torch.ones([1] * test.mark.output().type().dim(), dtype=torch.int64)
     torch._C._set_value_trace(truth, test.mark.output())
@@ -48,8 +46,6 @@ def _failure(test: Test) -> Tensor:
 
 @functools.lru_cache(maxsize=None)
 def _op() -> Passed:
-    import torch
-
     class Guards(torch.autograd.Function):
         @staticmethod
         def forward(context: object, messages: list[str], *failures: Tensor) -> Tensor:
@@ -68,8 +64,6 @@ def _op() -> Passed:
 
 
 def _scalars(graph: Graph, values: Sequence[Value]) -> list[Value]:
-    import torch
-
     if torch_is_before("1.11"):  # that exporter asserts on a Reshape of what is a scalar already
         return [graph.op("Squeeze", each) for each in values]
     no_axes = graph.op("Constant", value_t=torch.tensor([], dtype=torch.int64))
@@ -77,8 +71,6 @@ def _scalars(graph: Graph, values: Sequence[Value]) -> list[Value]:
 
 
 def name_nodes(patches: Patches) -> None:
-    import torch
-
     patches.hook(torch._C.Graph, "_export_onnx", _write)
 
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import torch
+
 from torchshims.capture import exits, exporting, printing
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import frames
@@ -9,7 +11,7 @@ from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.shims.guards import drafts, new_onnx, words
+from torchshims.guards import drafts, new_onnx, words
 
 
 def apply(patches: Patches) -> None:
@@ -23,15 +25,11 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    import torch
-
     exported.listen(patches)  # the program may go to ONNX later
     patches.wrap_method(torch.SymBool, "__bool__", _branch, only=lambda symbol: symbol.node.has_hint())
 
 
 def _branch(call: Call, symbol: Passed) -> Passed:
-    import torch
-
     condition, frame, side = symbol.node.expr, frames.caller(), call.unchanged()
     if exporting.for_onnx() or not frames.is_users_call() or printing.is_printing() or not exporting.is_recording():
         return side
@@ -45,8 +43,6 @@ def _branch(call: Call, symbol: Passed) -> Passed:
 
 def _number(call: Call, symbol: Passed, exit: exits.Exit) -> None:
     """Python takes a number such as `n % 3`, which no range of sizes can express."""
-    import torch
-
     if not isinstance(symbol, torch.SymInt) or not symbol.node.has_hint() or symbol.node.expr.is_Atom:
         return
     if exporting.for_onnx() or not frames.is_users(exit.file) or printing.is_printing() or not exporting.is_recording():
