@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Callable, Iterable, Iterator
 
 import torch
@@ -9,7 +10,7 @@ import torch
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core.aliases import Graph, Passed
+from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches, Rehearsal
 
@@ -55,8 +56,8 @@ def _hook(patches: Patches) -> None:
     from torch.jit import _recursive
 
     # `torch.jit.script` itself stays as it is: it counts frames to find its caller's locals.
-    patches.hook(_recursive, "create_script_module", _compile_module)
-    patches.hook(_recursive, "create_script_module_impl", _collect)
+    patches.replace(_recursive, "create_script_module", functools.partial(_for_modules, _compile))
+    patches.replace(_recursive, "create_script_module_impl", functools.partial(_for_modules, _collect))
     patches.hook(torch._C, "_jit_script_compile", _compile)
     patches.hook(torch._C, "_jit_script_compile_overload", _compile)
     patches.hook(torch._C, "_jit_script_class_compile", lambda call: _compile(call, _collect_class))
@@ -87,9 +88,15 @@ def _compile(call: Call, collect: Callable[[Call], Compiled] = _collect) -> Comp
     return compiled
 
 
-def _compile_module(call: Call) -> Compiled:
-    # The tracer sends an empty shell for every submodule this way, with nothing to compile.
-    return call.unchanged() if call.args and type(call.args[0]).__name__ == "QualnameWrapper" else _compile(call)
+def _for_modules(handler: Callable[[Call], Compiled], patches: Patches, stock: Function) -> Function:
+    def create(*args: object, **kwargs: object) -> Compiled:
+        # The tracer sends an empty shell for every submodule this way, with nothing to compile.
+        if not patches.live or (args and type(args[0]).__name__ == "QualnameWrapper"):
+            return stock(*args, **kwargs)
+        with Call(stock, args, kwargs) as call:
+            return handler(call)
+
+    return create
 
 
 def _repair(compiled: list[Compiled]) -> None:

@@ -95,8 +95,8 @@ class Patches(Changes):
         self.hook(owner, name, self._shielding(wrapper, _Uncredited()))
 
     def wrapped(self, stock: Function, wrapper: Wrapper) -> Function:
-        """What `wrap` would put in place of `stock`."""
-        return self._function(stock, self._shielding(wrapper))
+        """What `wrap` would put in place of `stock`, without its name and signature."""
+        return self._route(self._shielding(wrapper), _forward(stock))
 
     def wrap_op(self, module: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         """Like `wrap`, for a builtin function. `only` spares most calls the wrapper's cost."""

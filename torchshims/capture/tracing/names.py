@@ -27,8 +27,11 @@ def _lookup(frames_up: int) -> Callable[[Tensor], str]:
         if frame and frames.is_ours(frame):
             return ""
         steps = frames_up
-        while frame and (steps or not _counts(frame)):
-            steps -= _counts(frame)
+        while frame:
+            if not frames.is_ours(frame) and not frames.is_stand_in(frame):
+                if not steps:
+                    break
+                steps -= 1
             frame = frame.f_back
         for name, value in frame.f_locals.items() if frame else ():
             if value is tensor:
@@ -36,10 +39,6 @@ def _lookup(frames_up: int) -> Callable[[Tensor], str]:
         return ""
 
     return name_of
-
-
-def _counts(frame: FrameType) -> bool:
-    return not frames.is_ours(frame) and not frames.is_stand_in(frame)
 
 
 def copy_inputs(source: Graph, target: Graph) -> None:

@@ -8,6 +8,7 @@ compiles every hook of every child, though the trace runs those in Python.
 from __future__ import annotations
 
 import copy
+import functools
 import inspect
 from contextvars import ContextVar
 
@@ -29,7 +30,9 @@ def apply(patches: Patches) -> None:
 
 
 def _has_exports(patches: Patches, stock: Function) -> Function:
-    def has_exports(mod: Module) -> Passed:
+    def has_exports(mod: Module) -> object:
+        if patches.live and _is_plain_layer(type(mod)) and not any(map(callable, vars(mod).values())):
+            return False  # Reading every attribute of every layer is a tenth of the time that a trace takes.
         try:
             return stock(mod)
         except Exception:
@@ -41,6 +44,15 @@ def _has_exports(patches: Patches, stock: Function) -> Function:
         return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
 
     return has_exports
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_plain_layer(kind: type) -> bool:
+    """One of torch's own classes, with no property to read and no exported method."""
+    members = [member for base in kind.__mro__ for member in vars(base).values()]
+    modifiers = map(torch._jit_internal.get_torchscript_modifier, filter(inspect.isfunction, members))
+    is_torchs = kind.__module__.startswith("torch.nn.modules.") and property not in map(type, members)
+    return is_torchs and torch._jit_internal.FunctionModifiers.EXPORT not in modifiers
 
 
 def _make_module(patches: Patches, stock: Function) -> Function:
