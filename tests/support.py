@@ -53,15 +53,29 @@ def states():
 def leaves(value):
     if isinstance(value, (tuple, list)):
         return [leaf for item in value for leaf in leaves(item)]
-    return [] if value is None else [value]
+    return [value]
+
+
+def is_close(got, want, rtol=0.0, atol=1e-5):
+    """Integers and bools have to be equal. `atol` is for a result of size 1 or more, and shrinks with a smaller one."""
+    if getattr(want.dtype, "is_complex", False):
+        return is_close(torch.view_as_real(got), torch.view_as_real(want), rtol, atol)
+    if not want.dtype.is_floating_point:
+        return torch.equal(got, want)
+    got, want = got.detach().double(), want.detach().double()
+    sizes = want.abs().reshape(-1)
+    sizes = sizes[sizes < float("inf")]
+    scale = min(float(sizes.max()), 1.0) if len(sizes) else 1.0
+    return torch.allclose(got, want, rtol=rtol, atol=atol * scale, equal_nan=True)
 
 
 def same(got, want):
     got, want = leaves(got), leaves(want)
-    assert len(got) == len(want)
+    assert [each is None for each in got] == [each is None for each in want]
     for g, w in zip(got, want):
-        assert (g.shape, g.dtype) == (w.shape, w.dtype)
-        assert torch.allclose(g.double(), w.double(), rtol=0, atol=1e-5, equal_nan=True)
+        if w is not None:
+            assert (g.shape, g.dtype) == (w.shape, w.dtype)
+            assert is_close(g, w), (g, w)
 
 
 def copied(args):

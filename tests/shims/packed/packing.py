@@ -17,7 +17,7 @@ class Encoder(nn.Module):
         self.cell, self.lengths, self.total, self.fill, self.packing = cell, lengths, total, fill, packing
 
     def forward(self, x, n):
-        packed, state = pack_padded_sequence(x, self.lengths(n) if self.lengths else n, **self.packing), None
+        packed, state = pack_padded_sequence(x, self.lengths(n) if self.lengths else n, **self.packing), ()
         if self.cell is not None:
             packed, state = self.cell(packed)
         total = self.total(x, n) if self.total else None
