@@ -7,7 +7,7 @@ import sys
 
 import torch
 
-from tests.differential import inputs, programs
+from tests.differential import compare, inputs, programs
 from tests.differential.idioms import IDIOMS
 
 SERIALS = itertools.count()
@@ -20,26 +20,39 @@ class Case:
         self.steps, self.given, self.folder = steps, given, folder
         self.source = programs.source(steps)
         self.module = imported(self.source, folder)
-        self.wanted = {}
-        model = self.model()
-        for one in given:
-            try:
-                self.wanted[one] = model(*one.tensors())
-            except Exception:
-                if one is given[0]:
-                    break
+        self.wanted = self.eager()
+
+    def eager(self):
+        wanted, model = {}, self.model()
+        for one in self.given:
+            result = compare.result(model, one.tensors())
+            if not isinstance(result, str):
+                wanted[one] = result
+            elif one is self.given[0]:
+                break
+        return wanted
 
     def model(self):
         """A new one with the same weights, so that no capture sees what another left behind."""
         torch.manual_seed(0)
         return self.module.Model().eval()
 
-    def smaller(self):
+    def on(self, example):
+        return type(self)(self.steps, [example], self.folder)
+
+    def without(self, dropped):
+        """None if nothing is left that eager accepts."""
+        steps = programs.without(self.steps, dropped)
+        case = steps and type(self)(steps, self.given, self.folder)
+        return case if case and case.wanted else None
+
+    def smallest(self, has_fault):
+        """Drop steps for as long as some fault stays."""
         for step in reversed(self.steps):
-            steps = programs.without(self.steps, step)
-            case = steps and Case(steps, self.given, self.folder)
-            if case and case.wanted:
-                yield case
+            smaller = self.without([step])
+            if smaller and has_fault(smaller):
+                return smaller.smallest(has_fault)
+        return self
 
 
 def imported(source, folder):
@@ -56,6 +69,10 @@ def imported(source, folder):
 def forget():
     for name in [name for name in sys.modules if name.startswith("differential_program_")]:
         del sys.modules[name]
+
+
+def plain(folder, *idioms):
+    return Case(programs.plain(*idioms), inputs.draw(random.Random(14)), folder)
 
 
 def generate(seed, folder):

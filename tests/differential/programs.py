@@ -54,6 +54,17 @@ def add(steps, idiom, rng, **names):
     steps.append(Step(idiom, names))
 
 
+def plain(*idioms, steps=()):
+    """The plainest program with these idioms. Each reads the latest variable of a kind, or gets its first maker."""
+    steps = list(steps)
+    for idiom in idioms:
+        for wanted in map(kind, slots(idiom, new=False)):
+            if not of_kind(steps, wanted):
+                steps = plain(MAKERS[wanted][0], steps=steps)
+        add(steps, idiom, None, **{slot: of_kind(steps, kind(slot))[-1] for slot in slots(idiom, new=False)})
+    return steps
+
+
 def compose(idiom, rng):
     """A program with this idiom, and up to two more that read its variables."""
     steps = []
@@ -68,7 +79,7 @@ def compose(idiom, rng):
 
 
 def without(steps, dropped):
-    """The program less one step. What read its variables reads earlier ones, or else goes too."""
+    """The program less some steps. What read their variables reads earlier ones, or else goes too."""
     kept = []
     for step in steps:
         names = dict(step.names)
@@ -76,7 +87,7 @@ def without(steps, dropped):
             known = of_kind(kept, kind(slot))
             if names[slot] not in known:
                 names[slot] = known[-1] if known else None
-        if step is not dropped and all(names.values()):
+        if step not in dropped and all(names.values()):
             kept.append(Step(step.idiom, names))
     return kept
 

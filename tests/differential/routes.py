@@ -43,7 +43,9 @@ def onnx(model, example):
 
 def onnx_unnamed(model, example):
     """torch picks the input names, and no axis is dynamic."""
-    return through_torchscript(model, example)
+    file = through_torchscript(model, example)
+    file.shapes = [each.shape for each in example]
+    return file
 
 
 def exported(model, example):
@@ -76,16 +78,21 @@ def through_torchscript(model, example, **options):
 
 
 class OnnxFile:
+    shapes = None  # of a file with no dynamic axis
+
     def __init__(self, content):
         import onnxruntime
 
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
         self.session = onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
-        self.input_names = [given.name for given in self.session.get_inputs()]
+        self.inputs = {given.name: given.type for given in self.session.get_inputs()}
 
     def __call__(self, x, lengths):
+        # onnxruntime makes this check itself, except of an input that the file has dropped.
+        if self.shapes and self.shapes != [x.shape, lengths.shape]:
+            raise ValueError("the file was exported for other shapes")
         # By type, since the file has no input for an argument that its graph does not use.
         by_type = {"tensor(float)": x.numpy(), "tensor(int64)": lengths.numpy()}
-        feed = {given.name: by_type[given.type] for given in self.session.get_inputs()}
+        feed = {name: by_type[kind] for name, kind in self.inputs.items()}
         return tuple(torch.from_numpy(result) for result in self.session.run(None, feed))

@@ -1,20 +1,21 @@
 """What is right on stock torch, input by input, is right with every shim installed.
 
+Where stock torch raises, the shims should be right or raise too. They are not yet, as a repair can let a capture
+through that has a frozen branch, loop or number. Each route's tally, which `pytest -rP` shows, counts those programs,
+and each has to be one that guards make loud, or have one of the guards' known holes.
+
 DIFFERENTIAL_SEEDS=5000:9000 takes that range of seeds through every route, for a long hunt. A failure prints the
 setting that replays it. A seed's program depends on the table of idioms, so a new idiom can uncover an old fault.
 If torch itself crashes, the newest file in pytest's temporary folder is the program that did it.
 """
 
-import random
-import warnings
-
 import pytest
 
-import torchshims
-from tests.differential import cases, compare, inputs, programs, routes
+from tests.differential import cases, routes, verdicts
 from tests.differential.idioms import IDIOMS, basics, bools, compiled, exports, for_this_torch, numbers, python_numbers
-from tests.differential.plans import CHOSEN, chosen, is_exempt, plan, require_runtime, seeds_of
-from tests.support import states, torch_in
+from tests.differential.plans import CHOSEN, chosen, plan, require_runtime, seeds_of
+from tests.differential.tally import Tally
+from tests.support import torch_in
 
 
 def about_numbers(seeds):
@@ -52,60 +53,22 @@ PLANS = [
 ]
 
 
-def report(seed, route, case, verdict):
-    small, verdict = compare.smallest(case, route, verdict)
-    lines = [
-        f"Replay: DIFFERENTIAL_SEEDS={seed}:{seed + 1} pytest tests/differential -k '[{route.__name__}]'",
-        f"Captured on {case.given[0]}. Stock torch is right on {len(verdict.right)} of {len(small.wanted)} inputs.",
-        f"With shims, {verdict.fault}",
-    ]
-    if small is not case:
-        lines.append(f"Cut down from {case.module.__file__} to:")
-    return "\n".join([*lines, small.source])
-
-
 @pytest.mark.parametrize("route, seeds", PLANS)
 def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     require_runtime(route)
-    seeds = chosen(seeds)
-    reports, telling, repaired = [], 0, 0
-    for seed in seeds:
-        case = cases.generate(seed, folder)
-        if case and not is_exempt(case, route):
-            verdict = compare.judge(case, route)
-            telling += any(given != case.given[0] for given in verdict.right)
-            repaired += bool(verdict.repaired)
-            if verdict.fault:
-                reports.append(report(seed, route, case, verdict))
+    tally = Tally(route, verdicts.judge, __file__)
+    for seed in chosen(seeds):
+        tally.add(seed, cases.generate(seed, folder))
         cases.forget()
         capfd.readouterr()  # a failed export prints its whole graph
-    tally = f"Of {len(seeds)} programs, {telling} are right on stock beyond their example, and shims repair {repaired}."
-    print(tally)
-    if reports:
-        pytest.fail("\n".join([f"{len(reports)} of {len(seeds)} programs got worse.\n", *reports]), pytrace=False)
-    share = 6 if route is routes.symbolic and not torch_in("1.10") else 5  # the first FX takes fewer programs
-    assert CHOSEN or (telling >= len(seeds) / share and repaired), tally
+    tally.close()
+    # This only asks whether the seeds show enough: every program has been judged. Stock FX refuses most idioms, and
+    # more of them in its first releases.
+    share = 4 if route is not routes.symbolic else 5 if torch_in("1.10") else 6
+    assert CHOSEN or (tally.telling >= len(seeds) / share and tally.repaired), "these seeds show too little"
 
 
 def test_every_idiom_is_in_a_program(folder):
     missing = [IDIOMS[seed] for seed in seeds_of(0) if not cases.generate(seed, folder)]
     # Old releases lack some ops. On a recent one, an idiom that eager refuses has a mistake in it.
     assert len(missing) <= (0 if torch_in("1.11") else len(IDIOMS) / 5), missing
-
-
-@pytest.mark.parametrize(
-    "spoil, fault",
-    [
-        (lambda y: y + 1, "off by 1"),
-        (lambda y: y.double(), "torch.float64"),
-        (lambda y: y[None], "where eager has"),
-        (lambda y: y[99], "Error"),
-        (lambda y: warnings.warn("rolled back", torchshims.ShimWarning, stacklevel=1) or y, "ShimWarning"),
-    ],
-)
-def test_a_route_that_is_worse_with_shims_is_noticed(spoil, fault, folder):
-    def route(model, example):
-        return (lambda *given: spoil(model(*given))) if "applied" in states().values() else model
-
-    case = cases.Case([programs.Step("{Out} = x * 2", {"Out": "out0"})], inputs.draw(random.Random(0)), folder)
-    assert fault in compare.judge(case, route).fault

@@ -1,0 +1,109 @@
+"""The differential test can fail. Each route here spoils a right model in one way."""
+
+import warnings
+
+import pytest
+import torch
+
+import torchshims
+from tests.differential import cases, guarded, routes, verdicts
+from tests.differential.tally import Tally
+from tests.support import needs, same, states
+
+DOUBLE = "{Out} = x * 2"
+# Stock torch refuses the first on another batch size. The shims repair it, and the second keeps the example's side.
+REFUSED = "{Seq} = x + x.data.new(x.size(1), 3).fill_(2)"
+BRANCH = "{Out} = x + 1 if x.size(0) % 2 else x * 3"
+SHARED = "{Held} = {lengths}.clone().numpy(); {Held}[-1] += 1 if {Held}[-1] == 1 else -1"
+
+
+def spoiling(ours, stock=lambda y: y):
+    def route(model, example):
+        spoil = ours if "applied" in states().values() else stock
+        return lambda *given: spoil(model(*given))
+
+    return route
+
+
+def warn(message):
+    return lambda y: warnings.warn(message, torchshims.ShimWarning, stacklevel=1) or y
+
+
+def refuse(y):
+    raise RuntimeError("refused")
+
+
+@pytest.mark.parametrize(
+    "idiom, spoil, fault",
+    [
+        (DOUBLE, lambda y: y + 1, "off by 1"),
+        (DOUBLE, lambda y: y * 1.00005, "off by"),
+        ("{Out} = x * 1e-7", lambda y: y * 2, "off by"),
+        ("{Out} = lengths + 2**60", lambda y: y + 1, "off by 1"),
+        ("{Out} = x.double() / 3", lambda y: y.float().double(), "lost digits"),
+        (DOUBLE, lambda y: y.double(), "torch.float64"),
+        (DOUBLE, lambda y: y[None], "where eager has"),
+        (DOUBLE, lambda y: (y, None), "2 results"),
+        (DOUBLE, refuse, "refused"),
+        (DOUBLE, warn("rolled back"), "ShimWarning"),
+    ],
+)
+def test_a_route_that_is_worse_with_shims_is_noticed(idiom, spoil, fault, folder):
+    assert fault in verdicts.judge(cases.plain(folder, idiom), spoiling(spoil)).fault
+
+
+@pytest.mark.parametrize(
+    "got, want",
+    [
+        (torch.tensor(2**60 + 1), torch.tensor(2**60)),
+        (torch.tensor([2e-7]), torch.tensor([1e-7])),
+        ((None, torch.ones(1)), (torch.ones(1), None)),
+    ],
+)
+def test_the_other_tests_notice_it_too(got, want):
+    with pytest.raises(AssertionError):
+        same(got, want)
+
+
+def test_a_wrong_result_where_stock_raises_is_noticed(folder):
+    case = cases.plain(folder, DOUBLE)
+    verdict = verdicts.judge(case, spoiling(lambda y: y + 1, stock=refuse))
+    assert verdict.silenced == list(case.wanted) and "off by 1" in verdict.fault
+
+
+def test_a_wrong_result_where_stock_is_right_by_chance_is_noticed(folder):
+    case = cases.plain(folder, "{Out} = (lengths == 1).float()[:1] - 1")
+    verdict = verdicts.judge(case, spoiling(lambda y: y + 1, stock=torch.zeros_like))
+    assert verdict.right and verdict.silenced == verdict.right and "off by 1" in verdict.fault
+
+
+def test_a_frozen_branch_where_stock_raises_is_counted(folder):
+    tally = Tally(routes.saved, verdicts.judge, __file__)
+    tally.add(7, cases.plain(folder, REFUSED, BRANCH))
+    tally.add(8, cases.plain(folder, REFUSED))
+    assert (tally.silenced, tally.repaired, tally.reports) == ([7], 2, [])
+
+
+def test_inputs_that_change_places_are_noticed():
+    stock, ours = {"x": "float", "lengths": "int64"}, {"x": "int64", "lengths": "float"}
+    assert verdicts.renamed(stock, ours, exactly=False) and not verdicts.renamed(stock, stock, exactly=True)
+
+
+@needs("1.9")
+def test_a_warning_of_the_guards_excuses_no_wrong_result(folder):
+    spoil = warn("torchshims cannot guard these lines")
+    assert "off by 1" in guarded.judge(cases.plain(folder, DOUBLE), spoiling(lambda y: spoil(y) + 1)).fault
+
+
+@needs("1.9")
+def test_a_known_hole_answers_only_for_itself(folder, monkeypatch):
+    def spoilt(model, example):
+        captured = routes.saved(model, example)
+        return lambda *given: (captured(*given), torch.ones(1))
+
+    case = cases.plain(folder, SHARED, DOUBLE)
+    finding = guarded.judge(case, routes.saved)
+    assert finding.holes and not finding.fault
+    monkeypatch.setattr("tests.differential.holes.HOLES", [hole._replace(routes=[spoilt]) for hole in finding.holes])
+    finding = guarded.judge(case, spoilt)
+    assert finding.holes and "2 results" in finding.fault

@@ -1,0 +1,81 @@
+"""Finds what the shims made worse in one case."""
+
+from collections import namedtuple
+
+from tests.differential import compare, guarded, holes
+from tests.differential.compare import is_silent
+
+# The inputs that are right on stock torch, those that only the shims get right, and those on which stock raises or is
+# right by chance while the shims are silently wrong. Then the known holes behind those, and None or what got worse.
+Verdict = namedtuple("Verdict", "right repaired silenced holes fault")
+
+
+def judge(case, route):
+    return weigh(case, route, compare.outcome(case, route), compare.with_shims(case, route))
+
+
+def weigh(case, route, on_stock, with_shims):
+    stock, ours = (compare.errors(each, case.wanted) for each in (on_stock, with_shims))
+    right = [given for given in case.wanted if not stock[given]]
+    repaired = [given for given in case.wanted if stock[given] and not ours[given]]
+    # A capture that is wrong on its own example is right on another input only by chance.
+    promised = [] if stock[case.given[0]] else right
+    silenced = [given for given in case.wanted if is_silent(ours[given]) and not is_silent(stock[given])]
+    silenced = [given for given in silenced if given not in promised]
+
+    # A capture that is right on its example now may raise on such an input. A wrong result there is in `silenced`.
+    may_refuse = case.given[0] in repaired
+
+    faults = list(with_shims.complaints)
+    for given in right:
+        if ours[given] and given not in silenced and not may_refuse:
+            faults.append(f"on {given}, {ours[given]}")
+        elif not ours[given] and is_coarser(case.wanted[given], on_stock.results[given], with_shims.results[given]):
+            faults.append(f"on {given}, a float64 has lost digits")
+    # Only these inputs count, as a file with no dynamic axis refuses the others.
+    sound = all(given in right for given in case.wanted if given.shape == case.given[0].shape)
+    if right and not faults and renamed(on_stock.inputs, with_shims.inputs, exactly=sound and not repaired):
+        faults.append(f"the inputs are {with_shims.inputs}, and on stock torch {on_stock.inputs}")
+
+    known = []
+    if silenced and not faults:
+        unmended, known = with_guards(case, route, silenced)
+        if unmended:
+            given = silenced[0]
+            faults.append(f"on {given}, {ours[given]}. Stock torch: {stock[given] or 'right by chance'}. {unmended}")
+    return Verdict(right, repaired, silenced, known, faults[0] if faults else None)
+
+
+def is_coarser(want, stock, ours):
+    return compare.is_coarse(ours, want) and not compare.is_coarse(stock, want)
+
+
+def renamed(stock, ours, exactly):
+    """Whether a caller of stock's file would have to feed ours differently.
+
+    The routes feed a file by type, so no result depends on a name, and what passes here cannot hide a wrong one.
+    """
+    if any(ours.get(name, kind) != kind for name, kind in stock.items()):
+        return True
+    if exactly:
+        return list(stock) != [name for name in ours if name in stock]  # one that stock has dropped may be back
+    # A repair may change the op in `onnx::Mul_0`. Names from variables have to stay.
+    return any(name[0].isalpha() and "::" not in name and name not in ours for name in stock)
+
+
+def with_guards(case, route, silenced):
+    """None if only a missing guard makes these inputs wrong, or else why not. Also the known holes of the guards."""
+    if guarded.has_guards(route):
+        finding = guarded.judge(case, route)
+        return finding.fault and f"With guards, {finding.fault}", finding.holes
+    # All that a guard could see is a decision that has kept the example's side, and such a capture fits its example.
+    for given in silenced:
+        moved = case.on(given)
+        error = compare.errors(compare.with_shims(moved, route), moved.wanted)[given]
+        if is_silent(error):
+            known = holes.find(case, route, has_warned=True)
+            if not known:
+                return f"Captured on {given} itself, {error}", []
+            rest = holes.rest(case, known)
+            return rest and judge(rest, route).fault, known
+    return None, []
