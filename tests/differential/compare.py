@@ -12,6 +12,7 @@ from tests.support import is_close, leaves
 # Relative, and the same for every capture: some tens of roundings in float32, and two in float16.
 # A float64 gets no less than a float32, as it is often made from one. `is_coarse` looks at its other digits.
 TOLERANCES = {torch.float16: 2e-3, torch.float32: 1e-5, torch.float64: 1e-5}
+DROPPED = "torchshims had to capture this model without"
 
 # `results` has an entry for each input that eager accepts: a list of tensors, or the text of an exception.
 # `inputs` has the type of each input of an ONNX file, by name.
@@ -88,5 +89,8 @@ def with_shims(case, route, guards=False):
         finally:
             torchshims.uninstall()
     said = [str(one.message) for one in caught if issubclass(one.category, torchshims.ShimWarning)]
+    if ours.is_captured:  # a capture that has succeeded without a repair says so, once
+        for message in [message for message in said if message.startswith(DROPPED)][:1]:
+            said.remove(message)
     complaints = [f"a ShimWarning: {message}" for message in said]
     return ours._replace(complaints=complaints + [f"{record.name} has failed: {record.reason}" for record in failed])

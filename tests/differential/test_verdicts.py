@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torchshims
-from tests.differential import cases, guarded, routes, verdicts
+from tests.differential import cases, compare, guarded, routes, verdicts
 from tests.differential.tally import Tally
 from tests.support import needs, same, states
 
@@ -63,6 +63,16 @@ def test_a_route_that_is_worse_with_shims_is_noticed(idiom, spoil, fault, folder
 def test_the_other_tests_notice_it_too(got, want):
     with pytest.raises(AssertionError):
         same(got, want)
+
+
+@pytest.mark.parametrize("times", [1, 2])
+def test_one_warning_of_a_dropped_repair_is_allowed(times, folder):
+    def route(model, example):
+        for _ in range(times * ("applied" in states().values())):
+            warn(f"{compare.DROPPED} size-tensor")(None)
+        return model
+
+    assert bool(verdicts.judge(cases.plain(folder, DOUBLE), route).fault) == (times > 1)
 
 
 def test_a_wrong_result_where_stock_raises_is_noticed(folder):
