@@ -1,3 +1,5 @@
+import gc
+import logging
 import os
 import random
 import threading
@@ -9,6 +11,12 @@ import torch
 import torchshims
 
 torch.set_num_threads(1)
+# Each capture makes thousands of wrappers. At the default threshold, that has the collector walk all of torch's objects
+# every few captures, which can take half of a test's time.
+gc.set_threshold(100_000)
+# pytest adds its handlers to a logger that does not propagate. With a handler on this one, torch describes each step of
+# an export, with its stack.
+logging.getLogger("torch.__trace").propagate = True
 
 
 def pytest_report_header():

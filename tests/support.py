@@ -192,7 +192,7 @@ def in_threads(*jobs):
 
 def run(*command, cwd=None, **variables):
     """Run a command that can import this checkout's package."""
-    env = dict(os.environ, PYTHONPATH=str(ROOT))
+    env = dict(os.environ, PYTHONPATH=str(ROOT), OMP_NUM_THREADS="1")
     env.update(variables)
     return subprocess.run(
         [str(part) for part in command], cwd=cwd, env=env, capture_output=True, text=True, timeout=300
@@ -201,7 +201,8 @@ def run(*command, cwd=None, **variables):
 
 def python(code, *options, **variables):
     """Run code in a fresh interpreter, which has to succeed."""
-    done = run(sys.executable, *options, "-c", textwrap.dedent(code), **variables)
+    # The collector would spend much of so short a life on walking torch's modules, and more of it after a fork.
+    done = run(sys.executable, *options, "-c", "__import__('gc').disable()\n" + textwrap.dedent(code), **variables)
     assert done.returncode == 0, done.stdout + done.stderr
     return done
 

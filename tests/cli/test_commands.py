@@ -7,9 +7,16 @@ import pytest
 import torch
 
 import torchshims
-from tests.support import run, torch_in
+from tests.support import ROOT, run, torch_in
 from torchshims.cli import main, verdicts
 from torchshims.shims.table import SHIMS
+
+# One test runs every probe. Every process of the other starts with this shorter table.
+TWO_SHIMS = """
+from torchshims.shims.table import SHIMS
+for name in set(SHIMS) - {"pad-length", "size-tensor"}:
+    del SHIMS[name]
+"""
 
 
 def command(*arguments, **variables):
@@ -38,8 +45,9 @@ def test_doctor_is_green():
     assert done.stderr.splitlines()[-1] == "  100%" and len(done.stderr.splitlines()) < 10
 
 
-def test_doctor_is_red_while_a_fault_remains():
-    done = command("doctor", TORCHSHIMS_DISABLE="size-tensor")
+def test_doctor_is_red_while_a_fault_remains(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(TWO_SHIMS)
+    done = command("doctor", TORCHSHIMS_DISABLE="size-tensor", PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}")
     assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "differ from eager" in done.stdout
     assert max(map(len, (done.stdout + done.stderr).splitlines())) <= 80
 

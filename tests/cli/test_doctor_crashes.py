@@ -12,7 +12,8 @@ from tests.support import ROOT, run
 
 # Every process of the run starts with this table, and like Windows has no fork.
 TABLE = """
-import ctypes, os, re, time
+import ctypes, gc, os, re, time
+gc.disable()
 from torchshims.cli import probes
 from torchshims.shims.table import SHIMS
 

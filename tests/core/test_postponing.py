@@ -20,7 +20,11 @@ def is_repaired(trace=None):
 """
 
 # Each probe is the first capture of a process of its own. To read the table applies nothing.
+# Two large packages that no shim waits for are loaded once for all of them.
 EACH_PROBE = """
+import contextlib
+with contextlib.suppress(ImportError):
+    import onnx, sympy
 from torchshims.cli.probes import attempt
 from torchshims.shims.table import with_guards
 for name in {names}:

@@ -200,11 +200,11 @@ def test_a_saved_program_runs_without_us(tmp_path):
 def test_in_onnxruntime(kind):
     install("export-packed")
     model = Encoder(kind(3, 4, 2, bidirectional=True), lambda n: n.cpu().numpy(), fill=1.0, enforce_sorted=False).eval()
-    session = to_onnx(model, batch(5, 3, 5))
-    for other in batch(5, 2, 4, 1), batch(5, 3):
+    session = to_onnx(model, batch(3, 2, 3))  # few steps, as the exporter unrolls them
+    for other in batch(3, 2, 3, 1), batch(3, 2):
         same(session(*other), model(*other))
     with pytest.raises(Exception, match="out of data bounds"):
-        session(*batch(5, 3, 0))
+        session(*batch(3, 2, 0))
 
 
 def test_stacked_encoders():
