@@ -16,7 +16,7 @@ ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 
-.PHONY: doctor test lint bench matrix models
+.PHONY: doctor test quick lint bench matrix models
 
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
@@ -24,6 +24,13 @@ doctor: $(CACHE)/tools/bin/tox
 # ONLY goes to pytest, as in ONLY=tests/cli.
 test: $(CACHE)/tools/bin/tox
 	$(TOX) $(if $(word 2,$(TORCH)),run-parallel -p $(JOBS) --parallel-no-spinner,run) -e $(ENV) -- -m pytest $(ONLY)
+
+# Tests the checkout on the first release in TORCH. tests/conftest.py lists the slow tests that it leaves out.
+# With PYTHONDONTWRITEBYTECODE, each interpreter would compile torch anew. tox drops that variable too.
+QUICK = t$(subst .,_,$(firstword $(TORCH)))
+quick: $(CACHE)/tools/bin/tox
+	test -x $(CACHE)/envs/$(QUICK)/bin/pytest || $(TOX) -q -e $(QUICK) --notest
+	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/$(QUICK)/bin/python -m pytest -m "not slow" $(ONLY)
 
 lint: $(CACHE)/tools/bin/tox
 	$(TOX) -e lint

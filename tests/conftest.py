@@ -18,6 +18,62 @@ gc.set_threshold(100_000)
 # an export, with its stack.
 logging.getLogger("torch.__trace").propagate = True
 
+# `make quick` leaves out the tests with one of these in their id, and any other with the mark `slow`.
+SLOW = [
+    # Those that start further interpreters, most of which import torch.
+    "cli/test_activation.py",
+    "cli/test_concurrency.py",
+    "cli/test_doctor_crashes.py",
+    "cli/test_encodings.py",
+    "cli/test_package.py",
+    "core/test_installer.py",
+    "core/test_postponing.py",
+    "test_example.py",
+    "test_models.py",
+    "test_torchlens.py",
+    "test_doctor_is_",
+    "test_the_published_models_output_is_real",
+    "test_the_first_export_of_a_process",
+    "test_the_log_is_silent_unless_asked_for",
+    "test_status_and_run",
+    "test_a_wrong_model_as_json",
+    "test_numpy_is_optional",
+    "test_an_extension_that_is_imported_during_a_trace",
+    "test_fx_may_be_imported_later",
+    "test_torchs_cached_tables_hold_its_own_objects",
+    "test_an_op_that_the_model_keeps_passes_for_the_original",
+    "runs_without_us",
+    "needs_no_torchshims",
+    # The default ONNX exporter takes a second for a small model, and torch.export as long for a larger one.
+    "default_onnx",
+    "dynamo",
+    "::test_in_onnx",
+    "::test_it_follows_in_onnx",
+    "[export-",
+    "test_export_arithmetic.py",
+    "test_export_checks.py",
+    "test_export_ops.py",
+    "test_export_packed.py",
+    "test_export_rnn.py",
+    "test_export_views.py",
+    "guards/test_exported.py",
+    "test_attention.py",
+    # The long sweeps.
+    "test_torchs_own_samples",
+    "test_quantization",
+    "test_any_encoder",
+    "verifier/test_aiming.py",
+    "test_every_schema_with_a_scalar",
+    "test_an_interrupt_at_any_call",
+    "differential/test_guards.py::test_no_program",
+    *(f"_with_shims[{route}" for route in ("saved", "closure", "onnx_unnamed", "symbolic", "scripted", "exported")),
+]
+
+
+def pytest_itemcollected(item):
+    if any(part in item.nodeid for part in SLOW):
+        item.add_marker(pytest.mark.slow)
+
 
 def pytest_report_header():
     return f"torch {torch.__version__}"
