@@ -67,6 +67,7 @@ SLOW = [
     "test_an_interrupt_at_any_call",
     "differential/test_guards.py::test_no_program",
     *(f"_with_shims[{route}" for route in ("saved", "closure", "onnx_unnamed", "symbolic", "scripted", "exported")),
+    *(f"_as_on_stock[{route}" for route in ("saved", "traced", "onnx", "symbolic", "exported")),
 ]
 
 

@@ -1,5 +1,6 @@
 """Turns a seed into an imported program, its inputs, and what eager torch gives for them."""
 
+import copy
 import importlib.util
 import itertools
 import random
@@ -37,8 +38,14 @@ class Case:
         torch.manual_seed(0)
         return self.module.Model().eval()
 
+    def left_behind(self, model, example):
+        """What a capture has done to the model and its example. These programs have no state."""
+
     def on(self, example):
-        return type(self)(self.steps, [example], self.folder)
+        moved = copy.copy(self)
+        moved.given = [example]
+        moved.wanted = moved.eager()
+        return moved
 
     def without(self, dropped):
         """None if nothing is left that eager accepts."""

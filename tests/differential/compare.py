@@ -15,9 +15,9 @@ TOLERANCES = {torch.float16: 2e-3, torch.float32: 1e-5, torch.float64: 1e-5}
 DROPPED = "torchshims had to capture this model without"
 
 # `results` has an entry for each input that eager accepts: a list of tensors, or the text of an exception.
-# `inputs` has the type of each input of an ONNX file, by name.
+# `inputs` has the type of each input of an ONNX file, by name. `left_behind` is for models with state.
 # `complaints` are what the shims had to say of themselves.
-Outcome = namedtuple("Outcome", "is_captured results inputs complaints")
+Outcome = namedtuple("Outcome", "is_captured results inputs left_behind complaints")
 
 
 def brief(error):
@@ -68,14 +68,21 @@ def is_silent(error):
     return bool(error and re.match(r"result \d|\d+ results", error))
 
 
+def is_plain(results):
+    return not isinstance(results, str) and all(type(each) is torch.Tensor for each in results)
+
+
 def outcome(case, route):
+    model, example = case.model(), case.given[0].tensors()
     try:
-        captured = route(case.model(), case.given[0].tensors())
+        captured = route(model, example)
     except Exception as error:
-        return Outcome(False, dict.fromkeys(case.wanted, f"the capture has failed with {brief(error)}"), {}, [])
+        results = dict.fromkeys(case.wanted, f"the capture has failed with {brief(error)}")
+        return Outcome(False, results, {}, case.left_behind(model, example), [])
+    left_behind = case.left_behind(model, example)  # now, as the graph may share the model's buffers
     # Always every input, in one order: a graph that writes to its own constants depends on earlier calls.
     results = {given: result(captured, given.tensors()) for given in case.wanted}
-    return Outcome(True, results, getattr(captured, "inputs", {}), [])
+    return Outcome(True, results, getattr(captured, "inputs", {}), left_behind, [])
 
 
 def with_shims(case, route, guards=False):

@@ -27,3 +27,32 @@ class Normed(nn.Module):
 
     def forward(self, x):
         return self.layer(x)
+
+
+class Cache:
+    def __init__(self):
+        self.keys, self.step = [], 0
+
+
+class Counted(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(1))
+
+    def forward(self, x):
+        self.calls.add_(1)
+        return x * self.calls
+
+
+def hooked():
+    """A layer whose outputs are kept only in the closures of its hook and of `features`."""
+    layer, features = nn.Linear(3, 3), []
+    layer.register_forward_hook(lambda layer, inputs, output: features.append(output[:, 0]))
+    layer.features = lambda: torch.cat(features)
+    return layer
+
+
+def seeded():
+    generator = torch.Generator()
+    generator.manual_seed(1)
+    return generator

@@ -25,6 +25,7 @@ from tests.support import torch_in
 
 # A program has those that it names, so that only some have numpy or math among their globals.
 IMPORTS = {
+    "collections": "import collections",
     "copy": "import copy",
     "json": "import json",
     "math": "import math",
@@ -39,6 +40,7 @@ IMPORTS = {
     "pad": "from torch.nn.utils.rnn import pad_packed_sequence as pad",
     "Doubled": "from tests.differential.parts import Doubled",
     "Normed": "from tests.differential.parts import Normed",
+    "parts": "from tests.differential import parts",
 }
 
 # Each kind, and how a program returns a variable of that kind that nothing has read.
@@ -70,6 +72,14 @@ LAYERS = {
     "self.table": "torch.arange(99.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
     "self.modules": "[torch.tanh]",  # hides the method of that name
+    # For the idioms in state.py.
+    "self.cache": "parts.Cache()",
+    "self.recent": "collections.deque(maxlen=9)",
+    "self.past": "[[], []]",
+    "self.rescaled": "False",
+    "self.counted": "parts.Counted()",
+    "self.hooked": "parts.hooked()",
+    "self.generator": "parts.seeded()",
 }
 
 
