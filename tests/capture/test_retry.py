@@ -1,5 +1,8 @@
 """When a capture is made again, how often, and what the user then sees."""
 
+import contextlib
+import gc
+import inspect
 import json
 import logging
 import warnings
@@ -195,3 +198,25 @@ def test_many_lists_of_lengths_take_one_more_attempt(runs):
     x, lengths = torch.randn(4, 3, 2), torch.tensor([3, 2, 2])
     program = exported(model, (torch.randn(4, 2, 2), torch.tensor([4, 1])), (x, lengths))
     assert runs() == 2 and program.module()(x, lengths).allclose(model(x, lengths), atol=1e-4)
+
+
+@needs("1.11")
+def test_a_failed_run_leaves_no_frame_to_the_collector():
+    """Old torch mistakes a graph that such a frame keeps for a new one, and fails the next export."""
+
+    def fail():
+        with contextlib.suppress(RuntimeError):
+            via_onnx(lambda x: torch.linalg.eigvals(x * x.max().item()), *randn((2, 2)))
+            pytest.fail("ONNX has that op now")
+
+    install()
+    fail()
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        fail()
+        gc.collect()
+        assert not [each for each in gc.garbage if inspect.isframe(each) and "symbolic" in each.f_code.co_name]
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()

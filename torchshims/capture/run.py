@@ -74,11 +74,11 @@ class Run:
         """For the model to run once more."""
         lost = self.snapshot.restore()
         if lost:
-            refusal = Refusal(
+            message = (
                 f"torchshims has to run this model again, since {reason}. But the first run has changed what it cannot "
                 f"put back: {'; '.join(lost)}. Move that out of the model's call, or set TORCHSHIMS_DISABLE=1."
             )
-            self._raise([refusal, *retry.errors_to_show(self._attempts)])
+            self._raise([Refusal(message), *retry.errors_to_show(self._attempts)])
 
     def __enter__(self) -> None:
         self._page, self._is_active = journal.page_if_read(), True
@@ -96,6 +96,7 @@ class Run:
                 self._page = None
         if isinstance(error, Exception) and not self._next and len(self._attempts) > 1:
             self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
+            del error, trace  # This frame will be in the error's traceback.
             self._raise(retry.errors_to_show(self._attempts))
         return self._next is not None
 
@@ -116,9 +117,7 @@ class Run:
         """After an attempt: prepare the next and say so, or else end the run."""
         if self._next:
             fact, plan = self._next
-            # Its frames hold values of a graph that is gone, which old torch would mistake for those of the next.
-            for error in _chain(self._attempts[-1].error, {self._handled}):
-                traceback.clear_frames(error.__traceback__)
+            _clear_frames(self._attempts[-1].error, {self._handled})
             self.put_back(fact.value)
             journal.note_attempt(fact.value)
             self.plan = plan
@@ -145,19 +144,28 @@ class Run:
 
     def _raise(self, errors: list[Exception]) -> NoReturn:
         """Raise the first, with the others as its context. That is set last, since `raise` overwrites it."""
-        seen, own = {self._handled}, errors[0].__context__
+        own = errors[0].__context__
         try:
             raise errors[0]
         finally:
             errors[0].__context__ = own
-            chains = [chain for chain in (list(_chain(error, seen)) for error in errors) if chain]
-            for chain, following in zip(chains, chains[1:]):
-                chain[-1].__context__, chain[-1].__suppress_context__ = following[0], False
-            del errors[:], chains[:]
+            _link(errors, {self._handled})
+            del errors[:], own
 
     def close(self) -> None:
-        """An error's traceback holds the run. Before torch 1.12, the collector can free a tensor that a graph uses."""
+        """An error's traceback holds the run, and old torch goes wrong while a cycle keeps a part of a graph."""
         self._attempts.clear()
+
+
+def _clear_frames(error: BaseException | None, seen: set[int]) -> None:
+    """They hold a graph that is gone, which old torch would mistake for the next one."""
+    if error and id(error) not in seen:
+        seen.add(id(error))
+        traceback.clear_frames(error.__traceback__)
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            len(frame.f_locals)  # Before Python 3.13 that is a copy, which reading renews.
+        _clear_frames(error.__cause__, seen)
+        _clear_frames(error.__context__, seen)
 
 
 def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
@@ -166,3 +174,9 @@ def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseExceptio
         seen.add(id(error))
         yield error
         error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
+
+
+def _link(errors: list[Exception], seen: set[int]) -> None:
+    chains = [chain for chain in (list(_chain(error, seen)) for error in errors) if chain]
+    for chain, following in zip(chains, chains[1:]):
+        chain[-1].__context__, chain[-1].__suppress_context__ = following[0], False

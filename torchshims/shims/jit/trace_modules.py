@@ -31,7 +31,8 @@ def apply(patches: Patches) -> None:
 
 def _has_exports(patches: Patches, stock: Function) -> Function:
     def has_exports(mod: Module) -> object:
-        if patches.live and _is_plain_layer(type(mod)) and not any(map(callable, vars(mod).values())):
+        kind: type = type(mod)
+        if patches.live and _is_plain_layer(kind) and not any(map(callable, vars(mod).values())):
             return False  # Reading every attribute of every layer is a tenth of the time that a trace takes.
         try:
             return stock(mod)
