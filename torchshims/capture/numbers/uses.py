@@ -35,11 +35,14 @@ def _takers(entry: Entry) -> Iterator[tuple[Node, Node, int]]:
 
 
 def needs_constant(entry: Entry) -> bool:
-    """In ONNX a pad's value would keep its own dtype, and an old `linspace` may gain an element."""
-    return tracing.for_onnx() and any(
-        (node.kind(), place) in _PAD_VALUES or (node.kind() == "aten::linspace" and torch_is_before("1.13"))
-        for _, node, place in _takers(entry)
-    )
+    return tracing.for_onnx() and any(_is_wrong_in_onnx(node, place) for _, node, place in _takers(entry))
+
+
+def _is_wrong_in_onnx(node: Node, place: int) -> bool:
+    """A pad's value would keep its own dtype, an old `linspace` may gain an element, and `unfold` assumes NCHW."""
+    if node.kind() == "aten::unfold":
+        return bool((graphs.source(node).type().dim(), node.inputsAt(1).toIValue()) != (4, 2))
+    return (node.kind(), place) in _PAD_VALUES or (node.kind() == "aten::linspace" and torch_is_before("1.13"))
 
 
 def unseen_sizes(graph: Graph) -> set[int]:
