@@ -90,3 +90,15 @@ def test_a_write_through_a_diagonal_is_refused():
     install()
     with pytest.raises(RuntimeError, match="lose a write"):
         via_onnx(model_of("y.diagonal(0, 1, 2).mul_(2); y"), *randn(*INPUTS))
+
+
+def test_a_view_of_the_written_base_goes_to_index_put():
+    def model(x):
+        y = x.clone()
+        row = y[0]
+        row += 1
+        column = y[:, 0]
+        return column.index_put((x[0, :1].gt(99).long(),), x[0, :1])
+
+    install()
+    via_onnx(model, *randn((3, 2), (4, 2)))

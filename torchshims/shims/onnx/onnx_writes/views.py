@@ -162,6 +162,7 @@ class _Family:
         for view in chain[1:]:
             outputs = list(view.node().outputs())
             node = self._graph.create(view.node().kind(), [value, *list(view.node().inputs())[1:]], len(outputs))
+            node.copyMetadata(view.node())  # torch 1.13 crashes on an `index_put` of a view that has no line.
             for new, old in zip(node.insertBefore(before).outputs(), outputs):
                 is_tensor = old.type().kind() == "TensorType"
                 new.setType(old.type().with_dtype(torch.int64) if is_tensor and not keeps_types else old.type())
