@@ -1,10 +1,11 @@
 import pytest
 import torch
 from torch import nn
+from torch.nn.utils import rnn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from tests.shims.packed.packing import batch
-from tests.support import install, repairs, via_onnx, where_applied
+from tests.support import install, randn, repairs, via_onnx, where_applied
 
 pytestmark = where_applied("onnx-unpaired")
 
@@ -48,3 +49,9 @@ def test_total_length():
 
     install()
     via_onnx(Model(None, finish), *INPUTS)
+
+
+def test_an_index_of_0_elsewhere_stays_0():
+    lstm = nn.LSTM(3, 3).requires_grad_(False)
+    install()
+    via_onnx(lambda x: lstm(rnn.pack_sequence([x[:, 0], x[:1, -1]]))[1][0], *randn((2, 2, 3), (4, 3, 3)))

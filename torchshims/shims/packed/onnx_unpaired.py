@@ -94,9 +94,8 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
         return call.unchanged()
     lengths, packing.is_stocks = known[1], True
     try:
-        data, batch_sizes = rnn._VF._pack_padded_sequence(
-            _dense.unpack(input.data, lengths, lengths.max(), 0), lengths, False
-        )
+        # By the public function, for `rnn-batch`: to read `batch_sizes[0]` makes torch 1.13 turn every index 0 into 1.
+        data, batch_sizes = rnn.pack_padded_sequence(_dense.unpack(input.data, lengths, lengths.max(), 0), lengths)[:2]
     finally:
         packing.is_stocks = False
     output, state = call.stock(cell, input._replace(data=data, batch_sizes=batch_sizes), hx)
