@@ -228,3 +228,13 @@ def test_a_test_of_a_proxys_type_is_refused(test):
     install()
     with pytest.raises(RuntimeError, match="asks for the type"):
         traced(model)
+
+
+def test_a_recorded_number_has_no_shape_and_is_no_key():
+    def model(x):
+        return x * (2 if hasattr(len(x), "shape") else 3)
+
+    install()
+    agrees(traced(model), model, *inputs())
+    with pytest.raises(RuntimeError, match="cannot look up a number"):
+        traced(lambda x: x * {4: 2}.get(len(x), 3))

@@ -16,8 +16,19 @@ from torch.fx import Proxy
 
 from torchshims.capture import fx_tracing, probing, shadows
 from torchshims.core.aliases import FxProxy, Passed
-from torchshims.core.calls import Call
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
+
+
+class _Number(Proxy):
+    def __getattr__(self, name: str) -> FxProxy:
+        """A plain proxy has every attribute, which would mislead `hasattr(n, "shape")`."""
+        if not hasattr(0, name) and not hasattr(0.0, name):
+            raise AttributeError(f"a Python number has no attribute {name!r}")
+        return super().__getattr__(name)
+
+    def __hash__(self) -> int:
+        raise Refusal("FX cannot look up a number that is known only when the graph runs")
 
 
 def apply(patches: Patches) -> None:
@@ -44,7 +55,8 @@ def _record(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     proxy: FxProxy = fx_tracing.proxy_in(args)
     if name in ("len", "int", "float") and _answers_itself(proxy, f"__{name}__"):
         return call.unchanged()
-    return fx_tracing.record_call(proxy.tracer, getattr(builtins, name), args, kwargs)
+    result = fx_tracing.record_call(proxy.tracer, getattr(builtins, name), args, kwargs)
+    return _Number(result.node, result.tracer) if name in ("len", "int", "float") and type(result) is Proxy else result
 
 
 def _answers_itself(proxy: FxProxy, method: str) -> bool:
