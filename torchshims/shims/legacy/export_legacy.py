@@ -18,22 +18,30 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 
+class _Weights:
+    def __init__(self) -> None:
+        self.read: list[tuple[Tensor, int]] = []  # each with its count of writes at that time
+
+
 def apply(patches: Patches) -> None:
     exits.EXPORTED.take(patches, exits.Way.DATA, _data)
-    exporting.after(patches, _report_lost_assignments)
+    exporting.after(patches, _report_wrong_writes)
     patches.is_optional = True
 
 
 def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
     exit.followed = exporting.is_recording() and frames.is_users(exit.file)
+    if exit.followed and isinstance(tensor, torch.nn.Parameter):
+        exporting.run().state(_Weights).read.append((tensor, tensor._version))
     return tensor.detach() if exit.followed else None
 
 
-def _report_lost_assignments(module: Module) -> None:
-    """`x.data = y` is not recorded, and stock's error is better than a program without it."""
+def _report_wrong_writes(module: Module) -> None:
+    """Stock's error is better than a program that lacks `x.data = y`, or writes to a weight in every call."""
     run = exporting.run()
-    if run.state(Assignments).are_lost and "export-legacy" in run.acted:
-        run.report(Fact.UNFINISHED_REPAIR, "export-legacy")
+    is_written = any(weight._version != version for weight, version in run.state(_Weights).read)
+    if run.state(Assignments).are_lost or is_written:
+        run.report(Fact.UNFINISHED_REPAIR, *run.acted)
 
 
 def probe() -> None:
