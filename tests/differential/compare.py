@@ -96,8 +96,7 @@ def with_shims(case, route, guards=False):
         finally:
             torchshims.uninstall()
     said = [str(one.message) for one in caught if issubclass(one.category, torchshims.ShimWarning)]
-    if ours.is_captured:  # a capture that has succeeded without a repair says so, once
-        for message in [message for message in said if message.startswith(DROPPED)][:1]:
-            said.remove(message)
+    for message in [message for message in said if message.startswith(DROPPED)][:1]:
+        said.remove(message)  # A capture that has done without a repair says so, once.
     complaints = [f"a ShimWarning: {message}" for message in said]
     return ours._replace(complaints=complaints + [f"{record.name} has failed: {record.reason}" for record in failed])

@@ -10,11 +10,15 @@ from tests.differential import routes
 from tests.support import torch_in
 
 ONNX = [routes.onnx, routes.onnx_unnamed]
+EXPORTS = [routes.exported, routes.exported_and_saved, routes.onnx_dynamo]
 TRACES = [routes.saved, routes.traced, routes.closure, *ONNX]
 
 
-class Hole(namedtuple("Hole", "text routes warns since before", defaults=[TRACES, True, "1.0", None])):
-    """`text` is a part of the idiom. One that `warns` counts only where the capture did warn."""
+class Hole(namedtuple("Hole", "text routes warns since before after", defaults=[TRACES, True, "1.0", None, ()])):
+    """`text` is a part of the idiom. One that `warns` counts only where the capture did warn.
+
+    It shows `after` these idioms.
+    """
 
     def is_in(self, step):
         return self.text in step.idiom
@@ -30,6 +34,12 @@ HOLES = [
     # An assignment to `.data`.
     Hole(".data = "),
     Hole(".data += "),
+    # The type of a size in a trace, and of a value from `.item()` in an export.
+    Hole("isinstance({number}, int)", warns=False),
+    Hole("isinstance({real}, (int, float))", routes=TRACES + EXPORTS, warns=False, after=["{Real} = x.size(0) / 3"]),
+    # Faulty rules of the exporter: for a shift beyond the axis, and for `index_put` of a slice on the same line.
+    Hole(".roll({number}, 0)", routes=ONNX, warns=False, before="2.13", after=["{Number} = len(x) + 1"]),
+    Hole("[:, 0].index_put(", routes=ONNX, warns=False),
 ]
 
 

@@ -53,4 +53,4 @@ def test_a_known_hole_is_still_one(hole, folder):
     route = hole.routes[0]
     require_runtime(route)
     idioms = [idiom for idiom in IDIOMS if hole.text in idiom]
-    assert any(hole in guarded.judge(cases.plain(folder, idiom), route).holes for idiom in idioms)
+    assert any(hole in guarded.judge(cases.plain(folder, *hole.after, idiom), route).holes for idiom in idioms)

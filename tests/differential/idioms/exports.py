@@ -10,6 +10,7 @@ IDIOMS = [
     "{Tmp} = torch.ones(3).long(); {Tmp}[1:] += 2; {Number} = {Tmp}.sum().item()",
     "{Tmp} = torch.ones(3).long(); {Tmp}[:1] = {lengths}[:1]; {Number} = {Tmp}.tolist()[0]",
     "{Number} = int(torch.ones_like({lengths}).sum())",
+    "{Out} = {seq}[: int({lengths}.max()) - 2]",
     # Legacy code, RNNs, and ops with no ONNX rule.
     "{Seq} = {seq}.data + {seq}.data.new({seq}.size(1), 3).zero_()",
     "{Held} = np.asarray({lengths})",

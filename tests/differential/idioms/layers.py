@@ -26,7 +26,7 @@ IDIOMS = [
     "{Packed} = {packed}._replace(data={packed}.data.tanh())",
     # Devices, dtypes and attention.
     "{Seq} = {seq} + torch.ones(3, device={seq}.device) + torch.arange(3).to({seq})",
-    ("1.11", "{Out} = {seq}.contiguous().view(torch.int32) // 2**23"),
+    ("1.11", "{Out} = {seq}.contiguous().view(torch.int32) // 8388608"),
     ("1.11", "{Seq} = self.attend({seq}, {seq}, {seq})[0]"),
     ("1.11", "{Seq} = {seq} + self.encode(F.pad({seq}, [0, 1]).transpose(0, 1)).transpose(0, 1)[..., :3]"),
     # Closures over modules.

@@ -82,6 +82,7 @@ IDIOMS = [
     "{Out} = torch.ones({number}, dtype=int)",
     "{Out} = {seq}.to(float) + torch.from_numpy(np.ones(3, dtype=int))",
     "{Seq} = {seq} * int('11', 2) * float('0.5') * len([{number}, 2]) * max(map(int, '12'))",
+    "{Seq} = {seq} * (2 if hasattr(len({seq}), 'shape') else 3)",
     # Numbers as arguments.
     "{Out} = {seq}.repeat_interleave({number}, 0)",
     "{Out} = {seq}.new_tensor([{number}, 2]) + torch.as_tensor({number})",
