@@ -69,9 +69,8 @@ def test_the_error_pattern_matches_stocks_message(name):
 
 
 @pytest.mark.parametrize("name", SHIMS)
-def test_it_serves_a_route_and_its_upstream_is_an_issue(name):
+def test_it_serves_a_route(name):
     assert SHIMS[name].serves
-    assert re.fullmatch(r"https://github.com/pytorch/pytorch/issues/\d+|", SHIMS[name].upstream or "")
 
 
 def test_advice_names_only_the_shims_for_that_route():

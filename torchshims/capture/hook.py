@@ -15,7 +15,7 @@ from torchshims.capture.snapshot import Snapshot
 from torchshims.core import ops
 from torchshims.core.calls import Refusal
 from torchshims.core.changes import lock
-from torchshims.core.patches import Patches, Rehearsal, Scope
+from torchshims.core.patches import DryRun, Patches, Scope
 
 Swap = Callable[[Patches], None]
 Callback = TypeVar("Callback")
@@ -69,7 +69,7 @@ class Capture(Scope):
 
     def during(self, shim: Patches, swap: Swap, when: Callable[[Plan], Hashable] | None = None) -> None:
         """Until `shim` is undone, have `swap` in place while a model runs: always, or `when` the plan says so."""
-        swap(Rehearsal())
+        swap(DryRun())
         request = _Request(shim, swap, when)
         with lock:
             if request in self._requests:

@@ -1,4 +1,4 @@
-"""Finds the modules that a model is made of, or that a plain function uses."""
+"""Finds the modules that a plain function uses, by running it."""
 
 from __future__ import annotations
 
@@ -11,11 +11,6 @@ import torch
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-
-
-def within(model: Module) -> list[Module]:
-    """Not by `model.modules()`: many a model keeps a list of its layers under that name."""
-    return [module for _, module in model.named_modules()]
 
 
 @contextlib.contextmanager
@@ -46,5 +41,5 @@ def used_by(function: Function, inputs: Passed) -> list[Module]:
     seen: dict[int, Module] = {}
     with watching(lambda module: seen.setdefault(id(module), module)):
         function(**inputs) if isinstance(inputs, dict) else function(*inputs)
-    inner = {id(child) for module in seen.values() for child in within(module) if child is not module}
+    inner = {id(child) for module in seen.values() for _, child in module.named_modules() if child is not module}
     return [module for key, module in seen.items() if key not in inner and module.state_dict()]

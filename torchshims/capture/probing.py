@@ -8,10 +8,19 @@ from types import ModuleType
 
 import torch
 
-from torchshims.capture import jit
+from torchshims.capture import jit, onnx_runtime
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Tensor
 from torchshims.core.shim import Unavailable
+
+
+class _Model(torch.nn.Module):
+    def __init__(self, function: Function) -> None:
+        super().__init__()
+        self.function = frames.as_users(function)
+
+    def forward(self, *inputs: Tensor) -> Tensor:
+        return self.function(*inputs)
 
 
 def require(module: str) -> ModuleType:
@@ -35,21 +44,24 @@ def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tu
     expect_same(jit.function("trace")(model, example)(*other), model(*other))
 
 
+def expect_script_agrees(model: Function, x: Tensor) -> None:
+    expect_same(jit.function("script")(model)(x), model(x))
+
+
 def expect_fx_follows(model: Function, x: Tensor) -> None:
     expect_same(require("torch.fx").symbolic_trace(frames.as_users(model))(x), model(x))
+
+
+def expect_onnx_follows(function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
+    require("onnxruntime")
+    expect_same(onnx_runtime.export(_Model(function), example)(*other)[0], function(*other))
 
 
 def expect_export_follows(
     function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...], to_onnx: bool = False
 ) -> None:
     """Like `expect_trace_follows`. The axes on which the two differ are dynamic."""
-
-    class Model(torch.nn.Module):
-        def forward(self, *inputs: Tensor) -> Tensor:
-            return self.function(*inputs)
-
-    model = Model().eval()
-    model.function = frames.as_users(function)
+    model = _Model(function).eval()
     pairs = [enumerate(zip(a.shape, b.shape)) for a, b in zip(example, other)]
     shapes = (tuple({axis: torch.export.Dim.AUTO for axis, (m, n) in sizes if m != n} for sizes in pairs),)
     if to_onnx:

@@ -1,4 +1,4 @@
-"""The one place that decides whether a model is captured again, how, and which error the user gets.
+"""The one place that decides whether a model is captured again, and how.
 
 An attempt follows a `Plan`, and shims report each `Fact` that they find. The first row of a table whose fact was
 reported, and which leads to a plan that has not been tried, gives the next attempt.
@@ -7,10 +7,8 @@ reported, and which leads to a plan that has not been tried, gives the next atte
 from __future__ import annotations
 
 import enum
-import math
 from typing import Any, Callable, FrozenSet, Mapping, NamedTuple, Sequence
 
-from torchshims.core import frames
 from torchshims.core.aliases import Owner
 from torchshims.core.places import Place
 
@@ -41,7 +39,7 @@ class Plan(NamedTuple):
     refuses_arrays: bool = False
     # For FX:
     repairs_fx: bool = False
-    doubted_by: frozenset[str] = frozenset()  # The shims that found the first graph wrong.
+    requested_by: frozenset[str] = frozenset()  # The shims that asked for that, though torch took the model.
     written: frozenset[int] = frozenset()  # The addresses of the model's tensors that the graph writes to.
 
 
@@ -107,7 +105,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.UNPACKED_ARRAY, _turn_on("refuses_arrays")),
     (Fact.UNGUARDED_WINNER, _add_to("frozen_symbols")),
     (Fact.UNFINISHED_REPAIR, _add_to("without")),
-    (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, doubted_by=shims)),
+    (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, requested_by=shims)),
     (Fact.WRITTEN_STATE, _add_to("written")),
 ]
 # These are guesses at the cause of an error, the cheapest loss first. None ends the search.
@@ -124,7 +122,7 @@ AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.READ_SIZE, lambda plan, shims: plan._replace(without=plan.without - shims, sizes_as_ints=True)),
     (Fact.PACKED_ONNX, _turn_on("packs_by_gather")),
     (Fact.REFUSED_BY_FX, _turn_on("repairs_fx")),
-    (Fact.FAILED_FX_REPAIR, lambda plan, details: Plan(without=plan.doubted_by)),
+    (Fact.FAILED_FX_REPAIR, lambda plan, details: Plan(without=plan.requested_by)),
     (Fact.OPTIONAL_SHIM, _add_to("without")),
 ]
 
@@ -157,20 +155,3 @@ def _repeats(plan: Plan, attempt: Attempt) -> bool:
     if attempt.error is None or not plan.without >= attempt.plan.without:
         return plan == attempt.plan
     return plan._replace(without=attempt.plan.without) == attempt.plan and plan.without.isdisjoint(attempt.acted)
-
-
-def errors_to_show(attempts: Sequence[Attempt]) -> list[Exception]:
-    """The one that is left to mend comes first. It is from the attempt that got furthest, or the later of two."""
-    errors = [each.error for each in reversed(attempts) if each.error]
-    errors.sort(key=_progress, reverse=True)
-    return [error for at, error in enumerate(errors) if repr(error) not in map(repr, errors[:at])]
-
-
-def _progress(error: Exception) -> list[float]:
-    """The instruction that each frame had reached. An error that no deeper frame has seen came after they returned."""
-    steps, trace = [], error.__traceback__
-    while trace:
-        if not frames.is_ours(trace.tb_frame) and not frames.is_stand_in(trace.tb_frame):
-            steps.append(trace.tb_lasti)
-        trace = trace.tb_next
-    return [*steps, math.inf]

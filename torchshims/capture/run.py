@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-import traceback
 from types import TracebackType
-from typing import Callable, Hashable, Iterator, NoReturn, Sequence, TypeVar
+from typing import Callable, Hashable, Sequence, TypeVar
 
-from torchshims.capture import retry
+from torchshims.capture import failures, retry
 from torchshims.capture.retry import Attempt, Fact, Plan
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import describe, journal, warn
@@ -78,7 +77,7 @@ class Run:
                 f"torchshims has to run this model again, since {reason}. But the first run has changed what it cannot "
                 f"put back: {'; '.join(lost)}. Move that out of the model's call, or set TORCHSHIMS_DISABLE=1."
             )
-            self._raise([Refusal(message), *retry.errors_to_show(self._attempts)])
+            failures.raise_chained([Refusal(message), *self._errors()], self._handled)
 
     def __enter__(self) -> None:
         self._page, self._is_active = journal.page_if_read(), True
@@ -97,7 +96,7 @@ class Run:
         if isinstance(error, Exception) and not self._next and len(self._attempts) > 1:
             self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
             del error, trace  # This frame will be in the error's traceback.
-            self._raise(retry.errors_to_show(self._attempts))
+            failures.raise_chained(self._errors(), self._handled)
         return self._next is not None
 
     def _conclude(self, error: Exception | None) -> None:
@@ -117,7 +116,7 @@ class Run:
         """After an attempt: prepare the next and say so, or else end the run."""
         if self._next:
             fact, plan = self._next
-            _clear_frames(self._attempts[-1].error, {self._handled})
+            failures.clear_frames(self._attempts[-1].error, {self._handled})
             self.put_back(fact.value)
             journal.note_attempt(fact.value)
             self.plan = plan
@@ -131,7 +130,7 @@ class Run:
     def _tell_of_dropped_shims(self) -> None:
         """The outermost run speaks for all, so that there is one warning."""
         for attempt, following in zip(self._attempts, self._attempts[1:]):
-            for name in (attempt.acted | attempt.plan.doubted_by) & following.plan.without & self.plan.without:
+            for name in (attempt.acted | attempt.plan.requested_by) & following.plan.without & self.plan.without:
                 cause = describe(attempt.error) if attempt.error else "it could not be completed"
                 self._dropped.setdefault(name, cause.strip().partition("\n")[0][:200])
         if self._outer:
@@ -142,41 +141,9 @@ class Run:
                 f"on other inputs, as on stock torch. With the repair: {next(iter(self._dropped.values()))}"
             )
 
-    def _raise(self, errors: list[Exception]) -> NoReturn:
-        """Raise the first, with the others as its context. That is set last, since `raise` overwrites it."""
-        own = errors[0].__context__
-        try:
-            raise errors[0]
-        finally:
-            errors[0].__context__ = own
-            _link(errors, {self._handled})
-            del errors[:], own
+    def _errors(self) -> list[Exception]:
+        return failures.furthest_first([each.error for each in self._attempts if each.error])
 
     def close(self) -> None:
         """An error's traceback holds the run, and old torch goes wrong while a cycle keeps a part of a graph."""
         self._attempts.clear()
-
-
-def _clear_frames(error: BaseException | None, seen: set[int]) -> None:
-    """They hold a graph that is gone, which old torch would mistake for the next one."""
-    if error and id(error) not in seen:
-        seen.add(id(error))
-        traceback.clear_frames(error.__traceback__)
-        for frame, _ in traceback.walk_tb(error.__traceback__):
-            len(frame.f_locals)  # Before Python 3.13 that is a copy, which reading renews.
-        _clear_frames(error.__cause__, seen)
-        _clear_frames(error.__context__, seen)
-
-
-def _chain(error: BaseException | None, seen: set[int]) -> Iterator[BaseException]:
-    """The error and those behind it, up to one that was `seen`."""
-    while error and id(error) not in seen:
-        seen.add(id(error))
-        yield error
-        error = error.__cause__ or (None if error.__suppress_context__ else error.__context__)
-
-
-def _link(errors: list[Exception], seen: set[int]) -> None:
-    chains = [chain for chain in (list(_chain(error, seen)) for error in errors) if chain]
-    for chain, following in zip(chains, chains[1:]):
-        chain[-1].__context__, chain[-1].__suppress_context__ = following[0], False

@@ -12,7 +12,7 @@ from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call, Refusal
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 
 Compiled = Passed  # a script function, module or class
 
@@ -36,7 +36,7 @@ def allow(shim: Patches, schemas: Callable[[], Iterable[str]], repair: Repair) -
     new_library = torch._C._dispatch_library
 
     def define(patches: Patches) -> None:
-        if isinstance(patches, Rehearsal):
+        if isinstance(patches, DryRun):
             return  # too slow for `import torch`
         library = [new_library("FRAGMENT", "aten", "")]
         patches.on_undo(library.clear)  # torch drops the schemas with the last reference

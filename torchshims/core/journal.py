@@ -26,7 +26,7 @@ class Page:
     def __init__(self) -> None:
         self.notes: list[tuple[str, Place | None, Sequence[Passed]]] = []  # shim, place, and the exits that it took
         self.exits: list[Passed] = []  # since the last note
-        self.marks: list[Place | None] = []  # since the last note
+        self.changed: list[Place | None] = []  # since the last note
         self.made_at: dict[FxNode, Place | None] = {}
         self.thread, self._outer = threading.get_ident(), _current()
         # A line of the frame that started the capture says nothing about the model.
@@ -37,7 +37,7 @@ class Page:
     def close(self, counts: bool = True) -> list[tuple[str, Place | None]]:
         """Returns each shim with each of its places, once."""
         _page.reset(self._token)
-        # A value that was followed at first may have been fixed in the end, as on stock torch.
+        # A value that was followed at first may have been frozen in the end, as on stock torch.
         kept = [note[:2] for note in self.notes if counts and (not note[2] or any(each.followed for each in note[2]))]
         placed = {shim for shim, place in kept if place}
         repairs = [(shim, place) for shim, place in dict.fromkeys(kept) if place or shim not in placed]
@@ -72,16 +72,16 @@ def page_if_read() -> Page | None:
 
 
 def note(shim: str, args: Sequence[Passed] = ()) -> None:
-    """This shim has changed the nodes that it has marked, or else the present call, which has these arguments."""
+    """This shim has changed the nodes given to `changing`, or else the present call, which has these arguments."""
     page = _current()
     if page is None:
         page = page_if_read()  # outside a capture, as when a model is saved
         if page:
             page.notes.append((shim, page.start and page.start[1], ()))
             page.close()
-    elif page.marks:
-        page.notes += [(shim, place, ()) for place in page.marks]
-        page.marks = []
+    elif page.changed:
+        page.notes += [(shim, place, ()) for place in page.changed]
+        page.changed = []
     else:
         nodes = [each for each in args if type(each) is sys.modules["torch"]._C.Node] or [places.node_in_conversion()]
         place = page.place_of_call() if nodes[0] is None else page.place_of_node(nodes[0])
@@ -89,21 +89,21 @@ def note(shim: str, args: Sequence[Passed] = ()) -> None:
         page.exits = []
 
 
-def mark(*nodes: Node | FxNode) -> None:
+def changing(*nodes: Node | FxNode) -> None:
     """For a repair of a graph, before it changes these nodes."""
     page = _current()
     if page:
-        page.marks += map(page.place_of_node, nodes)
+        page.changed += map(page.place_of_node, nodes)
 
 
-def mark_place(place: Place) -> None:
+def changing_line(place: Place) -> None:
     page = _current()
     if page:
-        page.marks.append(place)
+        page.changed.append(place)
 
 
 def remember(node: FxNode) -> None:
-    """For a node that may be marked later. FX's own do not know their line."""
+    """For a node that may be changed later. FX's own do not know their line."""
     page = _current()
     if page:
         page.made_at[node] = page.place_of_call()

@@ -181,7 +181,7 @@ def _forward(stock: Function) -> Function:
     return lambda *args, **kwargs: as_caller(stock)(*args, **kwargs)
 
 
-class Rehearsal(Patches):
+class DryRun(Patches):
     """Only looks the targets up, so that one which torch has moved shows at install time."""
 
     def set(self, owner: Owner, name: str, value: object) -> None:

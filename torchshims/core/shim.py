@@ -46,6 +46,13 @@ class Late(NamedTuple):
 EXPORTER = Late("torch.export._trace", needed_by="torch.onnx._internal.exporter._core")  # The first export loads it.
 FX = Late("torch.fx")  # `import torch` loads it only from some release on.
 
+# What most shims for one route have in common: they start with the first release where that can be hooked.
+FOR_TRACE: dict[str, Any] = dict(since="1.8", serves=TRACED, starts_late=True)
+FOR_ONNX: dict[str, Any] = dict(since="1.11", serves=(Route.ONNX,), starts_late=True)
+FOR_SCRIPT: dict[str, Any] = dict(since="1.8", serves=(Route.SCRIPT,), starts_late=True)
+FOR_FX: dict[str, Any] = dict(since="1.8", serves=(Route.FX,), waits_for=FX, starts_late=True)
+FOR_EXPORT: dict[str, Any] = dict(since="2.8", serves=(Route.EXPORT,), waits_for=EXPORTER, starts_late=True)
+
 
 class Unavailable(Exception):
     """The probe cannot run here, which says nothing about the fault."""
@@ -62,7 +69,6 @@ class Shim(NamedTuple):
     before: str | None = None
     error: str | None = None  # a pattern for stock torch's message, where the fault is loud
     serves: tuple[Route, ...] = ()
-    upstream: str | None = None  # the report in torch's tracker
     waits_for: Late | None = None
 
     @staticmethod

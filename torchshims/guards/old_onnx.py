@@ -39,8 +39,8 @@ def guard(graph: Graph, tests: Sequence[tuple[Test, str]]) -> None:
 def _failure(test: Test) -> Tensor:
     """1 if the test fails, else 0."""
     with tracing.paused():
-        truth = torch.ones([1] * test.mark.output().type().dim(), dtype=torch.int64)
-    torch._C._set_value_trace(truth, test.mark.output())
+        truth = torch.ones([1] * test.node.output().type().dim(), dtype=torch.int64)
+    torch._C._set_value_trace(truth, test.node.output())
     return 1 - truth if test.side else truth
 
 

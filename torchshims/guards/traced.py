@@ -43,7 +43,7 @@ def _guard(graph: Graph) -> bool:
             gaps.append((*line, f"that needs opset {_FIRST_OPSET}"))
         else:
             guarded.append(condition)
-            journal.mark_place(line)
+            journal.changing_line(line)
     if guarded and tracing.for_onnx():
         for condition in guarded:
             run.state(_Guarded).ops.setdefault((condition.exit.file, condition.exit.line), set()).update(
@@ -53,7 +53,7 @@ def _guard(graph: Graph) -> bool:
     else:
         for condition in guarded:
             for test in condition.tests:
-                _raise_unless(graph, test.mark, test.side, _message(condition))
+                _raise_unless(graph, test.node, test.side, _message(condition))
     if not tracing.recording().is_repeat:
         run.on_success.append(lambda: words.warn_unguarded(gaps))
     return bool(guarded)
@@ -63,9 +63,9 @@ def _message(condition: Condition) -> str:
     return words.failure(condition.words, condition.exit.file, condition.exit.line)
 
 
-def _raise_unless(graph: Graph, mark: Node, side: bool, message: str) -> None:
-    truth = graphs.insert(graph, mark, "aten::Bool", [graphs.source(mark)], torch._C.BoolType.get())
-    branch = graph.create("prim::If", [truth], 0).insertBefore(mark)
+def _raise_unless(graph: Graph, place: Node, side: bool, message: str) -> None:
+    truth = graphs.insert(graph, place, "aten::Bool", [graphs.source(place)], torch._C.BoolType.get())
+    branch = graph.create("prim::If", [truth], 0).insertBefore(place)
     failing = [branch.addBlock(), branch.addBlock()][side]
     schema = torch._C._jit_get_schemas_for_operator("prim::RaiseException")[0]
     texts = [graphs.constant(graph, branch, text) for text in (message, "builtins.RuntimeError")]
@@ -73,7 +73,7 @@ def _raise_unless(graph: Graph, mark: Node, side: bool, message: str) -> None:
 
 
 def _ops(condition: Condition, depth: int = 8) -> set[str]:
-    names, nodes = set(), {test.mark for test in condition.tests}
+    names, nodes = set(), {test.node for test in condition.tests}
     for _ in range(depth):
         nodes = {value.node() for node in nodes for value in node.inputs()}
         names |= {node.kind() for node in nodes}

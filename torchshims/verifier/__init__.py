@@ -13,7 +13,6 @@ import torch
 
 from torchshims.capture.snapshot import Snapshot
 from torchshims.capture.snapshot.generators import random_state
-from torchshims.capture.snapshot.tensors import Tensors
 from torchshims.core import ShimWarning, warn
 from torchshims.verifier import request
 from torchshims.verifier.errors import BadValue
@@ -39,7 +38,7 @@ def check(
     if target:
         saving.require_suffix(target, asked.via)
     # Every tensor is copied at once, as the model is sure to run many times.
-    state, reset_generators = Snapshot(tensors=Tensors(math.inf), keeps_logs=True), random_state()
+    state, reset_generators = Snapshot(room=math.inf, keeps_logs=True), random_state()
     is_grad_enabled = torch.is_grad_enabled()
     with warnings.catch_warnings(record=True) as ours:
         warnings.simplefilter("ignore")  # torch's say little about right or wrong

@@ -29,15 +29,15 @@ def follow(shim: Patches, is_wanted: Callable[[Tensor], bool]) -> None:
         if not is_wanted(tensor):
             return None
         if tracing.for_onnx() and graphs.returns_alias(tracing.value_of(tensor).node()):
-            writes.lend(tensor)  # the exporter would lose a write through this view
+            writes.share(tensor)  # the exporter would lose a write through this view
         elif torch_is_before("1.7"):
-            writes.lend(tensor)  # and so would that tracer, through any
+            writes.share(tensor)  # and so would that tracer, through any
         value = tracing.value_of(tensor.detach())
         # To the model it is torch's own `.data`, whose shape may be changed and whose writes autograd ignores.
         with tracing.paused():
             data, constant = tensor.data, tensor.data
         torch._C._set_value_trace(data, value)
-        writes.rely_on(data, constant, exit)
+        writes.note_follower(data, constant, exit)
         tracing.run().state(_Detached).values.append(value)
         exit.followed = True
         return data

@@ -1,4 +1,4 @@
-"""The ways out of an export. torch refuses most of them, and takes the rest by fixing a size."""
+"""The ways out of an export. torch refuses most of them, and takes the rest by freezing a size."""
 
 from __future__ import annotations
 

@@ -56,8 +56,8 @@ def note_read(run: Run, thing: object) -> None:
     _find(run, thing).is_read = True
 
 
-def settle(graph: Graph) -> bool:
-    """Mark the exits that were followed."""
+def note_followed(graph: Graph) -> bool:
+    """For the exits whose every use was served."""
     origins = [(origin, origin.exit) for origin in tracing.run().state(_Origins).by_id.values() if origin.exit]
     # torch's parser reads a list without asking it, as for `x.split(lengths)`.
     taken = list(map(_numbers, graphs.find(graph, "prim::ListConstruct"))) if origins else []

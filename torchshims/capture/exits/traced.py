@@ -8,7 +8,7 @@ import torch
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
-from torchshims.capture.exits.ways import Exit, Taker, Way, Ways
+from torchshims.capture.exits.ways import Exit, Follower, Way, Ways
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor, Value
 from torchshims.core.calls import Call
@@ -43,34 +43,34 @@ class _Traced(Ways):
             return None
         exit = Exit(way, tracing.value_of(subject))
         if way is Way.INDEX:
-            frame, mark = frames.caller(), _mark()
-            call = _Index(exit, graphs.users_line(mark.node()), (id(frame), frame.f_lasti), mark.unique())
+            frame, value = frames.caller(), _new_value()
+            call = _Index(exit, graphs.users_line(value.node()), (id(frame), frame.f_lasti), value.unique())
             tracing.run().state(_Indices).calls.append(call)
         return exit
 
     def passed(self, exit: Exit, subject: Passed) -> None:
         if exit.way in _SHARING:
-            writes.lend(subject)
+            writes.share(subject)
 
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
         writes.note(tensor)
         for notice in self.on_assignment[:]:
             notice(tensor)
 
-    def take(self, shim: Patches, way: Way, taker: Taker) -> None:
+    def take(self, shim: Patches, way: Way, taker: Follower) -> None:
         super().take(shim, way, taker)
         if way is Way.INDEX:
-            tracing.after(shim, _mark_indices)
+            tracing.after(shim, _note_followed_indices)
 
-    def follow(self, shim: Patches, takers: dict[Way, Taker]) -> None:
-        """`take`, for a shim that keeps values in the graph. It passes each to `writes.rely_on`."""
+    def follow(self, shim: Patches, takers: dict[Way, Follower]) -> None:
+        """`take`, for a shim that keeps values in the graph. It passes each to `writes.note_follower`."""
         for way in {*takers, *_SHARING}:
             self.take(shim, way, _for_plain_tensors(takers[way]) if way in takers else lambda *_: None)
-        tracing.after(shim, writes.pin_stale)
+        tracing.after(shim, writes.freeze_stale)
         shim.is_optional = True
 
 
-def _for_plain_tensors(taker: Taker) -> Taker:
+def _for_plain_tensors(taker: Follower) -> Follower:
     def take(call: Call, tensor: Tensor, exit: Exit) -> Passed:
         # A subclass may mean something else by the call, and would see those that we make.
         return taker(call, tensor, exit) if type(tensor) is torch.Tensor else None
@@ -80,15 +80,15 @@ def _for_plain_tensors(taker: Taker) -> Taker:
 
 def place() -> str:
     """The user's current line as the tracer spells it. Some releases get the number wrong on Python 3.10."""
-    return graphs.users_line(_mark().node())
+    return graphs.users_line(_new_value().node())
 
 
-def _mark() -> Value:
+def _new_value() -> Value:
     # Not `torch.empty`, whose wrapper would add a frame with the right number.
     return tracing.value_of(torch._C._VariableFunctions.empty(0))
 
 
-def _mark_indices(graph: Graph) -> bool:
+def _note_followed_indices(graph: Graph) -> bool:
     """torch calls `__index__` for `x.view(n)` too, but then an op takes the value before Python goes on."""
 
     def is_taken(place: str, value: Value, moments: range, depth: int = 3) -> bool:

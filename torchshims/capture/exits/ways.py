@@ -55,7 +55,7 @@ def _passes_on(frame: FrameType, past_torch: bool) -> bool:
     return not frames.is_users(frame.f_code.co_filename)
 
 
-Taker = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass
+Follower = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass
 
 
 class _Record:
@@ -65,7 +65,7 @@ class _Record:
 
 class _Subscriber(NamedTuple):
     shim: Patches
-    taker: Taker
+    taker: Follower
 
 
 class Ways:
@@ -91,7 +91,7 @@ class Ways:
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
         """Called before `tensor.data = data`."""
 
-    def take(self, shim: Patches, way: Way, taker: Taker) -> None:
+    def take(self, shim: Patches, way: Way, taker: Follower) -> None:
         """Until `shim` is undone, offer `taker` each value that is about to leave this way."""
         with lock:
             shim.on_undo(lambda: self._release(way))

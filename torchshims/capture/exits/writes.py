@@ -15,10 +15,10 @@ from torchshims.capture.exits.ways import Exit
 from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
 
-_MOST_BYTES = 2**24  # of lent memory that is copied to compare with. The rest counts as written.
+_MOST_BYTES = 2**24  # of shared memory that is copied to compare with. The rest counts as written.
 
 
-class _Loan(NamedTuple):
+class _Shared(NamedTuple):
     memory: Tensor  # the whole storage
     before: Tensor
     values: list[Value]
@@ -26,26 +26,26 @@ class _Loan(NamedTuple):
 
 class _Writes:
     def __init__(self) -> None:
-        self.loans: dict[int, _Loan] = {}  # by the storage's address
+        self.shared: dict[int, _Shared] = {}  # by the storage's address
         self.room = _MOST_BYTES
         self.written: list[Value] = []
         self.assigned: list[Value] = []  # these may have another shape too
         self.stale: set[int] | None = None
-        self.relied_on: list[tuple[Value, Tensor, Exit | None]] = []
+        self.followers: list[tuple[Value, Tensor, Exit | None]] = []
 
 
-def lend(tensor: Tensor) -> None:
+def share(tensor: Tensor) -> None:
     """The model now holds this tensor's memory in a form that the tracer does not see."""
     writes, value = tracing.run().state(_Writes), tracing.value_of(tensor)
     try:
         with tracing.paused():
             storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
             address, size = storage.data_ptr(), storage.size() * storage.element_size()
-            if address not in writes.loans and size <= writes.room:
+            if address not in writes.shared and size <= writes.room:
                 memory = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
-                writes.loans[address] = _Loan(memory, memory.clone(), [])
+                writes.shared[address] = _Shared(memory, memory.clone(), [])
                 writes.room -= size
-        writes.loans[address].values.append(value)
+        writes.shared[address].values.append(value)
     except Exception:  # too large, or with no plain storage
         writes.written.append(value)
 
@@ -56,9 +56,9 @@ def note(tensor: Tensor) -> None:
         tracing.run().state(_Writes).assigned.append(tracing.value_of(tensor))
 
 
-def rely_on(follower: Tensor, constant: Tensor, exit: Exit | None = None) -> None:
+def note_follower(follower: Tensor, constant: Tensor, exit: Exit | None = None) -> None:
     """`follower` is the result of one op on a value that left. Stock's graph has `constant` for that value."""
-    tracing.run().state(_Writes).relied_on.append((tracing.value_of(follower), constant, exit))
+    tracing.run().state(_Writes).followers.append((tracing.value_of(follower), constant, exit))
 
 
 def copy_of(tensor: Tensor) -> Tensor:
@@ -66,7 +66,7 @@ def copy_of(tensor: Tensor) -> Tensor:
     copy = tensor.clone()
     with tracing.paused():
         constant = tensor.detach().clone()
-    rely_on(copy, constant)
+    note_follower(copy, constant)
     return copy
 
 
@@ -75,16 +75,16 @@ def stale() -> set[int]:
     writes = tracing.run().state(_Writes)
     if writes.stale is None:
         with tracing.paused():
-            changed = [loan for loan in writes.loans.values() if differ(loan.memory, loan.before)]
-        values = [*writes.written, *(value for loan in changed for value in loan.values)]
+            changed = [each for each in writes.shared.values() if differ(each.memory, each.before)]
+        values = [*writes.written, *(value for each in changed for value in each.values)]
         writes.stale = _reached(values, graphs.SIZES) | _reached(writes.assigned, ())
     return writes.stale
 
 
-def pin_stale(graph: Graph) -> bool:
+def freeze_stale(graph: Graph) -> bool:
     writes = tracing.run().state(_Writes)
-    relied_on, writes.relied_on = writes.relied_on, []
-    for value, constant, exit in relied_on:
+    followers, writes.followers = writes.followers, []
+    for value, constant, exit in followers:
         if value.unique() in stale():
             value.node().replaceInput(0, tracing.constant(constant, value.node()))
             if exit:

@@ -4,7 +4,7 @@ Where stock torch gives the model a constant, as for `len(x)`, a shim `convert`s
 then holds a `Number`: it acts as the int or float, and records what is computed from it. If Python
 itself consumes one, as `range` does, it goes back to stock's constant everywhere.
 
-`ledger` knows each number and settles the graph, `arithmetic` computes, `lifting` reads traced
+`ledger` knows each number and `finishing` completes the graph, `arithmetic` computes, `lifting` reads traced
 sizes, and `arguments` passes numbers to torch. They import torch, so shims import them late.
 """
 
@@ -33,7 +33,7 @@ class Made:
 def enable(shim: Patches, drop_first: bool = False) -> None:
     """For a shim that makes numbers. When a trace fails, all that ask for `drop_first` go together."""
     exits.TRACED.follow(shim, {})
-    tracing.after(shim, _settle)
+    tracing.after(shim, _finish)
     tracing.examine(shim, _examine)
     if drop_first:
         shim.join(dropped_first, shim.name)
@@ -59,14 +59,14 @@ def _examine(error: Exception) -> None:
     if not run.acted.isdisjoint(dropped_first):
         run.report(Fact.FOLLOWED_NUMBER, *dropped_first)
     if exist(run) and not tracing.recording().has_returned:
-        from torchshims.capture.numbers import settling
+        from torchshims.capture.numbers import finishing
 
-        settling.report_misuse(tracing.recording().tracer.graph())
+        finishing.report_misuse(tracing.recording().tracer.graph())
 
 
-def _settle(graph: Graph) -> bool:
+def _finish(graph: Graph) -> bool:
     if exist(tracing.run()):
-        from torchshims.capture.numbers import settling
+        from torchshims.capture.numbers import finishing
 
-        settling.settle(graph)
+        finishing.finish(graph)
     return False

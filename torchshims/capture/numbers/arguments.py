@@ -44,10 +44,10 @@ def entries_in(tree: object, sizes_too: bool = False) -> list[Entry]:
 
 
 def consumed(tree: Tree) -> Tree:
-    return mapped(tree, fix)
+    return mapped(tree, freeze)
 
 
-def fix(entry: Entry) -> Passed:
+def freeze(entry: Entry) -> Passed:
     if entry.ledger.is_recording():
         entry.note(exits.Way.ITEM)
     return entry.consume()
@@ -79,7 +79,7 @@ def with_plain_numbers(name: str, function: Function, args: Passed, kwargs: Pass
     for key, value in given.items():
         if not rebinding.rebind(result, name, key, value):
             for entry in trees.find(value, Entry):
-                fix(entry)
+                freeze(entry)
     return result
 
 
@@ -88,7 +88,7 @@ def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, e
         value = [mapped(each, lambda entry: entry.scalar().to(args[0].dtype)) for each in args[2:]]
         result = function(args[0], _index(args[1]), *value)
         if value and entry_of(args[2]) and not rebinding.is_used(tracing.value_of(value[0])):
-            fix(args[2].entry)  # older releases read it as a plain number
+            freeze(args[2].entry)  # older releases read it as a plain number
         return result
     operands = [*args, *kwargs.values()][name == "where" :]
     partner = next((each for each in operands if isinstance(each, torch.Tensor) and not entry_of(each)), None)
@@ -106,7 +106,7 @@ def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, e
         given = mapped(value, lambda entry: entry)
         missed = ignored.intersection(trees.find(given, Entry))
         for entry in () if missed and rebinding.rebind(result, name, key, given) else missed:
-            fix(entry)
+            freeze(entry)
     is_widened = partner is not None and partner.dtype in _HALVES and not partner.dim() and name in _POINTWISE
     return result.to(partner.dtype) if is_widened and result.dtype == torch.float32 and not result.dim() else result  # type: ignore[union-attr]
 

@@ -7,10 +7,10 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import exits, sizes, tracing
-from torchshims.capture.conditions import claims
+from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arithmetic, ledger, lifting
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
-from torchshims.capture.numbers.number import Number, hand_out, operand_of
+from torchshims.capture.numbers.number import Number, make_number, operand_of
 from torchshims.core.aliases import Function, Passed, Tensor
 
 
@@ -38,10 +38,10 @@ def has_one_number(tensor: Tensor) -> bool:
 def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.Exit) -> Number | Plain | None:
     """`function(*args)` as the op `name`, on numbers and tensors of one element. None where stock's result is right."""
     tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-    is_fixed = (exit.file, exit.line) in tracing.run().plan.frozen_lines
+    is_frozen = (exit.file, exit.line) in tracing.run().plan.frozen_lines
     if not all(map(has_one_number, tensors)):
         return None
-    if is_fixed or not any(map(varies, tensors)):
+    if is_frozen or not any(map(varies, tensors)):
         return None if name in ("min", "max") else _as_python_rounds(function, args, exit)
     operands = [_operand(arg) for arg in args]
     if any(operand is None for operand in operands):
@@ -55,17 +55,17 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     if name in ("min", "max"):  # these give one of their operands, which on stock may be a size that follows
         winner = next(operand for operand in operands if ledger.plain_of(operand) is plain)
         chosen = arithmetic.compute(name, plain, operands)
-        claims.make(exit, chosen.tensor, lambda: chosen.equals(winner))
+        assumptions.record(exit, chosen.tensor, lambda: chosen.equals(winner))
         entry = ledger.converted(chosen, exit)
         entry.on_stock = winner if isinstance(winner, Entry) else None
         entry.is_tensor_on_stock = bool(entry.on_stock and entry.on_stock.is_tensor_on_stock)
-        return hand_out(entry)
-    if not claims.has(exit):  # in case the number has to be fixed after all
-        claims.make(exit, entries[0].tensor, lambda: arithmetic.compute(name, plain, operands).equals(plain))
+        return make_number(entry)
+    if not assumptions.has(exit):  # in case the number has to be frozen after all
+        assumptions.record(exit, entries[0].tensor, lambda: arithmetic.compute(name, plain, operands).equals(plain))
     cut = [ledger.converted(operand, exit) if isinstance(operand, Entry) else operand for operand in operands]
     is_idle = name in ("pos", "trunc") and type(plain) is type(entries[0].plain) and len(cut) == 1
     is_idle = is_idle and ledger.is_int(plain) != entries[0].tensor.is_floating_point()
-    return hand_out(cut[0] if is_idle else arithmetic.compute(name, plain, cut))  # type: ignore[arg-type]
+    return make_number(cut[0] if is_idle else arithmetic.compute(name, plain, cut))  # type: ignore[arg-type]
 
 
 def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Exit) -> Plain | None:

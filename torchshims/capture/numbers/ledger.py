@@ -10,7 +10,7 @@ from typing import Callable, Sequence, Union
 import torch
 
 from torchshims.capture import exits, leftovers, tracing
-from torchshims.capture.conditions import claims, statements
+from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.numbers import Made, answers
 from torchshims.core.aliases import Tensor, Value
 
@@ -23,7 +23,7 @@ class Ledger:
         self.thread = self.run.thread
         self.entries: list[Entry] = []  # parents come first
         self.indices: dict[tuple[Entry, str], exits.Exit] = {}  # calls of `__index__`, by their line
-        self.handed_out: list[weakref.ref[Tensor]] = []
+        self.numbers: list[weakref.ref[Tensor]] = []
         self.lifted: dict[int, Entry] = {}  # by the number of a size's graph value
         self.notes: list[exits.Exit] = []  # where Python took a number
         self.run.state(Made).any = True
@@ -40,7 +40,7 @@ class Ledger:
     def replace_leftovers(self) -> None:
         """Put plain numbers in the place of those that the model has stored."""
         now = self.run.state(tracing.Recording)
-        alive = {id(number): number for number in (each() for each in self.handed_out) if number is not None}
+        alive = {id(number): number for number in (each() for each in self.numbers) if number is not None}
 
         def plain(value: object, is_cached: bool) -> object:
             if id(value) not in alive:
@@ -75,10 +75,10 @@ class Entry:
         self.exit: exits.Exit | None = None  # set where stock torch leaves the graph here
         self.on_stock: Entry | None = None  # for `min` and `max`: the operand that stock goes on with
         self.is_tensor_on_stock: bool = any(each.is_tensor_on_stock for each in parents)  # as `x.size(0) * len(y)` is
-        self.is_provisional: bool = any(each.is_provisional for each in parents)  # fixed, unless a shim calls `keep`
-        self.is_consumed = False
+        self.is_provisional: bool = any(each.is_provisional for each in parents)  # frozen, unless a shim calls `keep`
+        self.is_frozen = False
         self.is_tested_for_zero = False  # whether a branch has been taken that 0 would not take
-        self.exposed: list[Value] = []  # the values of the Numbers that stand for it
+        self.number_values: list[Value] = []  # the values of the Numbers that stand for it
 
     def consume(self) -> Plain:
         """Python takes this value."""
@@ -92,8 +92,8 @@ class Entry:
         pending = [self]
         while pending:
             entry = pending.pop()
-            if not entry.is_consumed:
-                entry.is_consumed = True
+            if not entry.is_frozen:
+                entry.is_frozen = True
                 pending.extend(entry.parents)
 
     def keep(self) -> None:
@@ -109,7 +109,7 @@ class Entry:
         return self.tensor[0] if self.tensor.dim() else self.tensor
 
     def equals(self, other: Operand) -> statements.Statement:
-        """For a claim that this number stays what it is on the example, or stays equal to another."""
+        """For an assumption that this number stays what it is on the example, or stays equal to another."""
         if isinstance(other, Entry):
             return "that the same operand wins", [(self.scalar() == other.scalar(), True)]
         return f"the value {other:.8g}", [(self.scalar() == constant(other, not is_int(other)), True)]
@@ -118,7 +118,7 @@ class Entry:
         """Python learns its value here, or else what `state` says."""
         exit = exits.Exit(way, self.value)
         exits.TRACED.record(exit)
-        claims.make(exit, self.tensor, state or (lambda: self.equals(self.plain)))
+        assumptions.record(exit, self.tensor, state or (lambda: self.equals(self.plain)))
         self.ledger.notes.append(exit)
         return exit
 

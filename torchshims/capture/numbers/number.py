@@ -137,7 +137,7 @@ def _may_be_tensor(entry: Entry) -> bool:
     return bool(pending)
 
 
-def hand_out(entry: Entry) -> Number | Plain:
+def make_number(entry: Entry) -> Number | Plain:
     """Its own node in the graph shows later what took it."""
     is_int = ledger.is_int(entry.plain)
     scalar = entry.scalar()
@@ -149,8 +149,8 @@ def hand_out(entry: Entry) -> Number | Plain:
         number: Number = torch.Tensor._make_subclass(Number, example)
     torch._C._set_value_trace(number, value)
     number.entry = entry
-    entry.exposed.append(value)
-    entry.ledger.handed_out.append(weakref.ref(number))
+    entry.number_values.append(value)
+    entry.ledger.numbers.append(weakref.ref(number))
     return number
 
 
@@ -173,7 +173,7 @@ def apply(name: str, function: Function, args: Sequence[Passed]) -> Passed:
     plain = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
     if arithmetic.IS_SOUND and isinstance(plain, numbers.Real) and not isinstance(plain, bool):
         try:
-            return hand_out(arithmetic.compute(name, plain, operands))  # type: ignore[arg-type]
+            return make_number(arithmetic.compute(name, plain, operands))  # type: ignore[arg-type]
         except Exception:  # such as an int beyond 64 bits, or an opset without the op
             tracing.TRACER.recover()
     return function(*arguments.consumed(args))
@@ -188,7 +188,7 @@ def _binary(name: str, left: Passed, right: Passed) -> Passed:
 
 
 def _compare(name: str, left: Passed, right: Passed) -> Passed:
-    """The side that the example takes is fixed, and the numbers go on following."""
+    """The side that the example takes is frozen, and the numbers go on following."""
     function, operands = getattr(operator, name), [operand_of(left), operand_of(right)]
     entries = [operand for operand in operands if isinstance(operand, Entry)]
     if any(operand is None for operand in operands) or any(entry.is_provisional for entry in entries):

@@ -29,7 +29,7 @@ _SIZED = {
 
 def _takers(entry: Entry) -> Iterator[tuple[Node, Node, int]]:
     """Each node that makes a number of the entry's tensor, with the op that takes that, and where."""
-    for unpacking in [use.user for value in entry.exposed for use in value.uses()]:
+    for unpacking in [use.user for value in entry.number_values for use in value.uses()]:
         for use in unpacking.output().uses() if unpacking.kind() in rebinding.UNPACKING else ():
             yield unpacking, use.user, use.offset
 
@@ -74,7 +74,7 @@ def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
 
 
 def _keep_all_at_zero(graph: Graph, unpacking: Node) -> None:
-    """In `y[:-pad] if pad else y` the branch is fixed, so a `pad` of 0 must not cut everything off."""
+    """In `y[:-pad] if pad else y` the branch is frozen, so a `pad` of 0 must not cut everything off."""
     end = graphs.source(unpacking)
     with tracing.paused():
         zero, far = torch.tensor(0), torch.tensor(2**31 - 1)

@@ -24,7 +24,7 @@ class _Found:
 
 
 def of_run(swaps: Patches) -> list[Namespace]:
-    """`using_torch` for the model that these swaps go in for. Nothing, in a rehearsal."""
+    """`using_torch` for the model that these swaps go in for. Nothing, in a dry run."""
     if not isinstance(swaps.scope, Capture):
         return []
     run = swaps.scope.run()

@@ -20,7 +20,7 @@ from torchshims.capture import trees
 from torchshims.capture.snapshot import generators, holders
 from torchshims.capture.snapshot.holders import ATOMS, Saved
 from torchshims.capture.snapshot.names import Members, Names
-from torchshims.capture.snapshot.tensors import Tensors
+from torchshims.capture.snapshot.tensors import ROOM, Tensors
 from torchshims.capture.values import paused, without_overrides
 from torchshims.core.aliases import Module, Passed
 
@@ -35,9 +35,9 @@ _Found = Tuple[object, str, bool]  # a value, its name for messages, and whether
 class Snapshot:
     """With `keeps_logs`, globals and classes are not put back, nor the closure of a model that is a function."""
 
-    def __init__(self, model: object = None, tensors: Tensors | None = None, keeps_logs: bool = False) -> None:
+    def __init__(self, model: object = None, room: float = ROOM, keeps_logs: bool = False) -> None:
         self.model = model.__self__ if inspect.ismethod(model) else model
-        self.tensors = tensors or Tensors()
+        self.tensors = Tensors(room)
         self.modules: list[Module] = []
         self._keeps_logs, self._names, self._imported = keeps_logs, Names(), len(sys.modules)
         self._seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.

@@ -57,7 +57,7 @@ class _Saved:
 
 
 class Tensors:
-    def __init__(self, room: float = ROOM) -> None:
+    def __init__(self, room: float) -> None:
         self._room = room
         self._all: list[_Saved] = []
         self._new: list[_Saved] = []
@@ -75,6 +75,9 @@ class Tensors:
             self._new.append(saved)
             if saved.grad is not None:
                 self.add(saved.grad, name)
+
+    def __iter__(self) -> Iterator[Tensor]:
+        return (saved.tensor for saved in self._all)
 
     def copy_some(self) -> None:
         """As many as there is room for. Weights come last, since few models write to theirs."""

@@ -55,7 +55,7 @@ def rewrite(nodes: Iterable[tuple[Graph, Node]]) -> bool:
         if not kind.startswith("aten::"):
             continue
         if kind in MIRRORED and [value.type().kind() for value in node.inputs()] == ["BoolType", "TensorType"]:
-            journal.mark(node)
+            journal.changing(node)
             flag, tensor = node.inputs()
             alpha = [1] if kind == "aten::add" else []
             mirrored = graphs.insert(graph, node, MIRRORED[kind], [tensor, flag, *alpha])

@@ -53,7 +53,7 @@ def bool_positions(node: Node) -> list[int]:
 
 def rewrite(graph: Graph, node: Node, before_replacing: Callable[[], None] = lambda: None) -> None:
     """Replace the node's bool Scalars. If no overload takes the result, leave it as it was."""
-    journal.mark(node)
+    journal.changing(node)
     stock, positions = list(node.inputs()), bool_positions(node)
     name = node.kind().partition("::")[2].strip("_")
     tensors = [value for value in stock if value.type().kind() == "TensorType"]

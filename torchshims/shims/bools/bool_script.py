@@ -12,7 +12,7 @@ import functools
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.shims.bools import _overloads
@@ -35,5 +35,4 @@ def probe() -> None:
     def model(words: torch.Tensor) -> torch.Tensor:
         return words.ne(0).eq(False)
 
-    words = torch.tensor([0, 2, 5])
-    probing.expect_same(jit.function("script")(model)(words), model(words))
+    probing.expect_script_agrees(model, torch.tensor([0, 2, 5]))

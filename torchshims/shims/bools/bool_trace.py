@@ -49,7 +49,7 @@ def _repair_scalar(graph: Graph, value: Value) -> bool:
 
 def _repair_tensor(graph: Graph, value: Value) -> bool:
     folding = [use.user for use in value.uses() if use.user.kind() in FOLDING and use.offset == 1]
-    journal.mark(*folding)
+    journal.changing(*folding)
     for node in folding:
         with tracing.paused():
             number = int(value.node().t("value"))

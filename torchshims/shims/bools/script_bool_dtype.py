@@ -11,7 +11,7 @@ import functools
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
 from torchshims.shims.bools import _overloads, _scalars
@@ -42,5 +42,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return (x > 0) + True
 
-    x = torch.randn(3)
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.randn(3))

@@ -11,12 +11,12 @@ import torch
 from torchshims.capture import shadows
 from torchshims.core.aliases import FxGraph, Owner
 from torchshims.core.calls import Wrapper
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 
 
 def wrap_all(patches: Patches, wrapper: Wrapper, more: Iterable[str] = ()) -> None:
     """Also where the model has imported one by name. `wrapper` gets the op first. `more` are other names in `torch`."""
-    if not isinstance(patches, Rehearsal):  # too slow for `import torch`
+    if not isinstance(patches, DryRun):  # too slow for `import torch`
         places = [*_functions(), *((torch, name) for name in more)]
         shadows.functions(patches, {at: functools.partial(wrapper, unwrapped(getattr(*at))) for at in places})
 

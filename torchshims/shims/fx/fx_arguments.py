@@ -16,7 +16,7 @@ import torch
 from torchshims.capture import fx_tracing, probing
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.calls import Call
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 from torchshims.shims.fx import _ops
 
 _LIMITS = ("finfo", "iinfo")  # some releases take a proxy for a dtype here, and answer for another one
@@ -29,7 +29,7 @@ def apply(patches: Patches) -> None:
 
 def _swap(patches: Patches) -> None:
     _ops.wrap_all(patches, _record, more=_LIMITS)
-    for name in () if isinstance(patches, Rehearsal) else _methods():
+    for name in () if isinstance(patches, DryRun) else _methods():
         patches.wrap_method(torch.Tensor, name, functools.partial(_record, name))
 
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from torchshims.core.shim import Route, Shim
+from torchshims.core.shim import FOR_SCRIPT, Route, Shim
 
 declare = functools.partial(Shim.in_package, __name__)
 
@@ -44,12 +44,5 @@ SHIMS = [
         error="type dots|method apply of FunctionMeta",
         serves=(Route.SCRIPT,),
     ),
-    declare(
-        "script-casts",
-        "script refuses x.bool()",
-        since="1.8",
-        error="attribute or method '(bool|bfloat16)'",
-        serves=(Route.SCRIPT,),
-        starts_late=True,
-    ),
+    declare("script-casts", "script refuses x.bool()", error="attribute or method '(bool|bfloat16)'", **FOR_SCRIPT),
 ]

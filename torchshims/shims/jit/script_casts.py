@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
@@ -23,7 +23,7 @@ def apply(patches: Patches) -> None:
 def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
-        journal.mark(node)
+        journal.changing(node)
         graphs.replace(
             node, graphs.insert(graph, node, "aten::to", [node.input(), KINDS[node.kind()], False, False, None])
         )
@@ -34,5 +34,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.bool()
 
-    x = torch.tensor([0, 2])
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.tensor([0, 2]))

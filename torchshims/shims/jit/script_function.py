@@ -59,7 +59,7 @@ def _resolver(call: Call, function: Function) -> Callable[[str], Passed]:
 def _has_calls(compiled: Graph) -> bool:
     nodes = (node for _, node in graphs.find_all(compiled, ("prim::PythonOp",)))
     calls = [node for node in nodes if getattr(node.pyobj(), "__module__", None) == __name__]
-    journal.mark(*calls)
+    journal.changing(*calls)
     return bool(calls)
 
 

@@ -2,7 +2,7 @@
 
 import functools
 
-from torchshims.core.shim import EXPORTER, TRACED, Route, Shim
+from torchshims.core.shim import FOR_EXPORT, FOR_SCRIPT, FOR_TRACE, TRACED, Route, Shim
 
 declare = functools.partial(Shim.in_package, __name__)
 
@@ -11,11 +11,9 @@ SHIMS = [
     declare(
         "unflatten",
         "the tracer refuses unflatten",
-        since="1.8",
         before="1.13",
         error="Named tensors are not supported with the tracer",
-        serves=TRACED,
-        starts_late=True,
+        **FOR_TRACE,
     ),
     declare(
         "attention",
@@ -37,19 +35,14 @@ SHIMS = [
     declare(
         "export-rnn",
         "torch.export fixes an RNN's number of steps",
-        since="2.8",
         error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
-        serves=(Route.EXPORT,),
-        waits_for=EXPORTER,
-        starts_late=True,
+        **FOR_EXPORT,
     ),
     declare(
         "script-pooling",
         "script refuses None in an adaptive pooling size",
-        since="1.8",
         error=r"(?s)adaptive_\w+_pool.*for argument 'output_size'",
-        serves=(Route.SCRIPT,),
-        starts_late=True,
+        **FOR_SCRIPT,
     ),
-    declare("script-view", "script reads view(dtype) as a size", since="1.8", serves=(Route.SCRIPT,), starts_late=True),
+    declare("script-view", "script reads view(dtype) as a size", **FOR_SCRIPT),
 ]

@@ -31,10 +31,10 @@ class _Asked:
 def apply(patches: Patches) -> None:
     tracing.after(patches, _follow)
     tracing.during(patches, _swap)
-    tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _fix_for_onnx))
+    tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _freeze_for_onnx))
 
 
-def _fix_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
+def _freeze_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
     """A trace that is converted later gives the same file as before. Our nodes are those with no source."""
     for node in graphs.find(graph, "prim::device"):
         if not node.sourceRange():
@@ -92,7 +92,7 @@ def _follow(graph: Graph) -> bool:
             continue
         for place, given in enumerate(inputs):
             if given.type().kind() == "DeviceObjType" and given.node().kind() == "prim::Constant":
-                journal.mark(node)
+                journal.changing(node)
                 node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
                 has_changed = True
     return has_changed

@@ -69,7 +69,7 @@ def _repair(graph: Graph) -> bool:
             value = next(view.inputs())
             for _ in range(len(value.type().sizes()) - _target_rank(node)):
                 value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
-            journal.mark(node)
+            journal.changing(node)
             node.replaceInput(position, value)
             changed = True
     return changed

@@ -13,7 +13,7 @@ from typing import Sequence
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed
 from torchshims.core.calls import Call
@@ -62,7 +62,7 @@ def _taking_none(name: str) -> Passed:
 def _has_calls(compiled: Graph) -> bool:
     nodes = (node for _, node in graphs.find_all(compiled, ("prim::CallFunction",)))
     calls = [node for node in nodes if '_with_none"' in str(graphs.source(node).node())]
-    journal.mark(*calls)
+    journal.changing(*calls)
     return bool(calls)
 
 
@@ -70,5 +70,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.adaptive_avg_pool2d(x, (None, 2))
 
-    x = torch.randn(1, 2, 3, 4)
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.randn(1, 2, 3, 4))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
@@ -33,7 +33,7 @@ def _repair(compiled: Graph) -> bool:
                 "TorchScript cannot share memory between two dtypes. Call view(dtype) on a tensor that is not "
                 f"written to afterwards, such as x.clone(), or outside the scripted code:\n{node.sourceRange()}"
             )
-        journal.mark(node)
+        journal.changing(node)
         graphs.replace(node, _recast.recast(graph, node, dtype))
     return bool(views)
 
@@ -53,5 +53,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return x.view(torch.int32)
 
-    x = torch.randn(3)
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.randn(3))

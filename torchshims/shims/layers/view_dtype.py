@@ -27,7 +27,7 @@ def _repair(graph: Graph) -> bool:
     nodes = [
         node for node in views if node.inputsAt(1).type().kind() == "IntType" and not _recast.is_written_later(node)
     ]
-    journal.mark(*nodes)
+    journal.changing(*nodes)
     if nodes:
         tracing.hold_outputs()
     for node in nodes:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
@@ -25,7 +25,7 @@ def apply(patches: Patches) -> None:
 def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
-        journal.mark(node)
+        journal.changing(node)
         _constructors.rewrite(graph, node, f"torch.{node.kind()[6:]}", list(node.inputs()), KINDS[node.kind()])
     return bool(calls)
 
@@ -34,5 +34,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return x + torch.LongTensor([1, 2, 3])
 
-    x = torch.tensor([0, 2, 5])
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.tensor([0, 2, 5]))

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Node, Value
 from torchshims.core.patches import Patches
@@ -42,7 +42,7 @@ def _swap(patches: Patches) -> None:
 def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, ("aten::Variable", "aten::Tensor", "aten::new"))
     for graph, node in calls:
-        journal.mark(node)
+        journal.changing(node)
         arguments, code = list(node.inputs()), torch._C.IntType.get()
         if node.kind() == "aten::Variable":
             graphs.replace(node, _detached(graph, node, *arguments[:2]))
@@ -68,5 +68,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return x * torch.Tensor([1.0, 2.0]) + torch.autograd.Variable(x.new(x.size(0)).fill_(1))
 
-    x = torch.randn(2)
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.randn(2))

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, scripting
+from torchshims.capture import graphs, probing, scripting
 from torchshims.core import journal
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
@@ -25,7 +25,7 @@ def _repair(compiled: Graph) -> bool:
         data, dtype, device, _ = node.inputs()
         # A `torch.tensor` that the user wrote has a place in the source, and one that the compiler made has none.
         if _constructors.is_size(data) and not node.sourceRange():
-            journal.mark(*(use.user for use in node.output().uses()))  # it has no line of its own
+            journal.changing(*(use.user for use in node.output().uses()))  # it has no line of its own
             _constructors.make_empty(graph, node, data, dtype, device)
             changed = True
     return changed
@@ -35,5 +35,4 @@ def probe() -> None:
     def model(x: torch.Tensor) -> torch.Tensor:
         return torch.FloatTensor(x.size()).zero_()
 
-    x = torch.randn(2, 3)
-    probing.expect_same(jit.function("script")(model)(x), model(x))
+    probing.expect_script_agrees(model, torch.randn(2, 3))

@@ -2,20 +2,14 @@
 
 import functools
 
-from torchshims.core.shim import EXPORTER, TRACED, Route, Shim
+from torchshims.core.shim import FOR_EXPORT, FOR_TRACE, TRACED, Route, Shim
 
 declare = functools.partial(Shim.in_package, __name__)
 
 SHIMS = [
-    declare(
-        "size-builtins",
-        "len, int, float, min and max are fixed in a trace",
-        since="1.8",
-        serves=TRACED,
-        starts_late=True,
-    ),
-    declare("size-math", "math and numpy fix a size in a trace", since="1.8", serves=TRACED, starts_late=True),
-    declare("tensor-item", ".item() is fixed in a trace", since="1.8", serves=TRACED, starts_late=True),
+    declare("size-builtins", "len, int, float, min and max are fixed in a trace", **FOR_TRACE),
+    declare("size-math", "math and numpy fix a size in a trace", **FOR_TRACE),
+    declare("tensor-item", ".item() is fixed in a trace", **FOR_TRACE),
     declare("traced-sizes", "round(), += and // go wrong on a traced size", error="__round__", serves=TRACED),
     declare(
         "size-pooling",
@@ -27,44 +21,31 @@ SHIMS = [
     declare(
         "size-arguments",
         "strides, shifts and scale factors do not follow a size",
-        since="1.8",
         error=r"(upsample_\w+|conv\w+|roll)\(\)",
-        serves=TRACED,
-        starts_late=True,
+        **FOR_TRACE,
     ),
     declare(
         "eager-sizes",
         "a traced size is refused where an int is needed",
-        since="1.8",
         error=r"must be (a )?(bool|tuple of ints|int)\b.*Tensor|invalid combination of arguments - got \(.*Tensor",
-        serves=TRACED,
-        starts_late=True,
+        **FOR_TRACE,
     ),
     declare(
         "export-constants",
         "torch.export cannot read a constant tensor",
-        since="2.8",
         error="data-dependent expression",
-        serves=(Route.EXPORT,),
-        waits_for=EXPORTER,
-        starts_late=True,
+        **FOR_EXPORT,
     ),
     declare(
         "export-numbers",
         "len, int, float and math fix a size in torch.export",
-        since="2.8",
         error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",
-        serves=(Route.EXPORT,),
-        waits_for=EXPORTER,
-        starts_late=True,
+        **FOR_EXPORT,
     ),
     declare(
         "export-arithmetic",
         "the default ONNX exporter miscalculates sizes",
-        since="2.8",
         error=r"No ONNX function found for <(built-in function round|function _sym_sqrt)",
-        serves=(Route.EXPORT,),
-        waits_for=EXPORTER,
-        starts_late=True,
+        **FOR_EXPORT,
     ),
 ]

@@ -41,7 +41,7 @@ def interpolate(
     result = call.stock(input, None, plain, **options)
     if not rebinding.rebind(result, "interpolate", "scale_factors", operands):
         for entry in trees.find(operands, Entry):
-            arguments.fix(entry)
+            arguments.freeze(entry)
     return result
 
 

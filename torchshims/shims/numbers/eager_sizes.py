@@ -64,7 +64,7 @@ def _ops(names: tuple[str, ...], message: str) -> Iterator[tuple[Owner, str]]:
 
 
 def _swap_ops(patches: Patches) -> None:
-    run = tracing.TRACER.current()  # There is none in a rehearsal.
+    run = tracing.TRACER.current()  # There is none in a dry run.
     for home, name in run.plan.plain_ops if run else ():
         wrap = patches.wrap_method if isinstance(home, type) else patches.wrap_op
         wrap(home, name, functools.partial(_pass, getattr(home, name).__name__))
@@ -91,7 +91,7 @@ def _as_ints(call: Call, tensor: Tensor, *args: object, **kwargs: object) -> obj
         if not sizes.is_size(size):
             return size
         entry = lifting.of_size(size)
-        return number.hand_out(ledger.Entry(entry.plain, entry.tensor))
+        return number.make_number(ledger.Entry(entry.plain, entry.tensor))
 
     read = call.unchanged()
     return torch.Size(list(map(as_int, read))) if isinstance(read, torch.Size) else as_int(read)

@@ -13,7 +13,7 @@ import inspect
 import torch
 
 from torchshims.capture import numbers, probing, tracing
-from torchshims.capture.conditions import claims
+from torchshims.capture.conditions import assumptions
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -66,9 +66,9 @@ def _is_single(value: Passed) -> bool:
     if numbers.among([value]):
         value.entry.consume()
         if value.entry.is_tensor_on_stock:  # as `max(x.shape)` is, which then goes on as one of the sizes
-            claims.taken_unseen(value.entry.tensor)
+            assumptions.taken_unseen(value.entry.tensor)
     else:
-        claims.taken_unseen(value)
+        assumptions.taken_unseen(value)
     return False
 
 

@@ -15,7 +15,7 @@ from torchshims.capture import exits, numbers, probing, sizes, tracing
 from torchshims.capture.numbers import conversions, lifting
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call, Wrapper
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers import _division
 
@@ -41,7 +41,7 @@ def _swap(patches: Patches) -> None:
     if hasattr(torch, "divide"):
         if not hasattr(torch.Tensor, "__round__"):
             patches.set(torch.Tensor, "__round__", _refuse)
-        if not isinstance(patches, Rehearsal):
+        if not isinstance(patches, DryRun):
             wrap("__round__", _round)
 
 

@@ -31,7 +31,7 @@ def _promote(call: Call) -> Passed:
     graphs = [each.graph for each in call.args[0].modules() if isinstance(each, torch.fx.GraphModule)]
     nodes = [node for graph in graphs for node in graph.nodes if node.target is view]
     for node in filter(_follows_attention, nodes):
-        journal.mark(node)
+        journal.changing(node)
         journal.note("export-views")
     try:
         for node in nodes:

@@ -11,7 +11,7 @@ import operator
 
 import torch
 
-from torchshims.capture import functions, graphs, onnx_runtime, probing, tracing, trees
+from torchshims.capture import functions, graphs, probing, tracing, trees
 from torchshims.capture.retry import Fact
 from torchshims.core import journal
 from torchshims.core.aliases import Function, Graph, Passed, Tensor
@@ -69,10 +69,4 @@ def probe() -> None:
         def forward(context: object, x: Tensor) -> Tensor:
             return x * 2
 
-    class Model(torch.nn.Module):
-        def forward(self, x: Tensor) -> Tensor:
-            return Double.apply(x)
-
-    probing.require("onnxruntime")
-    x = torch.randn(3)
-    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2),))(x)[0], x * 2)
+    probing.expect_onnx_follows(lambda x: Double.apply(x), (torch.randn(2),), (torch.randn(3),))

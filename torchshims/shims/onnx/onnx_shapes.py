@@ -9,8 +9,8 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import onnx_runtime, probing, tracing
-from torchshims.core.aliases import Graph, Node, Owner, Passed, Tensor, Value
+from torchshims.capture import probing, tracing
+from torchshims.core.aliases import Graph, Node, Owner, Passed, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -44,10 +44,7 @@ def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Va
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: Tensor) -> Tensor:
-            return torch.zeros_like(x.sum(1, keepdim=True).squeeze())
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.zeros_like(x.sum(1, keepdim=True).squeeze())
 
-    probing.require("onnxruntime")
-    x = torch.randn(4, 2, 3)
-    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2, 3),))(x)[0], Model()(x))
+    probing.expect_onnx_follows(model, (torch.randn(2, 2, 3),), (torch.randn(4, 2, 3),))

@@ -12,7 +12,7 @@ import torch
 from torch.nn.utils import rnn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from torchshims.capture import onnx_runtime, probing, tracing
+from torchshims.capture import probing, tracing
 from torchshims.core.aliases import Packed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -50,11 +50,8 @@ def _pad(
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-            return pad_packed_sequence(pack_padded_sequence(x, lengths), padding_value=-1.0)[0]
+    def model(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return pad_packed_sequence(pack_padded_sequence(x, lengths), padding_value=-1.0)[0]
 
-    probing.require("onnxruntime")
-    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
-    (got,) = onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)
-    probing.expect_same(got, Model()(x, lengths))
+    x = torch.randn(5, 2, 3)
+    probing.expect_onnx_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([4, 1])))

@@ -14,7 +14,7 @@ import torch
 from torch.nn.utils import rnn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from torchshims.capture import graphs, onnx_runtime, probing, tracing
+from torchshims.capture import graphs, probing, tracing
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Graph, Module, Passed, Size, Tensor
 from torchshims.core.calls import Call
@@ -108,10 +108,8 @@ def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Pass
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: Tensor, lengths: Tensor) -> Tensor:
-            return pack_padded_sequence(x, lengths).data * 2
+    def model(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return pack_padded_sequence(x, lengths).data * 2
 
-    probing.require("onnxruntime")
-    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
-    probing.expect_same(onnx_runtime.export(Model(), (x, torch.tensor([5, 3])))(x, lengths)[0], Model()(x, lengths))
+    x = torch.randn(5, 2, 3)
+    probing.expect_onnx_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([4, 1])))

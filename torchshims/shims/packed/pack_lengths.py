@@ -25,7 +25,7 @@ def apply(patches: Patches) -> None:
     counts = (torch.int64, torch.int32, torch.int16)
     exits.data.follow(patches, lambda tensor: tensor.dtype in counts)
     exits.TRACED.follow(patches, {exits.Way.TOLIST: _tolist, exits.Way.NUMPY: _numpy, exits.Way.ARRAY: _array})
-    tracing.after(patches, exits.origins.settle)
+    tracing.after(patches, exits.origins.note_followed)
     tracing.during(patches, _swap)
 
 

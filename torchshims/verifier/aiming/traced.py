@@ -98,9 +98,9 @@ class _Log:
         for each in conditions.of_trace(graph, by_line=True):
             place, way = (each.exit.file, each.exit.line), each.exit.way
             self.tests += [] if each.tests else [Test(place, way, [])]
-            for mark, side in each.tests:
-                self._truths[len(self.tests)] = self._write(graph, mark, graphs.source(mark)), side
-                nodes = _gauged(graphs.source(mark), only_ints=each.is_on_values)
+            for node, side in each.tests:
+                self._truths[len(self.tests)] = self._write(graph, node, graphs.source(node)), side
+                nodes = _gauged(graphs.source(node), only_ints=each.is_on_values)
                 self.tests.append(Test(place, way, [self._gauge(graph, node) for node in nodes], each.is_on_values))
         for unpack in pieces.unpacked(graph):
             self._count(graph, unpack)

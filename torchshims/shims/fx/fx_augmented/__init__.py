@@ -55,7 +55,7 @@ def _repair(graph: FxGraph) -> bool:
     aliases, changed = Aliases(graph, tracer.root, outside_counts=type(tracer) is fx.Tracer), False
     for node in list(graph.nodes):
         if node in noted and aliases.is_seen_after(node.args[0], node):
-            journal.mark(node)
+            journal.changing(node)
             _write_in_place(graph, node, noted[node], aliases.is_read_after(node.args[0], node))
             changed = True
         aliases.add(node)

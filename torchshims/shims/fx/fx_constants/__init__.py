@@ -15,7 +15,7 @@ from torchshims.capture import fx_tracing, probing
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, FxGraph, Passed
 from torchshims.core.calls import Call
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 from torchshims.shims.fx import _ops, _views
 from torchshims.shims.fx.fx_constants.ledger import Ledger
 
@@ -29,7 +29,7 @@ def apply(patches: Patches) -> None:
 
 def _swap(patches: Patches) -> None:
     _ops.wrap_all(patches, _watch_result)
-    if not isinstance(patches, Rehearsal):
+    if not isinstance(patches, DryRun):
         from torchshims.shims.fx.fx_constants import watched
 
         watched.begin(patches)

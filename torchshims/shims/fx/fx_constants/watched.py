@@ -6,7 +6,6 @@ numbers, or if it changes what the model keeps.
 
 from __future__ import annotations
 
-import contextlib
 import operator
 import re
 from typing import Callable, Mapping, Sequence
@@ -64,18 +63,12 @@ class _Watch:
 def begin(patches: Patches) -> None:
     """Watch the tensors that the model holds, or has among its globals."""
     run = fx_tracing.run()
-    watch, modules = run.state(_Watch), run.snapshot.modules
+    watch = run.state(_Watch)
     watch.shim = patches.name
     run.at_end.append(watch.end)
     shadows.builtin(patches, "type", lambda args: type(args[0]) is Watched, lambda call, tensor: torch.Tensor)
     held = [value for namespace in namespaces.of_run(patches) for value in list(namespace.values())]
-    for function in (run.snapshot.model, *(getattr(type(module), "forward", None) for module in modules)):
-        held.extend(getattr(function, "__defaults__", None) or ())
-        for cell in getattr(function, "__closure__", None) or ():
-            with contextlib.suppress(ValueError):  # an empty one
-                held.append(cell.cell_contents)
-    classes = [dict(vars(kind)) for kind in set(map(type, modules))]
-    for value in (*held, *trees.tensors([*map(vars, modules), *classes])):
+    for value in (*held, *run.snapshot.tensors):
         watch.add(value)
 
 

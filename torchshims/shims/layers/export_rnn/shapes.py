@@ -14,7 +14,7 @@ from torch.utils._pytree import tree_map_only
 from torchshims.capture import exporting
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call
-from torchshims.core.patches import Patches, Rehearsal
+from torchshims.core.patches import DryRun, Patches
 
 OPS = [getattr(torch.ops.aten, name).input for name in ("lstm", "gru", "rnn_tanh", "rnn_relu")]
 _KEY = torch._C.DispatchKey.CompositeImplicitAutograd
@@ -33,7 +33,7 @@ def _replace(patches: Patches, op: Passed, table: dict[Passed, Function], key: P
         op._dispatch_cache.clear()
 
     stock = table[key]
-    if not isinstance(patches, Rehearsal):
+    if not isinstance(patches, DryRun):
         ours = functools.partial(_kernel, patches, op, stock)
         patches.on_undo(lambda: put(stock), on_top=lambda: table.get(key) is ours)
         put(ours)

@@ -66,7 +66,7 @@ def _ask(call: Call, number: Size, *args: object) -> object:
 def _text(call: Call, number: Size, spec: str = "") -> object:
     if not _is_plain_to_the_model(number) or not number.node.has_hint():
         return call.unchanged()
-    return format(symbols.fixed(number), spec)
+    return format(symbols.frozen(number), spec)
 
 
 def _hash(call: Call, number: Size) -> object:

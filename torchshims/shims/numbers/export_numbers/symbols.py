@@ -1,4 +1,4 @@
-"""Which of an export's symbols stock torch would have fixed, and which have to be left to it after all."""
+"""Which of an export's symbols stock torch would have frozen, and which have to be left to it after all."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def is_converted(value: Size) -> bool:
 
 
 def example(value: Size) -> Size:
-    """Without fixing it. One that depends on data has no example, and any number of its type will do."""
+    """Without freezing it. One that depends on data has no example, and any number of its type will do."""
     if type(value) not in KINDS:
         return value
     return value.node.pytype(value.node.hint if value.node.has_hint() else 1)
 
 
-def fixed(value: Size) -> Size:
+def frozen(value: Size) -> Size:
     """torch notes that the program holds only for this value."""
     return value.node.pytype(value) if type(value) in KINDS else value
 

@@ -57,10 +57,7 @@ def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Va
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: Tensor) -> Tensor:
-            return torch.nn.functional.adaptive_avg_pool1d(x, 2).permute(-1, 0, 1)
+    def model(x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.adaptive_avg_pool1d(x, 2).permute(-1, 0, 1)
 
-    probing.require("onnxruntime")
-    x = torch.randn(3, 2, 7)
-    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2, 5),))(x)[0], Model()(x))
+    probing.expect_onnx_follows(model, (torch.randn(2, 2, 5),), (torch.randn(3, 2, 7),))

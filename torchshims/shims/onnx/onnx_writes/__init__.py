@@ -35,12 +35,9 @@ def _rewrite(name: str, call: Call, graph: Graph, *args: Passed, **kwargs: Passe
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: Tensor) -> Tensor:
-            y = x * 2
-            y.t().add_(1)
-            return y
+    def model(x: torch.Tensor) -> torch.Tensor:
+        y = x * 2
+        y.t().add_(1)
+        return y
 
-    probing.require("onnxruntime")
-    x = torch.randn(3, 2)
-    probing.expect_same(onnx_runtime.export(Model(), (torch.randn(2, 2),))(x)[0], Model()(x))
+    probing.expect_onnx_follows(model, (torch.randn(2, 2),), (torch.randn(3, 2),))

@@ -13,7 +13,7 @@ from torchshims.core.shim import torch_is_before
 def rewrite(graph: Graph) -> bool:
     nodes = [node for kind in ("aten::index_put_", "aten::index_put") for node in graphs.find(graph, kind)]
     mishandled = list(filter(_is_mishandled, nodes))
-    journal.mark(*mishandled)
+    journal.changing(*mishandled)
     for node in mishandled:
         target, listed, values = list(node.inputs())[:3]
         indices = [each for index in listed.node().inputs() for each in _as_indices(graph, node, index)]

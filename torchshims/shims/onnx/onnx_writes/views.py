@@ -110,7 +110,7 @@ class _Family:
         return not (reaches_base and len(read) == 1)
 
     def spell_out(self) -> None:
-        journal.mark(*(user for user, offset, _ in self._uses if offset == 0 and _is_write(user)))
+        journal.changing(*(user for user, offset, _ in self._uses if offset == 0 and _is_write(user)))
         latest, is_written, replaced = self._base, False, []
         for user, offset, value in self._uses:
             chain = self._chains[value.unique()]

@@ -50,10 +50,8 @@ def _explain_strict(call: Call) -> Passed:
 
 
 def probe() -> None:
-    class Model(torch.nn.Module):
-        def forward(self, x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
-            return pad_packed_sequence(pack_padded_sequence(x, lengths))[0]
+    def model(x: torch.Tensor, lengths: torch.Tensor) -> torch.Tensor:
+        return pad_packed_sequence(pack_padded_sequence(x, lengths))[0]
 
-    x, lengths = torch.randn(5, 2, 3), torch.tensor([4, 1])
-    program = torch.export.export(Model(), (x, torch.tensor([5, 3])))
-    probing.expect_same(program.module()(x, lengths), Model()(x, lengths))
+    x = torch.randn(5, 2, 3)
+    probing.expect_export_follows(model, (x, torch.tensor([5, 3])), (x, torch.tensor([4, 1])))

@@ -100,7 +100,7 @@ def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
 
 def swap_numpy(patches: Patches) -> None:
     """Inside `np.asarray(lengths)` only a real array will do, so this answers that call itself."""
-    run = exporting.EXPORTER.current()  # There is none in a rehearsal.
+    run = exporting.EXPORTER.current()  # There is none in a dry run.
     if run:
         wrappers: dict[tuple[Owner, str], Wrapper] = {
             (shadows.numpy(), name): _as_array for name in ("array", "asarray")

@@ -23,17 +23,17 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 
-class Claim(NamedTuple):
+class Assumption(NamedTuple):
     exit: Exit
     words: str
-    marks: list[tuple[Value, bool]]
-    obstacle: str | None  # why it cannot be tested. The one mark is then on the value that left.
+    tests: list[tuple[Value, bool]]
+    obstacle: str | None  # why it cannot be tested. The one test is then on the value that left.
     has_own_rule: bool  # whether it is in an autograd Function that translates itself
 
 
-class _Made:
+class _Recorded:
     def __init__(self) -> None:
-        self.claims: list[Claim] = []
+        self.assumptions: list[Assumption] = []
         self.is_busy = False
 
 
@@ -41,7 +41,7 @@ _watchers: list[Patches] = []
 
 
 def watch(watcher: Patches) -> None:
-    """Have claims recorded until `watcher` is undone."""
+    """Have assumptions recorded until `watcher` is undone."""
     first = Patches(watcher.name)  # ahead of every shim, as one that follows a value now may let it go later
     watcher.on_undo(first.undo)
     watcher.join(_watchers, watcher)
@@ -60,46 +60,46 @@ def _swap(patches: Patches) -> None:
 def _numel(call: Call, input: Tensor) -> Passed:
     """That is an exit only on older releases, and only if no shim follows it."""
     if type(call.unchanged()) is int and input.dim() and tracing.is_activation(input):
-        make(Exit(Way.LEN, tracing.value_of(input)), input, lambda: statements.elements(input, call.unchanged()))
+        record(Exit(Way.LEN, tracing.value_of(input)), input, lambda: statements.elements(input, call.unchanged()))
     return call.unchanged()
 
 
-def made() -> list[Claim]:
-    return tracing.run().state(_Made).claims
+def recorded() -> list[Assumption]:
+    return tracing.run().state(_Recorded).assumptions
 
 
 def has(exit: Exit) -> bool:
-    return any(claim.exit is exit for claim in made()[-1:])
+    return any(assumption.exit is exit for assumption in recorded()[-1:])
 
 
-def make(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
-    now = tracing.run().state(_Made)
+def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
+    now = tracing.run().state(_Recorded)
     is_wanted = any(watcher.name not in tracing.run().plan.without for watcher in _watchers)
     # torch's own exits are checks of its arguments.
     if not is_wanted or now.is_busy or not frames.is_users(exit.file) or printing.is_printing():
         return
     now.is_busy, obstacle, value = True, None, tracing.value_of(subject)
     try:
-        with _recorded():
-            words, tests = state()
-            marks = [(_mark(each), side) for each, side in tests]
+        with _tracer_on():
+            words, truths = state()
+            tests = [(_copy(each), side) for each, side in truths]
     except Exception as error:
         tracing.TRACER.recover()
         obstacle = str(error) if isinstance(error, Untestable) else "torch cannot compare such a tensor"
-        words, marks = "", [(value, True)]
+        words, tests = "", [(value, True)]
     finally:
         now.is_busy = False
-    if marks:
-        now.claims.append(Claim(exit, words, marks, obstacle, tracing.for_onnx() and _is_in_own_rule()))
+    if tests:
+        now.assumptions.append(Assumption(exit, words, tests, obstacle, tracing.for_onnx() and _is_in_own_rule()))
 
 
-def _mark(test: Tensor) -> Value:
+def _copy(test: Tensor) -> Value:
     # ONNX's checks come at the end, when the tensor may have been written to, so they get a copy.
     return tracing.value_of(test.bool().long() if tracing.for_onnx() else test.detach())
 
 
 @contextlib.contextmanager
-def _recorded() -> Iterator[None]:
+def _tracer_on() -> Iterator[None]:
     """A constructor such as `torch.LongTensor([n])` reads its numbers with the tracer switched off."""
     is_off = getattr(torch._C, "_dispatch_tls_is_dispatch_key_excluded", None)
     if is_off and is_off("Tracer"):
@@ -126,7 +126,7 @@ def taken_unseen(tensor: Tensor) -> None:
     if tracing.is_activation(tensor):
         exit = Exit(Way.INDEX, tracing.value_of(tensor), past_torch=True)
         exits.TRACED.record(exit)
-        make(exit, tensor, lambda: statements.value(tensor))
+        record(exit, tensor, lambda: statements.value(tensor))
 
 
 def _assigned(tensor: Tensor) -> None:
@@ -134,8 +134,9 @@ def _assigned(tensor: Tensor) -> None:
         raise Untestable("the graph does not record an assignment to .data")
 
     if tracing.is_activation(tensor):
-        make(Exit(Way.DATA, tracing.value_of(tensor)), tensor, state)
+        record(Exit(Way.DATA, tracing.value_of(tensor)), tensor, state)
 
 
 def _take(call: Call, tensor: Tensor, exit: Exit) -> None:
-    make(exit, tensor, functools.partial(statements.BY_WAY.get(exit.way, statements.value), *call.args, **call.kwargs))
+    state = statements.BY_WAY.get(exit.way, statements.value)
+    record(exit, tensor, functools.partial(state, *call.args, **call.kwargs))

@@ -1,4 +1,4 @@
-"""Once the model has returned: fixes the numbers that cannot follow, and takes our marks out of the graph."""
+"""Once the model has returned: freezes the numbers that cannot follow, and takes our own nodes out of the graph."""
 
 from __future__ import annotations
 
@@ -15,97 +15,99 @@ from torchshims.core import frames
 from torchshims.core.aliases import Graph
 
 
-def settle(graph: Graph) -> None:
-    book = ledger.current()
-    if not book.is_open:  # another shim has asked already
+def finish(graph: Graph) -> None:
+    known = ledger.current()
+    if not known.is_open:  # another shim has asked already
         return
     report_misuse(graph)
     listing.rebind(graph)
-    _consume_indices(book)
-    book.replace_leftovers()
+    _consume_indices(known)
+    known.replace_leftovers()
     stale, unseen = exits.writes.stale(), uses.unseen_sizes(graph)
-    for entry in book.entries:
+    for entry in known.entries:
         if entry.exit and (entry.is_provisional or entry.value.unique() in stale):
             entry.freeze()
-        if uses.needs_constant(entry) or (entry.exposed and entry.plain in unseen):
+        if uses.needs_constant(entry) or (entry.number_values and entry.plain in unseen):
             entry.freeze()
-    book.is_open = False
-    fixed = _back_to_stock(book)
-    for entry in reversed(book.entries):
-        if entry not in fixed:
+    known.is_open = False
+    frozen = _back_to_stock(known)
+    for entry in reversed(known.entries):
+        if entry not in frozen:
             uses.adapt(graph, entry)
-        _finish(graph, entry, entry in fixed)
-    _warn(book)
+        _finish_entry(graph, entry, entry in frozen)
+    _warn(known)
 
 
-def _back_to_stock(book: Ledger) -> set[Entry]:
+def _back_to_stock(known: Ledger) -> set[Entry]:
     """The entries that become constants.
 
     A consumed `min` or `max` goes on with the example's winner. That may be the wrong operand, so what is
     converted from it does not follow either.
     """
-    fixed: set[Entry] = set()
+    frozen: set[Entry] = set()
     from_winner: set[Entry] = set()
-    for entry in book.entries:
+    for entry in known.entries:
         is_from_winner = not from_winner.isdisjoint(entry.parents)
-        if entry.exit and (entry.is_consumed or is_from_winner):
+        if entry.exit and (entry.is_frozen or is_from_winner):
             entry.exit.followed = False
-            if entry.on_stock and entry.on_stock not in fixed:
+            if entry.on_stock and entry.on_stock not in frozen:
                 _go_on_with(entry, entry.on_stock)
                 from_winner.add(entry)
             else:
-                fixed.add(entry)
-        elif entry.parents and fixed.issuperset(entry.parents):
-            fixed.add(entry)
+                frozen.add(entry)
+        elif entry.parents and frozen.issuperset(entry.parents):
+            frozen.add(entry)
         elif is_from_winner:
             from_winner.add(entry)
-    return fixed
+    return frozen
 
 
-def _warn(book: Ledger) -> None:
+def _warn(known: Ledger) -> None:
     """In place of the warning that stock torch gives for each conversion."""
     message = "Python took this number, so the trace holds only for inputs that give the same result here."
-    warned = {(each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_provisional}
-    for file, line in sorted({(exit.file, exit.line) for exit in book.notes if not exit.followed} - warned):
+    warned = {(each.exit.file, each.exit.line) for each in known.entries if each.exit and each.is_provisional}
+    for file, line in sorted({(exit.file, exit.line) for exit in known.notes if not exit.followed} - warned):
         if frames.is_users(file):
             warnings.warn_explicit(message, torch.jit.TracerWarning, file, line)
 
 
 def report_misuse(graph: Graph) -> None:
     """A number that got into an op as a tensor, unseen, changes its meaning: `torch.LongTensor(n)` is then data."""
-    book, known = ledger.current(), {*rebinding.UNPACKING, "aten::to"}
-    misused = [e for e in book.entries if any(use.user.kind() not in known for v in e.exposed for use in v.uses())]
-    misused += _lost_axes(graph, book) if numbers.may_be_read_as_empty() else []
+    known, harmless = ledger.current(), {*rebinding.UNPACKING, "aten::to"}
+    taken = ((entry, use) for entry in known.entries for value in entry.number_values for use in value.uses())
+    misused = [entry for entry, use in taken if use.user.kind() not in harmless]
+    misused += _lost_axes(graph, known) if numbers.may_be_read_as_empty() else []
     for entry in misused:
         entry.freeze()
     if misused:
-        lines = ((each.exit.file, each.exit.line) for each in book.entries if each.exit and each.is_consumed)
-        book.run.report(Fact.NUMBER_AS_DATA, *lines)
+        lines = ((each.exit.file, each.exit.line) for each in known.entries if each.exit and each.is_frozen)
+        known.run.report(Fact.NUMBER_AS_DATA, *lines)
 
 
-def _lost_axes(graph: Graph, book: Ledger) -> list[Entry]:
+def _lost_axes(graph: Graph, known: Ledger) -> list[Entry]:
     """`x.sum(n)` has summed over every axis. Nothing says which number it was, so these are all that may be."""
     empty = [node.output() for node in graphs.find(graph, "prim::ListConstruct") if not node.inputsSize()]
     taken = [use for value in empty for use in value.uses() if use.user.kind()[6:] not in numbers.AXES_ARE_OPTIONAL]
     ops = [use.user for use in taken if rebinding.arguments_of(use.user)[use.offset : use.offset + 1] == ["dim"]]
     rank = max((graphs.source(op).type().dim() or 0 for op in ops), default=0)
-    return [each for each in book.entries if each.exposed and ledger.is_int(each.plain) and -rank <= each.plain < rank]
+    ints = [each for each in known.entries if each.number_values and ledger.is_int(each.plain)]
+    return [each for each in ints if -rank <= each.plain < rank]
 
 
-def _consume_indices(book: Ledger) -> None:
-    """A loop's count is fixed in every conversion of the same thing, as in `range(len(x))` and `zeros(len(x))`."""
+def _consume_indices(known: Ledger) -> None:
+    """A loop's count is frozen in every conversion of the same thing, as in `range(len(x))` and `zeros(len(x))`."""
     counts = []
-    for (entry, place), exit in book.indices.items():
-        exit.followed = any(rebinding.is_used(value, place) for value in entry.exposed)
+    for (entry, place), exit in known.indices.items():
+        exit.followed = any(rebinding.is_used(value, place) for value in entry.number_values)
         if not exit.followed:
             counts.append(entry)
-    earlier = {entry for entry in book.entries if entry.is_consumed}
+    earlier = {entry for entry in known.entries if entry.is_frozen}
     for entry in counts:
         entry.freeze()
-    conversions = [entry for entry in book.entries if entry.exit and counts]
+    conversions = [entry for entry in known.entries if entry.exit and counts]
     numbering = Numbering()
     sources = {entry: numbering.of(entry.value, entry.value.node()) for entry in conversions}
-    counted = {sources[entry] for entry in conversions if entry.is_consumed and entry not in earlier}
+    counted = {sources[entry] for entry in conversions if entry.is_frozen and entry not in earlier}
     for entry in conversions:
         if sources[entry] in counted:
             entry.freeze()
@@ -117,19 +119,19 @@ def _go_on_with(entry: Entry, other: Entry) -> None:
         node.replaceInput(0, value)
 
 
-def _finish(graph: Graph, entry: Entry, is_fixed: bool) -> None:
+def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
     value = entry.value
-    for exposed in entry.exposed:
-        node = exposed.node()
-        if is_fixed:
+    for number in entry.number_values:
+        node = number.node()
+        if is_frozen:
             with tracing.paused():
                 dtype = torch.int64 if ledger.is_int(entry.plain) else torch.float64
                 example = torch.tensor(entry.plain, dtype=dtype, device="cpu")
             node.replaceInput(0, tracing.constant(example, node))
-            for user in [use.user for use in exposed.uses() if use.user.kind() == "aten::Int"]:
+            for user in [use.user for use in number.uses() if use.user.kind() == "aten::Int"]:
                 user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
-        exposed.replaceAllUsesWith(graphs.source(node))
-    if is_fixed:
+        number.replaceAllUsesWith(graphs.source(node))
+    if is_frozen:
         value.replaceAllUsesWith(
             tracing.constant(ledger.constant(entry.plain, entry.tensor.is_floating_point()), value.node())
         )
