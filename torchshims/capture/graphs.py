@@ -99,7 +99,7 @@ def may_alias(kind: str) -> bool:
     return any(re.match(r"[\w:.]+\(Tensor\(", schema) for schema in schemas)
 
 
-def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[Passed], result_type: ValueType = None) -> Value:
+def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[object], result_type: ValueType = None) -> Value:
     """Add a node and return its output. Inputs that are not graph values become constants."""
     values = [value if isinstance(value, torch._C.Value) else constant(graph, before, value) for value in inputs]
     node = graph.create(kind, values)

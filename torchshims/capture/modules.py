@@ -8,7 +8,7 @@ from typing import Callable, Iterator
 
 import torch
 
-from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.aliases import Function, Module
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -18,7 +18,7 @@ def watching(notice: Callable[[Module], object]) -> Iterator[None]:
     """Call `notice` with each module that this thread is about to call, or reads state from."""
     watched = {threading.get_ident()}
 
-    def touch(call: Call) -> Passed:
+    def touch(call: Call) -> object:
         if threading.get_ident() in watched:
             watched.clear()  # `notice` may touch modules too
             try:
@@ -36,7 +36,7 @@ def watching(notice: Callable[[Module], object]) -> Iterator[None]:
         watch.undo()
 
 
-def used_by(function: Function, inputs: Passed) -> list[Module]:
+def used_by(function: Function, inputs: tuple[object, ...] | dict[str, object]) -> list[Module]:
     """Run the function once, and return the outermost modules with state that it called or read from."""
     seen: dict[int, Module] = {}
     with watching(lambda module: seen.setdefault(id(module), module)):

@@ -7,7 +7,7 @@ import operator
 import torch
 
 from torchshims.capture import graphs, tracing
-from torchshims.core.aliases import Function, Node, Passed, Tensor, Value
+from torchshims.core.aliases import Function, Node, Passed, Size, Tensor, Value
 
 _AS_IN_PYTHON = "add sub mul truediv floordiv mod neg pow abs lshift rshift and or xor".split()
 OPERATORS: dict[str, Function] = {name: getattr(operator, f"__{name}__") for name in _AS_IN_PYTHON}
@@ -34,7 +34,7 @@ def may_be_size(tensor: Tensor) -> bool:
     return type(tensor) is torch.Tensor and not tensor.dim()
 
 
-def is_size(candidate: Passed) -> bool:
+def is_size(candidate: Size) -> bool:
     """Whether this was computed, by Python's operators, from traced sizes and numbers alone."""
     if type(candidate) is not torch.Tensor or candidate.dim() != 0 or candidate.requires_grad:
         return False

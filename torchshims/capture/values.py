@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Callable, ContextManager, Iterator
+from typing import Callable, ContextManager, Iterator, TypeVar
 
 import torch
 
-from torchshims.core.aliases import Node, Passed, Tensor, Value
+from torchshims.core.aliases import Node, Tensor, Value
+
+Result = TypeVar("Result")
 
 
 def value_of(tensor: Tensor) -> Value:
@@ -31,7 +33,7 @@ def constant(tensor: Tensor, before: Node) -> Value:
     return value
 
 
-def read(tensor: Tensor, method: Callable[[], Passed]) -> Passed:
+def read(tensor: Tensor, method: Callable[[], Result]) -> Result:
     """Call `item` or `tolist`, without the `resolve_conj` that torch 1.11 records for it and cannot export."""
     value, result = value_of(tensor), method()
     torch._C._set_value_trace(tensor, value)

@@ -49,7 +49,7 @@ class Call:
         # in such a cycle while a graph still uses it.
         self._error = None
 
-    def gave(self, result: Passed) -> bool:
+    def gave(self, result: object) -> bool:
         """Whether this is stock's result."""
         return result is self._result
 
@@ -59,4 +59,4 @@ class Call:
 
 
 Wrapper = Function  # takes the Call, and then its arguments
-Handler = Callable[[Call], Passed]
+Handler = Callable[[Call], object]

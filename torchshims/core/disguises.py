@@ -27,7 +27,7 @@ class Method:
         self._is_near, self._only = is_near, only
         self._routed = route(lambda *args, **kwargs: as_caller(get(args[0], type(args[0])))(*args[1:], **kwargs))
 
-    def __get__(self, instance: object, owner: type | None = None) -> Passed:
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         if instance is None or not self._is_near() or (self._only and not self._only(instance)):
             return self._get(instance, owner)
         return MethodType(self._routed, instance)
@@ -42,7 +42,7 @@ class Property:
         self._read = read(lambda instance: as_caller(stock.__get__)(instance, type(instance)))
         self._write = write(lambda instance, value: as_caller(stock.__set__)(instance, value))
 
-    def __get__(self, instance: object, owner: type | None = None) -> Passed:
+    def __get__(self, instance: object, owner: type | None = None) -> object:
         if instance is None or not self._is_near():
             return self._stock.__get__(instance, owner)
         return self._read(instance)
@@ -54,7 +54,7 @@ class Property:
         self._stock.__delete__(instance)
 
 
-def _inherited(owner: type, name: str) -> Passed:
+def _inherited(owner: type, name: str) -> Owner:
     """A quicker `inspect.getattr_static`."""
     for base in owner.__mro__:
         if name in vars(base):
@@ -99,6 +99,6 @@ def exchange_code(changes: Changes, function: FunctionType, route: Route) -> Non
 _signature = functools.lru_cache(maxsize=256)(inspect.signature)  # slow, and needed for every trace
 
 
-def _exchanged(*args: Passed, _torchshims_routed: Function, **kwargs: Passed) -> Passed:
+def _exchanged(*args: object, _torchshims_routed: Function, **kwargs: object) -> object:
     # This code runs with torch's globals, so its way back to us is a keyword default.
     return _torchshims_routed(*args, **kwargs)

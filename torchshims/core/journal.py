@@ -71,7 +71,7 @@ def page_if_read() -> Page | None:
     return Page() if _current() or _log.isEnabledFor(logging.DEBUG) else None
 
 
-def note(shim: str, args: Sequence[Passed] = ()) -> None:
+def note(shim: str, args: Sequence[object] = ()) -> None:
     """This shim has changed the nodes given to `changing`, or else the present call, which has these arguments."""
     page = _current()
     if page is None:
@@ -109,7 +109,7 @@ def remember(node: FxNode) -> None:
         page.made_at[node] = page.place_of_call()
 
 
-def note_exit(exit: Passed) -> None:
+def note_exit(exit: object) -> None:
     page = _current()
     if page:
         page.exits.append(exit)

@@ -8,7 +8,7 @@ from types import FunctionType, SimpleNamespace
 from typing import Callable, Sequence
 
 from torchshims.core import describe, disguises, journal, ops, warn
-from torchshims.core.aliases import Function, Owner, Passed
+from torchshims.core.aliases import Function, Owner
 from torchshims.core.calls import Call, Handler, Wrapper
 from torchshims.core.changes import Changes
 from torchshims.core.frames import as_caller
@@ -34,7 +34,7 @@ class Scope:
         """Whether this shim acts on the present call."""
         return True
 
-    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+    def credit(self, name: str, args: Sequence[object] = ()) -> None:
         """Note that this shim changed a result: that of a call with these arguments, if it was one."""
         journal.note(name, args)
 
@@ -43,7 +43,7 @@ class Scope:
 
 
 class _Uncredited(Scope):
-    def credit(self, name: str, args: Sequence[Passed] = ()) -> None:
+    def credit(self, name: str, args: Sequence[object] = ()) -> None:
         pass
 
 
@@ -129,7 +129,7 @@ class Patches(Changes):
         else:
             disguises.exchange_code(self, function, route)
 
-    def shield(self, call: Call, repair: Callable[[], Passed], scope: Scope) -> Passed:
+    def shield(self, call: Call, repair: Callable[[], object], scope: Scope) -> object:
         """The result of `repair`, or stock's if that raises."""
         try:
             result = repair()
@@ -168,7 +168,7 @@ class Patches(Changes):
         return functools.wraps(stock)(self._route(handler, _forward(stock)))
 
     def _route(self, handler: Handler, stock: Function) -> Function:
-        def routed(*args: Passed, **kwargs: Passed) -> Passed:
+        def routed(*args: object, **kwargs: object) -> object:
             if self.live and self.scope.includes(self.name):
                 with Call(stock, args, kwargs) as call:
                     return handler(call)

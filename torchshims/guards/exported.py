@@ -29,7 +29,7 @@ def _swap(patches: Patches) -> None:
     patches.wrap_method(torch.SymBool, "__bool__", _branch, only=lambda symbol: symbol.node.has_hint())
 
 
-def _branch(call: Call, symbol: Passed) -> Passed:
+def _branch(call: Call, symbol: Passed) -> object:
     condition, frame, side = symbol.node.expr, frames.caller(), call.unchanged()
     if exporting.for_onnx() or not frames.is_users_call() or printing.is_printing() or not exporting.is_recording():
         return side
@@ -41,7 +41,7 @@ def _branch(call: Call, symbol: Passed) -> Passed:
     return side
 
 
-def _number(call: Call, symbol: Passed, exit: exits.Exit) -> None:
+def _number(call: Call, symbol: object, exit: exits.Exit) -> None:
     """Python takes a number such as `n % 3`, which no range of sizes can express."""
     if not isinstance(symbol, torch.SymInt) or not symbol.node.has_hint() or symbol.node.expr.is_Atom:
         return

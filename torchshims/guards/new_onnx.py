@@ -10,7 +10,7 @@ from typing import Iterator, NamedTuple
 
 from torchshims.capture import exporting
 from torchshims.capture.conditions import exported, statements
-from torchshims.core.aliases import Module, Node, Passed, Value
+from torchshims.core.aliases import Module, Node, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.guards import words
@@ -65,7 +65,7 @@ def _items(number: Node) -> list[Node]:
     return [item for each in operands for item in _items(each)]
 
 
-def _guard(call: Call, program: Passed, **options: Passed) -> Passed:
+def _guard(call: Call, program: object, **options: object) -> object:
     from torchshims.guards.onnx_graph import Builder
 
     converted, run = call.unchanged(), exporting.EXPORTER.current()

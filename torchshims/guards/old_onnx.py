@@ -74,7 +74,7 @@ def name_nodes(patches: Patches) -> None:
     patches.hook(torch._C.Graph, "_export_onnx", _write)
 
 
-def _write(call: Call) -> Passed:
+def _write(call: Call) -> object:
     """torch names the nodes itself as it writes the file, and older releases cannot be told otherwise."""
     names: dict[str, str] = {}
     functions = [each.g("graph") for each in graphs.find(call.args[0], "onnx::LocalFunctionDef")]

@@ -34,7 +34,7 @@ class Builder:
         self.graph.append(node)
         return node.outputs[0]
 
-    def constant(self, value: Passed, dtype: str = "int64") -> Value:
+    def constant(self, value: object, dtype: str = "int64") -> Value:
         return self.op("Constant", value=ir.tensor(numpy.array(value, dtype)))
 
     def holds(self, expression: Expression, value: float) -> Value:

@@ -36,7 +36,7 @@ def _without_any_shim(postponed: Postponed) -> None:
     """torch 1.x imports so quickly that even a look at the gates would add 2%. It needs only two more hooks."""
 
     def loading(hooks: Patches, stock: Function) -> Function:
-        def trace_module(*args: Passed, **kwargs: Passed) -> Passed:
+        def trace_module(*args: object, **kwargs: object) -> Passed:
             postponed.load()  # torch looks at the module before its tracer starts
             return stock(*args, **kwargs)
 

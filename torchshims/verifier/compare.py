@@ -79,7 +79,7 @@ def difference(got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference |
     return None
 
 
-def _leaf(got: Passed, want: Passed, tolerance: Tolerance, path: str) -> tuple[str, float | None] | None:
+def _leaf(got: Passed, want: object, tolerance: Tolerance, path: str) -> tuple[str, float | None] | None:
     if isinstance(want, (int, float)) and isinstance(got, (int, float, torch.Tensor)):
         # A trace returns a size as a tensor.
         got, want = (torch.as_tensor(number, dtype=torch.float64) for number in (got, want))

@@ -83,7 +83,7 @@ class Eager:
 
         return call
 
-    def _leaves(self, result: Passed) -> Leaves:
+    def _leaves(self, result: object) -> Leaves:
         """Copies, as a result may be a buffer that is about to be restored. Large ones only where that is likely."""
         return {
             path: leaf.clone() if isinstance(leaf, torch.Tensor) and (self.kept or leaf.numel() < _LARGE) else leaf

@@ -37,7 +37,7 @@ class Request(NamedTuple):
     memory: float | None = None
 
 
-def is_torchscript(model: Passed) -> bool:
+def is_torchscript(model: object) -> bool:
     return isinstance(model, torch.jit.ScriptModule) or type(model).__name__ in ("ScriptFunction", "ScriptMethod")
 
 
@@ -66,7 +66,7 @@ def validate(request: Request) -> None:
         raise BadType(f"kwargs must be a mapping from names to inputs, not {request.kwargs!r:.60}")
 
 
-def _is_keywords(value: Passed) -> bool:
+def _is_keywords(value: object) -> bool:
     return isinstance(value, Mapping) and all(isinstance(name, str) for name in value)
 
 

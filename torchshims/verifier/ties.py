@@ -9,7 +9,7 @@ from typing import Iterator
 
 import torch
 
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -29,7 +29,7 @@ def broken_the_other_way() -> Iterator[None]:
         patches.undo()
 
 
-def _backwards(thread: int, place: int, call: Call, input: Tensor, *args: Passed, **options: Passed) -> Passed:
+def _backwards(thread: int, place: int, call: Call, input: Tensor, *args: object, **options: object) -> object:
     if threading.get_ident() != thread or not input.dim() or options.get("stable") or "out" in options:
         return call.unchanged()
     dim = args[place] if len(args) > place else options.get("dim", options.get("axis", -1))

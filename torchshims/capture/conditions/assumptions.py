@@ -18,7 +18,7 @@ from torchshims.capture.conditions import statements
 from torchshims.capture.conditions.statements import Statement, Untestable
 from torchshims.capture.exits import Exit, Way
 from torchshims.core import frames
-from torchshims.core.aliases import Passed, Tensor, Value
+from torchshims.core.aliases import Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -57,7 +57,7 @@ def _swap(patches: Patches) -> None:
         patches.wrap_method(torch.Tensor, name, _numel)
 
 
-def _numel(call: Call, input: Tensor) -> Passed:
+def _numel(call: Call, input: Tensor) -> object:
     """That is an exit only on older releases, and only if no shim follows it."""
     if type(call.unchanged()) is int and input.dim() and tracing.is_activation(input):
         record(Exit(Way.LEN, tracing.value_of(input)), input, lambda: statements.elements(input, call.unchanged()))

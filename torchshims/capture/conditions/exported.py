@@ -43,7 +43,7 @@ def listen(patches: Patches) -> None:
 
 
 def _evaluating(patches: Patches, stock: Function) -> Function:
-    def evaluate(environment: Passed, expression: Expression, *args: Passed, **kwargs: Passed) -> Passed:
+    def evaluate(environment: Passed, expression: Expression, *args: object, **kwargs: object) -> object:
         answer = stock(environment, expression, *args, **kwargs)
         try:
             if patches.live and getattr(expression, "free_symbols", None) and not environment._suppress_guards_tls():
@@ -55,7 +55,7 @@ def _evaluating(patches: Patches, stock: Function) -> Function:
     return evaluate
 
 
-def _note(environment: Passed, expression: Expression, answer: Passed, frame: FrameType) -> None:
+def _note(environment: object, expression: Expression, answer: Passed, frame: FrameType) -> None:
     known = _by_environment.setdefault(environment, {})
     if expression in known and known[expression].is_own:
         return
@@ -110,7 +110,7 @@ def models_line(frame: FrameType) -> tuple[str, int]:
     return "", 0
 
 
-def line_of(node: Passed) -> tuple[str, int]:
+def line_of(node: object) -> tuple[str, int]:
     """The innermost line of the user's behind a node of an exported graph, or else of torch's."""
     return min(places.of_node(node), key=lambda place: not frames.is_users(place[0]), default=("", 0))
 

@@ -10,7 +10,7 @@ import torch
 
 from torchshims.capture import tracing
 from torchshims.capture.exits import Way
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 
 MOST_ELEMENTS = 2**16
 TOLERANCE = 1e-5  # another runtime rounds differently, and must still take the example
@@ -52,7 +52,7 @@ def elements(tensor: Tensor, count: int) -> Statement:
     return f"{count} elements", [(functools.reduce(operator.mul, sizes) == count, True)]
 
 
-def value(tensor: Tensor, *args: Passed, **options: Passed) -> Statement:
+def value(tensor: Tensor, *args: object, **options: object) -> Statement:
     with tracing.paused():
         shape = tensor.shape
         if tensor.numel() > MOST_ELEMENTS:

@@ -6,7 +6,7 @@ import torch
 
 from torchshims.capture import exporting
 from torchshims.capture.exits.ways import Exit, Way, Ways
-from torchshims.core.aliases import Owner, Passed, Tensor
+from torchshims.core.aliases import Owner, Tensor
 
 
 class Assignments:
@@ -27,7 +27,7 @@ class _Exported(Ways):
         if tensor.untyped_storage()._cdata != data.untyped_storage()._cdata:
             exporting.run().state(Assignments).are_lost = True
 
-    def exit_of(self, way: Way, subject: Passed) -> Exit | None:
+    def exit_of(self, way: Way, subject: Tensor) -> Exit | None:
         if way is Way.LEN and not (subject.dim() and isinstance(subject.shape[0], torch.SymInt)):
             return None
         return Exit(way, None)

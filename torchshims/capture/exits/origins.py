@@ -14,11 +14,11 @@ from torchshims.capture import bytecode, graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit
 from torchshims.capture.run import Run
-from torchshims.core.aliases import Graph, Node, Passed, Tensor
+from torchshims.core.aliases import Graph, Node, Tensor
 
 
 class _Origin:
-    def __init__(self, thing: Passed, tensor: Tensor, exit: Exit | None) -> None:
+    def __init__(self, thing: object, tensor: Tensor, exit: Exit | None) -> None:
         self.thing, self.tensor, self.exit = thing, tensor, exit  # with the thing, so that its id stays its own
         self.is_read = False
         self.served: set[tuple[CodeType, int]] = set()  # the instructions that were running then

@@ -10,7 +10,7 @@ from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit, Follower, Way, Ways
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Owner, Passed, Tensor, Value
+from torchshims.core.aliases import Graph, Owner, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -38,7 +38,7 @@ class _Traced(Ways):
             if hasattr(owner, way.value) and (way in _OPS or owner is not torch)
         ]
 
-    def exit_of(self, way: Way, subject: Passed) -> Exit | None:
+    def exit_of(self, way: Way, subject: Tensor) -> Exit | None:
         if not tracing.is_activation(subject):
             return None
         exit = Exit(way, tracing.value_of(subject))
@@ -48,7 +48,7 @@ class _Traced(Ways):
             tracing.run().state(_Indices).calls.append(call)
         return exit
 
-    def passed(self, exit: Exit, subject: Passed) -> None:
+    def passed(self, exit: Exit, subject: Tensor) -> None:
         if exit.way in _SHARING:
             writes.share(subject)
 
@@ -71,7 +71,7 @@ class _Traced(Ways):
 
 
 def _for_plain_tensors(taker: Follower) -> Follower:
-    def take(call: Call, tensor: Tensor, exit: Exit) -> Passed:
+    def take(call: Call, tensor: Tensor, exit: Exit) -> object:
         # A subclass may mean something else by the call, and would see those that we make.
         return taker(call, tensor, exit) if type(tensor) is torch.Tensor else None
 

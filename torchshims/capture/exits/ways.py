@@ -10,7 +10,7 @@ from typing import Callable, Iterable, NamedTuple
 from torchshims.capture.hook import Capture
 from torchshims.capture.run import Run
 from torchshims.core import frames, journal
-from torchshims.core.aliases import Owner, Passed, Tensor, Value
+from torchshims.core.aliases import Owner, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches
@@ -55,7 +55,7 @@ def _passes_on(frame: FrameType, past_torch: bool) -> bool:
     return not frames.is_users(frame.f_code.co_filename)
 
 
-Follower = Callable[[Call, Tensor, Exit], Passed]  # gives the call's result, or None to let it pass
+Follower = Callable[[Call, Tensor, Exit], object]  # gives the call's result, or None to let it pass
 
 
 class _Record:
@@ -81,11 +81,11 @@ class Ways:
     def owners(self, way: Way) -> Iterable[Owner]:
         raise NotImplementedError
 
-    def exit_of(self, way: Way, subject: Passed) -> Exit | None:
+    def exit_of(self, way: Way, subject: Tensor) -> Exit | None:
         """None if the graph loses nothing by this call."""
         raise NotImplementedError
 
-    def passed(self, exit: Exit, subject: Passed) -> None:
+    def passed(self, exit: Exit, subject: Tensor) -> None:
         """Called for what leaves as on stock torch."""
 
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
@@ -140,7 +140,7 @@ class Ways:
         self.assigning(tensor, data)
         call.unchanged()
 
-    def _leave(self, way: Way, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+    def _leave(self, way: Way, call: Call, *args: object, **kwargs: object) -> object:
         for subject in (*args, *kwargs.values())[: 2 if way in (Way.EQUAL, Way.ALLCLOSE) else 1]:
             exit = self.exit_of(way, subject)
             if exit:

@@ -8,7 +8,7 @@ from typing import Mapping, Sequence
 from torch import fx
 
 from torchshims.capture import trees
-from torchshims.core.aliases import Function, FxNode, FxProxy, Passed
+from torchshims.core.aliases import Function, FxNode, FxProxy, FxTracer
 from torchshims.core.patches import Patches
 
 MARK = "beyond_tracer"  # a key of `node.meta`. Its value says whether the node writes to its first argument.
@@ -20,13 +20,13 @@ def proxy_in(value: object) -> FxProxy | None:
     return next(iter(trees.find(value, fx.Proxy)), None)
 
 
-def record(tracer: Passed, target: Function | str, *args: Passed, writes: bool = False) -> FxProxy:
+def record(tracer: FxTracer, target: Function | str, *args: object, writes: bool = False) -> FxProxy:
     """A call of a function, or of a method that is given by name."""
     return record_call(tracer, target, args, {}, writes)
 
 
 def record_call(
-    tracer: Passed, target: Function | str, args: Sequence[Passed], kwargs: Mapping[str, Passed], writes: bool = False
+    tracer: FxTracer, target: Function | str, args: Sequence[object], kwargs: Mapping[str, object], writes: bool = False
 ) -> FxProxy:
     kind = "call_method" if isinstance(target, str) else "call_function"
     proxy = tracer.create_proxy(kind, target, tuple(args), dict(kwargs))
@@ -60,7 +60,7 @@ def keep_writes(patches: Patches) -> None:
     """Quantization and feature extraction drop nodes whose result is unused, which a write's often is."""
 
     def keeping(patches: Patches, stock: Function) -> Function:
-        def is_impure(node: FxNode, *args: Passed, **kwargs: Passed) -> Passed:
+        def is_impure(node: FxNode, *args: object, **kwargs: object) -> object:
             return (patches.live and node.meta.get(MARK)) or stock(node, *args, **kwargs)
 
         return is_impure

@@ -12,7 +12,7 @@ import operator
 from torch import fx
 
 from torchshims.capture.fx_tracing import nodes
-from torchshims.core.aliases import FxGraph, FxNode, Module, Passed
+from torchshims.core.aliases import FxGraph, FxNode, Module
 from torchshims.core.calls import Call
 
 
@@ -26,7 +26,7 @@ class _Source:
         return self._text
 
 
-def reduce(call: Call, module: Module) -> Passed:
+def reduce(call: Call, module: Module) -> object:
     if not any(nodes.is_marked(node) or _has_negative_base(node) for node in module.graph.nodes):
         return call.unchanged()
     graph = copy.deepcopy(module.graph)
@@ -64,7 +64,7 @@ def _keep_mark(graph: FxGraph, made: FxNode, writes: bool) -> None:
         graph.call_method("setdefault", (meta, nodes.MARK, writes))
 
 
-def _spelt(target: Passed) -> Passed:
+def _spelt(target: object) -> object:
     from torch.fx import graph
 
     if isinstance(target, str):

@@ -18,10 +18,10 @@ from torchshims.core.patches import Patches
 
 
 def swap(patches: Patches) -> None:
-    def of_proxy(args: Sequence[Passed]) -> bool:
+    def of_proxy(args: Sequence[object]) -> bool:
         return isinstance(args[0], fx.Proxy)
 
-    def is_tensor(call: Call, value: Passed) -> Passed:
+    def is_tensor(call: Call, value: object) -> object:
         return _refuse() if of_proxy([value]) and frames.is_users_call() else call.unchanged()
 
     shadows.builtin(patches, "isinstance", of_proxy, _isinstance)
@@ -29,7 +29,7 @@ def swap(patches: Patches) -> None:
     patches.wrap(torch, "is_tensor", is_tensor)
 
 
-def _isinstance(call: Call, proxy: Passed, kinds: Passed) -> Passed:
+def _isinstance(call: Call, proxy: object, kinds: Passed) -> object:
     if not call.unchanged() and any(issubclass(kind, kinds) for kind in (torch.Tensor, int, float)):
         _refuse()
     return call.unchanged()

@@ -43,7 +43,7 @@ def exist(run: Run | None) -> bool:
     return run is not None and run.state(Made).any
 
 
-def among(values: Iterable[Passed]) -> bool:
+def among(values: Iterable[object]) -> bool:
     """Whether one of these is a Number, of any trace."""
     number = sys.modules.get(f"{__name__}.number")
     return number is not None and number.Number in map(type, values)

@@ -26,11 +26,11 @@ def _swap(patches: Patches) -> None:
     patches.reroute(torch, "is_tensor", _ask)
 
 
-def _is_about_a_number(args: Sequence[Passed]) -> bool:
+def _is_about_a_number(args: Sequence[object]) -> bool:
     return numbers.among(args[:1])
 
 
-def _ask(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _ask(call: Call, *args: Passed, **kwargs: Passed) -> object:
     if not args or not _is_about_a_number(args) or not frames.is_users_call():
         return call.unchanged()
     entry = args[0].entry

@@ -47,13 +47,13 @@ def consumed(tree: Tree) -> Tree:
     return mapped(tree, freeze)
 
 
-def freeze(entry: Entry) -> Passed:
+def freeze(entry: Entry) -> ledger.Plain:
     if entry.ledger.is_recording():
         entry.note(exits.Way.ITEM)
     return entry.consume()
 
 
-def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> Passed:
+def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> object:
     name, first = _name_of(function), entry_of(args[0]) if args else None
     function = as_caller(function)
     if first and (name == "get" or getattr(torch.Tensor, function.args[0].__name__, None) is function.args[0]):  # type: ignore[attr-defined]
@@ -128,7 +128,7 @@ def _beside(partner: Tensor, entry: Entry) -> Tensor:
     return scalar.detach() if scalar.dtype == dtype else scalar.to(dtype)
 
 
-def _index(index: Passed) -> Passed:
+def _index(index: object) -> object:
     """torch would read a list that holds tensors as one index per axis."""
     if type(index) is tuple:
         return tuple(map(_index, index))

@@ -82,12 +82,12 @@ def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Ex
     return plain if ledger.is_int(plain) and plain != on_stock else None
 
 
-def _operand(value: Passed) -> Operand:
+def _operand(value: object) -> Operand:
     operand = operand_of(value)
     return lifting.of_element(value) if operand is None and isinstance(value, torch.Tensor) else operand  # type: ignore[return-value]
 
 
-def here(way: exits.Way, name: str, function: Function, args: Sequence[Passed]) -> Number | Plain | None:
+def here(way: exits.Way, name: str, function: Function, args: Sequence[object]) -> Number | Plain | None:
     """`convert`, for a way out that does not pass through a method of the tensor."""
     exit = exits.Exit(way, None)
     number = convert(name, function, args, exit)

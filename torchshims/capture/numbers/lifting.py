@@ -14,7 +14,7 @@ import torch
 from torchshims.capture import graphs, sizes, tracing
 from torchshims.capture.numbers import arithmetic, ledger
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
-from torchshims.core.aliases import Passed, Tensor, Value
+from torchshims.core.aliases import Tensor, Value
 
 
 def of_size(size: Tensor) -> Entry:
@@ -66,7 +66,7 @@ def _leaf(value: Value, plain: Plain) -> Entry:
 def of_element(tensor: Tensor) -> Entry:
     """A copy, as the tensor may be written to later."""
     with tracing.paused():
-        plain: Passed = tensor.item()
+        plain: Plain = tensor.item()
     scalar = tensor.detach()[(0,) * tensor.dim()] if tensor.dim() else tensor.detach()
     scalar = scalar if scalar.device.type == "cpu" else scalar.cpu()
     if tensor.is_floating_point():

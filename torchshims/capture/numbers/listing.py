@@ -57,7 +57,7 @@ def takes(entry: Entry, value: Value) -> bool:
     return True
 
 
-def check(index: Passed) -> None:
+def check(index: object) -> None:
     """Raises where a tuple of ints may have been a list in the model, so that the trace is made another way."""
     if not _sees_lists() and type(index) is tuple and all(isinstance(item, int) for item in index):
         number = next(item for item in index if isinstance(item, torch.Tensor))

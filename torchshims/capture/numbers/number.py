@@ -41,17 +41,17 @@ class Number(torch.Tensor):
         return type(self.entry.plain)
 
     @classmethod
-    def __torch_function__(cls, function: Function, types: object, args: Passed = (), kwargs: Passed = None) -> Passed:
+    def __torch_function__(cls, function: Function, types: object, args: Passed = (), kwargs: Passed = None) -> object:
         return arguments.call(function, args, kwargs or {})
 
-    def __array_ufunc__(self, function: Function, method: str, *args: Passed, **kwargs: Passed) -> Passed:
+    def __array_ufunc__(self, function: Function, method: str, *args: object, **kwargs: object) -> object:
         name = _UFUNCS.get(function.__name__, function.__name__) if method == "__call__" and not kwargs else ""
         return apply(name, lambda *plains: getattr(function, method)(*plains, **kwargs), args)
 
-    def __array_function__(self, function: Function, types: object, args: Passed, kwargs: Passed) -> Passed:
+    def __array_function__(self, function: Function, types: object, args: Passed, kwargs: Passed) -> object:
         return function(*arguments.consumed(args), **arguments.consumed(kwargs))
 
-    def __array__(self, *args: Passed, **kwargs: Passed) -> Passed:
+    def __array__(self, *args: object, **kwargs: object) -> object:
         import numpy
 
         return numpy.array(self._consumed(Way.ARRAY), *args[:1])
@@ -69,16 +69,16 @@ class Number(torch.Tensor):
     def __bool__(self) -> bool:
         return bool(_compare("ne", self, 0))
 
-    def __round__(self, digits: int | None = None) -> Passed:
+    def __round__(self, digits: int | None = None) -> object:
         return apply("round", round, [self]) if digits is None else round(self._consumed(Way.FLOAT), digits)
 
-    def __divmod__(self, other: Passed) -> Passed:
+    def __divmod__(self, other: object) -> object:
         return self // other, self % other
 
-    def __rdivmod__(self, other: Passed) -> Passed:
+    def __rdivmod__(self, other: object) -> object:
         return other // self, other % self
 
-    def __deepcopy__(self, memo: object = None) -> Passed:
+    def __deepcopy__(self, memo: object = None) -> object:
         return self if self.entry.ledger.is_open else self.entry.plain
 
     __copy__ = __deepcopy__
@@ -92,7 +92,7 @@ class Number(torch.Tensor):
     def __getitem__(self, index: object) -> NoReturn:
         raise TypeError(f"{type(self.entry.plain).__name__!r} object is not subscriptable")
 
-    def __getattribute__(self, name: str) -> Passed:
+    def __getattribute__(self, name: str) -> object:
         """Where stock torch has a plain number, the model finds no `shape` or `to`. torch's own code still does."""
         is_public = name != "entry" and not name.startswith("_")
         if is_public and frames.is_users(sys._getframe(1).f_code.co_filename) and not hasattr(self.entry.plain, name):
@@ -101,19 +101,19 @@ class Number(torch.Tensor):
                 raise AttributeError(name)
         return torch.Tensor.__getattribute__(self, name)
 
-    def __getattr__(self, name: str) -> Passed:
+    def __getattr__(self, name: str) -> object:
         """Such as `is_integer`."""
         if name.startswith("_") or not hasattr(self.entry.plain, name):
             raise AttributeError(f"{type(self.entry.plain).__name__!r} object has no attribute {name!r}")
         return getattr(self._consumed(Way.ITEM), name)
 
-    def item(self) -> Passed:
+    def item(self) -> object:
         """For numpy's scalars, and for code that takes this for a traced size."""
         return apply("pos", lambda plain: getattr(plain, "item", lambda: plain)(), [self])
 
     tolist = item
 
-    def astype(self, dtype: Passed) -> Passed:
+    def astype(self, dtype: object) -> object:
         """For `np.ceil(n / 2).astype(int)`."""
         name = "trunc" if ledger.is_int(self.entry.plain.astype(dtype)) else "pos"  # type: ignore[union-attr]
         return apply(name, lambda plain: plain.astype(dtype), [self])
@@ -154,7 +154,7 @@ def make_number(entry: Entry) -> Number | Plain:
     return number
 
 
-def operand_of(value: Passed) -> Operand | None:
+def operand_of(value: object) -> Operand | None:
     """None for what is no real number in eager code."""
     if type(value) is Number:
         return value.entry if value.entry.ledger.is_recording() else value.entry.consume()
@@ -164,7 +164,7 @@ def operand_of(value: Passed) -> Operand | None:
     return lifting.of_size(value) if is_tracing and sizes.is_size(value) else None
 
 
-def apply(name: str, function: Function, args: Sequence[Passed]) -> Passed:
+def apply(name: str, function: Function, args: Sequence[Passed]) -> object:
     """`function(*args)`, which is recorded as the op `name` if that can be done, and else consumes its numbers."""
     operands = [operand_of(arg) for arg in args]
     entries = [operand for operand in operands if isinstance(operand, Entry)]
@@ -179,7 +179,7 @@ def apply(name: str, function: Function, args: Sequence[Passed]) -> Passed:
     return function(*arguments.consumed(args))
 
 
-def _binary(name: str, left: Passed, right: Passed) -> Passed:
+def _binary(name: str, left: object, right: Passed) -> object:
     function = getattr(operator, f"__{name}__")
     tensor = next((each for each in (left, right) if isinstance(each, torch.Tensor) and type(each) is not Number), None)
     if tensor is not None and (name in _COMPARISONS or operand_of(tensor) is None):
@@ -187,7 +187,7 @@ def _binary(name: str, left: Passed, right: Passed) -> Passed:
     return _compare(name, left, right) if name in _COMPARISONS else apply(name, function, [left, right])
 
 
-def _compare(name: str, left: Passed, right: Passed) -> Passed:
+def _compare(name: str, left: object, right: Passed) -> object:
     """The side that the example takes is frozen, and the numbers go on following."""
     function, operands = getattr(operator, name), [operand_of(left), operand_of(right)]
     entries = [operand for operand in operands if isinstance(operand, Entry)]

@@ -29,7 +29,7 @@ def is_used(value: Value, place: str | None = None) -> bool:
     return False
 
 
-def rebind(result: Passed, name: str, key: int | str, given: Passed) -> bool:
+def rebind(result: object, name: str, key: int | str, given: object) -> bool:
     """Make the node behind `result` take the entries in `given`, the argument of `name` at this position or keyword.
 
     Only a constant of the same name and the same value is replaced. ONNX needs its constants.

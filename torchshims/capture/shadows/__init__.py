@@ -57,7 +57,7 @@ def _uncover() -> None:
 def _shadow(name: str) -> Function:
     subscribers = _subscribers[name]
 
-    def shadow(*args: Passed, **kwargs: Passed) -> Passed:
+    def shadow(*args: Passed, **kwargs: Passed) -> object:
         real = getattr(builtins, name)  # torch.export has its own `min` and `max` there
         if name in ("min", "max") and len(args) == 1 and hasattr(type(args[0]), "__next__") and not kwargs:
             args = (list(args[0]),)
@@ -72,7 +72,7 @@ def _shadow(name: str) -> Function:
     return shadow
 
 
-def _map(*args: Passed, **kwargs: Passed) -> Passed:
+def _map(*args: object, **kwargs: object) -> object:
     """In `map(int, x.shape)`, the model does not call `int` itself."""
     ours: list[Passed] = [shadow for name, shadow in _SHADOWS.items() if args and args[0] is getattr(builtins, name)]
     return map(*ours, *args[len(ours) :], **kwargs)

@@ -9,7 +9,7 @@ from torchshims.capture import bytecode
 from torchshims.capture.shadows import keys
 from torchshims.capture.shadows.namespaces import Namespace
 from torchshims.core import frames
-from torchshims.core.aliases import Function, Passed
+from torchshims.core.aliases import Function
 from torchshims.core.changes import Changes
 
 Wrapped = Dict[int, Function]  # by the id of the stock function
@@ -47,7 +47,7 @@ def _give_back(namespace: Namespace, name: str, stock: Function, wrapper: Functi
 
 
 def _shadow(namespace: Namespace, name: str, stock: Function, wrapper: Function) -> Function:
-    def shadow(*args: Passed, **kwargs: Passed) -> Passed:
+    def shadow(*args: object, **kwargs: object) -> object:
         held = namespace[name]  # the program may have bound the name anew
         return (wrapper if held is stock else frames.as_caller(held))(*args, **kwargs)
 

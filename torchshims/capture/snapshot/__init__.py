@@ -76,7 +76,7 @@ class Snapshot:
                         continue
             self.tensors.copy_some()
 
-    def _open(self, value: Passed, name: str, is_saved: bool) -> Iterator[_Found]:
+    def _open(self, value: object, name: str, is_saved: bool) -> Iterator[_Found]:
         torch, kind = sys.modules["torch"], type(value)
         if issubclass(kind, torch.Tensor) or kind.__name__ == "ndarray":
             self.tensors.add(value, name)

@@ -10,7 +10,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Graph, Passed, Tensor
 
 
-def past_our_frames(argument: Passed) -> Passed:
+def past_our_frames(argument: Passed) -> object:
     """The argument of an entry point, or ours in its place if it is torch's function for naming a tensor.
 
     That one takes the name of a variable, from a frame some steps above the one that uses the tensor.

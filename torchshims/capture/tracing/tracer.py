@@ -19,12 +19,12 @@ class Entry(NamedTuple):
     """One call of the tracer."""
 
     function: Function
-    inputs: Passed  # a tuple or a dict
+    inputs: tuple[object, ...] | dict[str, object]
     options: tuple[object, ...]
     is_method: bool
 
 
-Adapter = Callable[[Function, Passed], Tuple[Function, Passed]]
+Adapter = Callable[[Function, Passed], Tuple[Function, object]]
 
 
 class Recording:
@@ -109,7 +109,7 @@ def hold_outputs() -> None:
         now.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
 
 
-def adapted(function: Function, inputs: Passed) -> tuple[Function, Passed]:
+def adapted(function: Function, inputs: object) -> tuple[Function, object]:
     for shim, adapt in _adapters:
         try:
             before, (function, inputs) = function, adapt(function, inputs)

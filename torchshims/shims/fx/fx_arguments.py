@@ -14,7 +14,7 @@ import inspect
 import torch
 
 from torchshims.capture import fx_tracing, probing
-from torchshims.core.aliases import Function, Passed
+from torchshims.core.aliases import Function
 from torchshims.core.calls import Call
 from torchshims.core.patches import DryRun, Patches
 from torchshims.shims.fx import _ops
@@ -39,7 +39,7 @@ def _methods() -> list[str]:
     return [name for name, value in held if inspect.ismethoddescriptor(value) and not name.startswith("_")]
 
 
-def _record(target: Function | str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _record(target: Function | str, call: Call, *args: object, **kwargs: object) -> object:
     proxy = fx_tracing.proxy_in((args, kwargs))
     try:
         if proxy is None or getattr(target, "__name__", "") not in _LIMITS:

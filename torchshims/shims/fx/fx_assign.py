@@ -29,7 +29,7 @@ def _order(graph: FxGraph) -> bool:
 
 
 def _swap(patches: Patches) -> None:
-    def assign(proxy: FxProxy, index: Passed, value: Passed) -> None:
+    def assign(proxy: FxProxy, index: object, value: Passed) -> None:
         fx_tracing.record(proxy.tracer, operator.setitem, proxy, index, value, writes=True)
         if patches.scope.includes(patches.name):
             patches.scope.credit(patches.name)

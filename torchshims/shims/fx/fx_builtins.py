@@ -15,7 +15,7 @@ import torch
 from torch.fx import Proxy
 
 from torchshims.capture import fx_tracing, probing, shadows
-from torchshims.core.aliases import FxProxy, Passed
+from torchshims.core.aliases import FxProxy
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 
@@ -36,7 +36,7 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    def has_proxy(values: Sequence[Passed]) -> bool:
+    def has_proxy(values: Sequence[object]) -> bool:
         return any(isinstance(value, Proxy) for value in values)
 
     for name in ("len", "int", "float"):
@@ -49,7 +49,7 @@ def _swap(patches: Patches) -> None:
     patches.set(Proxy, "__deepcopy__", lambda proxy, memo: fx_tracing.record(proxy.tracer, copy.deepcopy, proxy))
 
 
-def _record(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _record(name: str, call: Call, *args: object, **kwargs: object) -> object:
     if "key" in kwargs:  # a function cannot stand in a node
         return call.unchanged()
     proxy: FxProxy = fx_tracing.proxy_in(args)

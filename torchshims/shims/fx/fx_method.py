@@ -13,7 +13,6 @@ import torch
 from torch import fx
 
 from torchshims.capture import probing
-from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -26,7 +25,7 @@ def apply(patches: Patches) -> None:
     patches.reroute(graph, name, _name, only=lambda args, kwargs: args and inspect.isfunction(args[0]))
 
 
-def _name(call: Call, target: Passed) -> Passed:
+def _name(call: Call, target: object) -> object:
     if inspect.isfunction(target) and target.__module__ in ("torch._tensor", "torch.tensor"):
         for name in (target.__name__, *vars(torch.Tensor)):
             if vars(torch.Tensor).get(name) is target:

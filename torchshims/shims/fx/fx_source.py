@@ -15,7 +15,6 @@ from torch import fx
 
 from torchshims.capture import probing
 from torchshims.core import journal
-from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -37,7 +36,7 @@ def apply(patches: Patches) -> None:
     patches.set(graph, "magic_methods", dict(templates, pow=PowerTemplate(templates["pow"])))
 
 
-def _format_target(call: Call, base: str, target: str) -> Passed:
+def _format_target(call: Call, base: str, target: str) -> object:
     if all(map(_is_pasted_right, target.split("."))):
         return call.unchanged()
     for name in target.split("."):

@@ -29,7 +29,7 @@ def apply(patches: Patches) -> None:
     patches.prepare(GraphModule, "recompile", _recompile)
 
 
-def _recompile(call: Call, module: Module) -> Passed:
+def _recompile(call: Call, module: Module) -> object:
     graph = module._graph
     try:
         call.unchanged()
@@ -51,7 +51,7 @@ def _recompile(call: Call, module: Module) -> Passed:
 def _read_from_module(graph: FxGraph, module: Module) -> bool:
     names: dict[int, str] = {}
 
-    def read(node: FxNode, value: Passed) -> Passed:
+    def read(node: FxNode, value: object) -> Passed:
         if type(value) not in (torch.Tensor, torch.nn.Parameter):
             return value
         name = names.setdefault(id(value), f"_tensor_argument{len(names)}")

@@ -11,7 +11,6 @@ from torch import fx
 
 from torchshims.capture import fx_tracing, probing
 from torchshims.core import journal
-from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -25,7 +24,7 @@ def _swap(patches: Patches) -> None:
     patches.hook(type(torch.autograd.Variable), "__call__", _construct)
 
 
-def _construct(call: Call) -> Passed:
+def _construct(call: Call) -> object:
     cls, *args = call.args
     given = dict(zip(("data", "requires_grad", "volatile"), args), **call.kwargs)
     data, requires_grad = given.pop("data", None), given.pop("requires_grad", False)

@@ -48,7 +48,7 @@ def _is_function(node: Node) -> bool:
     return {count, *unpacked} == {len(list(inner.outputs()))} and functions.is_whole(inner.outputs(), inner.inputs())
 
 
-def _save(call: Call, saved: Passed, *args: Passed, **kwargs: Passed) -> Passed:
+def _save(call: Call, saved: object, *args: object, **kwargs: object) -> object:
     names = set()
     with contextlib.ExitStack() as restore:
         for graph in _graphs(saved):

@@ -57,7 +57,7 @@ def _is_plain_layer(kind: type) -> bool:
 
 
 def _make_module(patches: Patches, stock: Function) -> Function:
-    def make_module(*args: Passed, **kwargs: Passed) -> Passed:
+    def make_module(*args: object, **kwargs: object) -> Passed:
         token = _is_for_trace.set(patches.live)
         try:
             return stock(*args, **kwargs)

@@ -28,13 +28,13 @@ def note_attributes(patches: Patches) -> None:
     """A swap. Without it, modules that hold a dtype and a size under one name would share their graph."""
     from torch.jit import _recursive
 
-    def set_apart(call: Call, module: Module, *args: Passed, **kwargs: Passed) -> Passed:
+    def set_apart(call: Call, module: Module, *args: object, **kwargs: object) -> object:
         builder = call.unchanged()
         for name in _dtypes_of(module):
             builder.add_ignored_attribute(f"{name} is a dtype")  # types that differ in these are not shared
         return builder
 
-    def note(call: Call, nn_module: Module, concrete_type: Passed, *args: Passed, **kwargs: Passed) -> Passed:
+    def note(call: Call, nn_module: Module, concrete_type: Passed, *args: object, **kwargs: object) -> object:
         scripting.COMPILER.run().state(_Attributes).dtypes[str(concrete_type.jit_type)] = _dtypes_of(nn_module)
         return call.unchanged()
 

@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 
 from torchshims.capture import graphs
-from torchshims.core.aliases import Graph, Node, Passed, Value
+from torchshims.core.aliases import Graph, Node, Value
 
 
 def is_written_later(view: Node) -> bool:
@@ -30,7 +30,7 @@ def _writes_to(node: Node, position: int) -> bool:
 
 
 def recast(graph: Graph, view: Node, dtype: Value) -> Value:
-    def giving(result: Passed) -> Callable[..., Value]:
+    def giving(result: object) -> Callable[..., Value]:
         return lambda name, *inputs: graphs.insert(graph, view, f"aten::{name}", inputs, result)
 
     tensor, number, sizes = giving(None), giving(torch._C.IntType.get()), giving(torch._C.ListType.ofInts())

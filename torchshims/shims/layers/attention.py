@@ -48,7 +48,7 @@ def _is_trained(capture: Capture, tensors: Iterable[Tensor]) -> bool:
     return tracing.as_before(is_trained) if capture is tracing.TRACER else is_trained
 
 
-def _rules_out_fusing(call: Call, tensors: Passed) -> Passed:
+def _rules_out_fusing(call: Call, tensors: Passed) -> object:
     """On every release the layers ask this last, and a yes keeps them on the plain path."""
     if frames.caller().f_globals.get("__name__") not in _HOMES:
         return call.unchanged()
@@ -56,8 +56,8 @@ def _rules_out_fusing(call: Call, tensors: Passed) -> Passed:
 
 
 def _is_causal(
-    capture: Capture, call: Call, mask: Tensor, is_causal: bool | None = None, size: Passed = None
-) -> Passed:
+    capture: Capture, call: Call, mask: Tensor, is_causal: bool | None = None, size: object = None
+) -> object:
     """The mask is applied either way. Only the caller's hint holds for every input."""
     if mask is None or is_causal is not None:
         return call.unchanged()
@@ -88,7 +88,7 @@ def _forward(capture: Capture, patches: Patches, stock: Function) -> Function:
     It is not named `forward`, since an export would then store our line with each node.
     """
 
-    def choose_path(*args: Passed, **kwargs: Passed) -> Tensor:
+    def choose_path(*args: object, **kwargs: object) -> Tensor:
         padding = args[3] if len(args) > 3 else kwargs.get("src_key_padding_mask")
         if padding is None or not patches.live or not capture.includes(patches.name):
             return stock(*args, **kwargs)
@@ -105,8 +105,8 @@ def _encode(
     src: Tensor,
     mask: Tensor = None,
     src_key_padding_mask: Tensor = None,
-    *args: Passed,
-    **kwargs: Passed,
+    *args: object,
+    **kwargs: object,
 ) -> Tensor:
     """Where eager mode drops the padding, those rows are 0 before the last norm."""
     if mask is not None or getattr(src, "is_nested", False):

@@ -34,7 +34,7 @@ def apply(patches: Patches) -> None:
     tracing.while_converting(patches, lambda swaps, exporter: swaps.wrap(exporter, "_optimize_graph", _freeze_for_onnx))
 
 
-def _freeze_for_onnx(call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
+def _freeze_for_onnx(call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
     """A trace that is converted later gives the same file as before. Our nodes are those with no source."""
     for node in graphs.find(graph, "prim::device"):
         if not node.sourceRange():
@@ -52,12 +52,12 @@ def _swap(patches: Patches) -> None:
         patches.wrap_method(torch.Tensor, name, functools.partial(_make, name))
 
 
-def _device(call: Call, tensor: Tensor) -> Passed:
+def _device(call: Call, tensor: Tensor) -> object:
     exits.origins.remember(tracing.run(), call.unchanged(), tensor)
     return call.unchanged()
 
 
-def _source(name: str, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> Tensor:
+def _source(name: str, args: tuple[object, ...], kwargs: dict[str, Passed]) -> Tensor:
     """The tensor whose device this call asks for, or None."""
     given = kwargs.get("device")
     if name == "to" and given is None and len(args) > 1 and not isinstance(args[1], torch.dtype):
@@ -68,7 +68,7 @@ def _source(name: str, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> T
     return given if isinstance(given, torch.Tensor) else exits.origins.tensor_of(tracing.run(), given)
 
 
-def _make(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _make(name: str, call: Call, *args: object, **kwargs: object) -> object:
     source = None if tracing.for_onnx() else _source(name, args, kwargs)  # ONNX has no devices
     is_followed = type(source) in (torch.Tensor, torch.nn.Parameter)
     # Before the call, as a `.to` that changes nothing gives the tensor its own node's value.

@@ -16,7 +16,7 @@ import torch
 
 from torchshims.capture import graphs, probing, tracing
 from torchshims.core import frames, journal
-from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value, ValueType
+from torchshims.core.aliases import Graph, Node, Tensor, Value, ValueType
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -46,7 +46,7 @@ def _assigns(code: CodeType) -> bool:
     return calls_one or not _STORES.isdisjoint(code.co_code[::2])
 
 
-def _view(call: Call, *args: Passed, **kwargs: Passed) -> Tensor:
+def _view(call: Call, *args: object, **kwargs: object) -> Tensor:
     """In the graph, `v.view(3)` looks just like torch's own view, but it has to stay."""
     tracing.run().state(_UsersViews).values.add(tracing.value_of(call.unchanged()).unique())
     return call.unchanged()

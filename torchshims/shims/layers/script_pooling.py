@@ -38,7 +38,7 @@ def _swap(patches: Patches) -> None:
     patches.prepare(torch.jit._script, "_get_overloads", _overloads)
 
 
-def _overloads(call: Call, function: Function) -> Sequence[Passed]:
+def _overloads(call: Call, function: Function) -> Sequence[object]:
     found = call.unchanged()
     is_pool = _NAME.fullmatch(function.__name__) and function.__module__ == "torch.nn.functional"
     if found is not None or not is_pool:

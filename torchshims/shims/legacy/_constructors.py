@@ -16,7 +16,7 @@ from torchshims.core.calls import Refusal
 ARGUMENTS = "t data, " + ", ".join(f"int? size{axis}=None" for axis in range(1, 8))
 
 
-def rewrite(graph: Graph, node: Node, name: str, arguments: list[Value], dtype: Passed, device: Passed = None) -> None:
+def rewrite(graph: Graph, node: Node, name: str, arguments: list[Value], dtype: object, device: Passed = None) -> None:
     given = [value for value in arguments if value.type().kind() != "NoneType"]
     if len(given) == 1 and _is_empty(given[0]):
         given = []  # to the compiler, `[]` is a list of tensors
@@ -33,7 +33,7 @@ def rewrite(graph: Graph, node: Node, name: str, arguments: list[Value], dtype: 
         )
 
 
-def make_empty(graph: Graph, node: Node, size: Passed, dtype: Passed, device: Passed) -> None:
+def make_empty(graph: Graph, node: Node, size: Passed, dtype: object, device: object) -> None:
     graphs.replace(node, graphs.insert(graph, node, "aten::empty", [size, dtype, None, device, None, None]))
 
 

@@ -9,11 +9,11 @@ from torchshims.core.calls import Call
 from torchshims.core.shim import torch_is_before
 
 
-def reflected(name: str, call: Call, right: Tensor, left: Passed) -> Passed:
+def reflected(name: str, call: Call, right: Tensor, left: object) -> object:
     return divide(name, call, left, right)
 
 
-def divide(name: str, call: Call, left: Passed, right: Passed) -> Passed:
+def divide(name: str, call: Call, left: Passed, right: object) -> object:
     operands = left, right
     has_floats = any(isinstance(each, float) or getattr(each, "is_floating_point", bool)() for each in operands)
     may_differ = has_floats or (name == "floordiv" and (tracing.for_onnx() or torch_is_before("1.13")))

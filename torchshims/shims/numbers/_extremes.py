@@ -14,18 +14,18 @@ from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 
 
-def origin(listed: Passed) -> Tensor:
+def origin(listed: object) -> Tensor:
     """The tensor behind a list from `.tolist()`, or None."""
     run = tracing.TRACER.current() if issubclass(type(listed), list) and type(listed) is not list else None
     return exits.origins.tensor_of(run, listed) if run else None
 
 
-def has_tensors(args: Sequence[Passed]) -> bool:
+def has_tensors(args: Sequence[object]) -> bool:
     kinds = set(map(type, shadows.operands(args)))
     return any(issubclass(kind, torch.Tensor) for kind in kinds) or origin(args[0]) is not None
 
 
-def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def of(name: str, call: Call, *args: Passed, **kwargs: Passed) -> object:
     if set(kwargs) - {"default"}:
         result = None
     elif len(args) == 1 and origin(args[0]) is not None:

@@ -18,7 +18,7 @@ _ONNX_MODES = dict(nearest="nearest", linear="linear", bilinear="linear", trilin
 
 
 def interpolate(
-    call: Call, input: Tensor, size: Passed = None, scale_factor: Passed = None, *args: Passed, **options: Passed
+    call: Call, input: Tensor, size: Passed = None, scale_factor: Passed = None, *args: object, **options: object
 ) -> Tensor:
     is_listed = isinstance(scale_factor, (tuple, list))
     scales = list(scale_factor) if is_listed else [scale_factor] * (input.dim() - 2)

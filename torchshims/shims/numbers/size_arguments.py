@@ -38,13 +38,13 @@ def _swap(patches: Patches) -> None:
     patches.reroute(torch.nn.functional, "interpolate", _resize.interpolate)
 
 
-def _has_size(args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> bool:
+def _has_size(args: tuple[object, ...], kwargs: dict[str, Passed]) -> bool:
     """A quick first test."""
     given = trees.leaves((args, kwargs))
     return any(type(item) is not int and (sizes.may_be_size(item) or numbers.among([item])) for item in given)
 
 
-def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _pass(name: str, call: Call, *args: object, **kwargs: object) -> object:
     if not _has_size(args[1:], kwargs) or (name in ("max", "min") and not _is_an_axis(*args)):
         return call.unchanged()
 
@@ -53,7 +53,7 @@ def _pass(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     return arguments.with_plain_numbers(name, call.stock, args, kwargs, sizes_too=True)
 
 
-def _is_an_axis(tensor: Passed = None, other: Passed = None, *rest: Passed) -> bool:
+def _is_an_axis(tensor: Passed = None, other: object = None, *rest: object) -> bool:
     """Code that is written for the tracer may mean the larger of two tensors."""
     with tracing.paused():
         return other is None or bool(-tensor.dim() <= other < tensor.dim())

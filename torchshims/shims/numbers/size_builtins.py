@@ -28,7 +28,7 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
-    def is_tensor(args: Sequence[Passed]) -> bool:
+    def is_tensor(args: Sequence[object]) -> bool:
         return len(args) == 1 and issubclass(type(args[0]), torch.Tensor)
 
     shadows.builtin(patches, "len", lambda args: is_tensor(args) or _extremes.origin(args[0]) is not None, _len)
@@ -41,12 +41,12 @@ def _swap(patches: Patches) -> None:
         patches.wrap_method(torch.Tensor, name, _numel)
 
 
-def _convert(way: exits.Way, name: str, function: Function, call: Call, tensor: Tensor, **kwargs: Passed) -> Passed:
+def _convert(way: exits.Way, name: str, function: Function, call: Call, tensor: Tensor, **kwargs: object) -> object:
     number = None if kwargs else conversions.here(way, name, function, [tensor])
     return call.unchanged() if number is None else number
 
 
-def _len(call: Call, sized: Passed) -> Passed:
+def _len(call: Call, sized: Passed) -> object:
     origin = _extremes.origin(sized)
     tensor = sized if origin is None else origin
     if not _may_change_shape(tensor):
@@ -56,7 +56,7 @@ def _len(call: Call, sized: Passed) -> Passed:
     return _convert(Way.LEN, "pos", int, call, tensor.size(0))
 
 
-def _numel(call: Call, input: Tensor) -> Passed:
+def _numel(call: Call, input: Tensor) -> object:
     """Newer releases follow the method themselves."""
     if type(call.unchanged()) is not int or not frames.is_users_call() or not _may_change_shape(input):
         return call.unchanged()

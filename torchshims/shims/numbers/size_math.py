@@ -15,7 +15,7 @@ from torchshims.capture import numbers, probing, shadows, sizes, tracing
 from torchshims.capture.exits import Way
 from torchshims.capture.numbers import conversions
 from torchshims.core import frames
-from torchshims.core.aliases import Function, Owner, Passed
+from torchshims.core.aliases import Function, Owner
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -39,11 +39,11 @@ def _wrappers(numpy: Owner) -> dict[tuple[Owner, str], Function]:
     }
 
 
-def _math(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _math(name: str, call: Call, *args: object, **kwargs: object) -> object:
     return call.unchanged() if kwargs else _follow(Way.FLOAT, name, call.stock, call, args)
 
 
-def _numpy(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _numpy(name: str, call: Call, *args: object, **kwargs: object) -> object:
     function = call.stock
     if name == "prod" and len(args) == 1 and isinstance(args[0], (tuple, list)):
         function, args = lambda *plains: call.stock(plains), tuple(args[0])
@@ -55,7 +55,7 @@ def _numpy(name: str, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
     return _follow(Way.ARRAY, name, function, call, args)
 
 
-def _follow(way: Way, name: str, function: Function, call: Call, args: tuple[Passed, ...]) -> Passed:
+def _follow(way: Way, name: str, function: Function, call: Call, args: tuple[object, ...]) -> object:
     # torch's own layers convert only what their weights fix, unless they were given one of our numbers.
     if not (numbers.among(args) or (torch.Tensor in map(type, args) and frames.is_users_call())):
         return call.unchanged()

@@ -57,7 +57,7 @@ def _wrappers(module: Owner) -> dict[str, Function]:
     }
 
 
-def _is_single(value: Passed) -> bool:
+def _is_single(value: object) -> bool:
     if not isinstance(value, torch.Tensor) or value.dim():
         return False
     if not tracing.for_onnx():
@@ -72,7 +72,7 @@ def _is_single(value: Passed) -> bool:
     return False
 
 
-def _pool(names: list[str | None], axes: int, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _pool(names: list[str | None], axes: int, call: Call, *args: object, **kwargs: object) -> object:
     places = {place for place, name in enumerate(names, 1) if name and place < len(args) and _is_single(args[place])}
     named = {name: (value,) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
     if tracing.for_onnx() and numbers.may_be_read_as_empty() and numbers.among([*args, *kwargs.values()]):
@@ -87,7 +87,7 @@ def _plain(value: Passed) -> Passed:
     return value.entry.consume() if numbers.among([value]) else value
 
 
-def _tuple(axes: int, call: Call, value: Passed) -> Passed:
+def _tuple(axes: int, call: Call, value: Passed) -> object:
     return call.stock((value,) * axes) if _is_single(value) else call.unchanged()
 
 

@@ -15,7 +15,7 @@ from torchshims.capture import exits, graphs, leftovers, numbers, probing, sizes
 from torchshims.capture.numbers import arguments
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
-from torchshims.core.aliases import Graph, Passed, Tensor, Value
+from torchshims.core.aliases import Graph, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -45,7 +45,7 @@ def _is_traced(leaf: Tensor) -> bool:
     return numbers.among([leaf]) or (leaf.dim() == 0 and tracing.is_activation(leaf))
 
 
-def _construct(position: int, call: Call, *args: Passed, is_new: bool = False, **kwargs: Passed) -> Tensor:
+def _construct(position: int, call: Call, *args: object, is_new: bool = False, **kwargs: object) -> Tensor:
     data = args[position] if len(args) > position else kwargs.get("data", kwargs.get("obj"))
     is_listed = isinstance(data, (list, tuple)) and not (is_new and isinstance(data, torch.Size))
     # A bare size would become the very same tensor, and a write to that would change the size.

@@ -11,7 +11,7 @@ import torch
 from torchshims.capture import exits, numbers, probing
 from torchshims.capture.numbers import conversions
 from torchshims.core import frames
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -21,7 +21,7 @@ def apply(patches: Patches) -> None:
     exits.TRACED.follow(patches, {exits.Way.ITEM: _item, exits.Way.TOLIST: _item})
 
 
-def _item(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def _item(call: Call, tensor: Tensor, exit: exits.Exit) -> object:
     # torch's own conversions are checks of its arguments.
     return conversions.item(tensor, exit) if frames.is_users(exit.file) else None
 

@@ -13,7 +13,7 @@ import torch
 
 from torchshims.capture import exits, numbers, probing, sizes, tracing
 from torchshims.capture.numbers import conversions, lifting
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import DryRun, Patches
 from torchshims.core.shim import torch_is_before
@@ -45,7 +45,7 @@ def _swap(patches: Patches) -> None:
             wrap("__round__", _round)
 
 
-def _augment(name: str, call: Call, left: Tensor, right: Passed) -> Tensor:
+def _augment(name: str, call: Call, left: Tensor, right: object) -> Tensor:
     return sizes.OPERATORS[name](left, right) if sizes.is_size(left) else call.unchanged()
 
 
@@ -53,7 +53,7 @@ def _refuse(tensor: Tensor, digits: int | None = None) -> Tensor:
     raise TypeError(f"type {type(tensor).__name__} doesn't define __round__ method")
 
 
-def _round(call: Call, size: Tensor, digits: int | None = None) -> Passed:
+def _round(call: Call, size: Tensor, digits: int | None = None) -> object:
     if not sizes.is_size(size):
         return call.unchanged()
     if digits is None and not size.is_floating_point():

@@ -13,7 +13,7 @@ import torch
 
 from torchshims.capture import exporting, probing
 from torchshims.core import journal
-from torchshims.core.aliases import FxNode, Passed, Tensor
+from torchshims.core.aliases import FxNode, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -26,7 +26,7 @@ def _swap(patches: Patches) -> None:
     patches.hook(sys.modules[exporting.ONNX_MODULE]._fx_passes, "insert_type_promotion_nodes", _promote)
 
 
-def _promote(call: Call) -> Passed:
+def _promote(call: Call) -> object:
     view, reshape = torch.ops.aten.view.default, torch.ops.aten.reshape.default
     graphs = [each.graph for each in call.args[0].modules() if isinstance(each, torch.fx.GraphModule)]
     nodes = [node for graph in graphs for node in graph.nodes if node.target is view]

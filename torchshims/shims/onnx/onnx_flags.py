@@ -31,7 +31,7 @@ def _swap(patches: Patches, exporter: Owner) -> None:
         patches.wrap(torch.jit._trace, "_unflatten", _unflatten)
 
 
-def _unflatten(call: Call, *args: Passed) -> Passed:
+def _unflatten(call: Call, *args: object) -> object:
     given: Passed = tracing.run().state(tracing.Export).args
     return (
         tuple(old if type(old) is bool else new for old, new in zip(given, call.unchanged()))

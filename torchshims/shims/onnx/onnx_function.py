@@ -51,7 +51,7 @@ def _swap(patches: Patches) -> None:
     patches.set(torch.autograd.Function, "apply", _Apply(patches))
 
 
-def _apply(function: Passed, *args: Passed) -> Passed:
+def _apply(function: Passed, *args: object) -> Passed:
     context = torch.autograd.function.FunctionCtx()
     context.needs_input_grad = (False,) * len(args)
     inputs = list(map(tracing.value_of, trees.tensors(args)))

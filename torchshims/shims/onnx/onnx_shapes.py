@@ -10,7 +10,7 @@ from __future__ import annotations
 import torch
 
 from torchshims.capture import probing, tracing
-from torchshims.core.aliases import Graph, Node, Owner, Passed, Value
+from torchshims.core.aliases import Graph, Node, Owner, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -33,7 +33,7 @@ def _is_fixed(value: Value) -> bool:
     return not _is_tensor(value) or value.type().sizes() is not None
 
 
-def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: Passed) -> Passed:
+def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: object) -> object:
     results = call.unchanged()
     for old, new in zip(node.outputs(), results if isinstance(results, (tuple, list)) else [results]):
         is_guessed = _is_tensor(new) and new.type().dim() is None and _is_tensor(old) and old.type().sizes()

@@ -36,7 +36,7 @@ def _note_read(listed: Lengths) -> None:
 
 
 def _method(name: str) -> Function:
-    def method(self: Lengths, *args: Passed, **kwargs: Passed) -> Passed:
+    def method(self: Lengths, *args: object, **kwargs: object) -> Passed:
         _note_read(self)
         if name in _WRITES:
             exits.origins.forget(tracing.TRACER.current(), self)

@@ -68,7 +68,7 @@ def _rows(padded: Tensor, lengths: Tensor) -> Tensor:
     return padded.reshape(-1, *padded.shape[2:]).index_select(0, places.to(padded.device))
 
 
-def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Passed:
+def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> object:
     packing = tracing.run().state(_Packing)
     if packing.is_stocks:
         return call.unchanged()
@@ -79,7 +79,7 @@ def _pack(call: Call, input: Tensor, lengths: Tensor, batch_first: bool) -> Pass
     return _rows(input.transpose(0, 1) if batch_first else input, lengths), batch_sizes
 
 
-def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, steps: Size) -> Passed:
+def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill: float, steps: Size) -> object:
     known = tracing.run().state(_Packing).lengths.get(id(batch_sizes))
     if known is None:
         return call.unchanged()
@@ -87,7 +87,7 @@ def _pad(call: Call, data: Tensor, batch_sizes: Tensor, batch_first: bool, fill:
     return padded.transpose(0, 1) if batch_first else padded, known[1].clone()
 
 
-def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
+def _forward(call: Call, cell: Module, input: Passed, hx: object = None) -> object:
     packing = tracing.run().state(_Packing)
     known = packing.lengths.get(id(getattr(input, "batch_sizes", None)))
     if known is None:

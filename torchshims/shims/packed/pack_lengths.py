@@ -60,7 +60,7 @@ def _array(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
         exits.origins.remember(tracing.run(), call.unchanged(), tensor, exit)
 
 
-def _pack(call: Call, input: Tensor, lengths: Passed, *args: Passed, **kwargs: Passed) -> Packed:
+def _pack(call: Call, input: Tensor, lengths: Passed, *args: object, **kwargs: object) -> Packed:
     origin = exits.origins.tensor_of(tracing.run(), lengths)
     with tracing.paused():
         is_current = origin is not None and origin.tolist() == list(lengths)
@@ -76,7 +76,7 @@ def _sizes(sequences: Sequence[Tensor]) -> Tensor:
     return torch.stack([sequence.size(0) for sequence in sequences])  # a traced size is a tensor
 
 
-def _pack_sequence(call: Call, sequences: Passed, *args: Passed, **kwargs: Passed) -> Passed:
+def _pack_sequence(call: Call, sequences: object, *args: object, **kwargs: object) -> object:
     if not isinstance(sequences, (list, tuple)) or not sequences:
         return call.unchanged()
     return rnn.pack_padded_sequence(rnn.pad_sequence(sequences), _sizes(sequences), False, *args, **kwargs)

@@ -14,7 +14,7 @@ from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 from torchshims.capture import exits, numbers, probing, tracing
 from torchshims.capture.numbers import arguments, conversions
 from torchshims.core import frames
-from torchshims.core.aliases import Packed, Passed, Size, Tensor
+from torchshims.core.aliases import Packed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -25,7 +25,7 @@ def apply(patches: Patches) -> None:
     tracing.during(patches, lambda swaps: swaps.reroute(rnn, "pad_packed_sequence", _pad))
 
 
-def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> object:
     """Where `tensor-item` is not on. The number goes back to stock's constant unless it gets to `_pad`."""
     number = conversions.item(tensor, exit) if not tensor.is_floating_point() and frames.is_users(exit.file) else None
     for entry in arguments.entries_in(number):
@@ -36,7 +36,7 @@ def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
 
 def _pad(
     call: Call, sequence: Packed, batch_first: bool = False, padding_value: float = 0.0, total_length: Size = None
-) -> Passed:
+) -> object:
     if not numbers.among([total_length]) or not total_length.entry.ledger.is_recording():
         return call.unchanged()
     total_length.entry.keep()

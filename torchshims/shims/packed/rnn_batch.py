@@ -37,8 +37,8 @@ def _swap(patches: Patches) -> None:
 
 
 def _pack(
-    call: Call, input: Tensor, lengths: Passed, batch_first: bool = False, *args: Passed, **kwargs: Passed
-) -> Passed:
+    call: Call, input: Tensor, lengths: Passed, batch_first: bool = False, *args: object, **kwargs: object
+) -> object:
     # Before torch 1.10 the ONNX exporter fails on any use of `batch_sizes[0]`, so ask the input.
     count = input.size(0 if batch_first else 1) if input.dim() > 1 else None
     packed = call.unchanged()
@@ -46,7 +46,7 @@ def _pack(
     return packed
 
 
-def _forward(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
+def _forward(call: Call, cell: Module, input: Passed, hx: object = None) -> object:
     # Before opset 9, zeros of a computed size become a ConstantFill, which is no standard op.
     if hx is not None or not isinstance(input, PackedSequence) or _is_before_opset(9):
         return call.unchanged()

@@ -44,7 +44,7 @@ class Arguments(NamedTuple):
         """A PackedSequence counts as two: its padded data, and its lengths."""
         found: dict[str, torch.Tensor] = {}
 
-        def note(value: Passed, path: str) -> Passed:
+        def note(value: object, path: str) -> Passed:
             if isinstance(value, PackedSequence):
                 found[path], found[f"lengths of {path}"] = pad_packed_sequence(value)
             else:
@@ -65,7 +65,7 @@ class Arguments(NamedTuple):
         """With these in place of its `tensors()`."""
         remaining = iter(tensors)
 
-        def take(value: Passed, path: str) -> Passed:
+        def take(value: object, path: str) -> Passed:
             if not isinstance(value, PackedSequence):
                 return next(remaining)
             order = {} if getattr(value, "sorted_indices", None) is None else {"enforce_sorted": False}
@@ -100,7 +100,7 @@ def positional(inputs: Passed) -> tuple[Passed, ...]:
     return tuple(inputs) if is_many else (inputs,)
 
 
-def of_call(model: Function, args: tuple[Passed, ...], kwargs: Mapping[str, Passed]) -> Arguments:
+def of_call(model: Function, args: tuple[object, ...], kwargs: Mapping[str, Passed]) -> Arguments:
     try:
         parameters = list(inspect.signature(getattr(model, "forward", model)).parameters.values())
     except (TypeError, ValueError):  # a builtin, or a scripted method

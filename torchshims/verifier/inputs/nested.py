@@ -33,7 +33,7 @@ class Walk:
         self._open: list[int] = []
         self._items = self._tensors = 0
 
-    def __call__(self, value: Passed, path: str) -> Passed:
+    def __call__(self, value: object, path: str) -> Passed:
         self._items += 1
         if self._items > MOST_ITEMS:
             raise BadValue(f"the inputs hold more than {MOST_ITEMS} items, which is verify's limit")

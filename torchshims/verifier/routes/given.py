@@ -20,7 +20,7 @@ from torchshims.verifier.routes.captured import Captured, Feed, as_the_model, lo
 _DTYPES = {"float": "float32", "double": "float64"}  # where ONNX's name is not torch's
 
 
-def opened(given: Passed, via: str, example: Arguments) -> Captured:
+def opened(given: object, via: str, example: Arguments) -> Captured:
     if not isinstance(given, (str, os.PathLike)):
         return _of_object(given, via, example)
     path = Path(os.path.expanduser(given))

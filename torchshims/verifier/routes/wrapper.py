@@ -22,7 +22,7 @@ def as_module(call: Function, names: Sequence[str], parts: list[Module]) -> Modu
     signature = inspect.Signature(parameters)
 
     class Model(torch.nn.Module):
-        def forward(*args: Passed, **kwargs: Passed) -> Passed:
+        def forward(*args: object, **kwargs: object) -> Passed:
             return call(*signature.bind(*args, **kwargs).args[1:])
 
         forward.__signature__ = signature  # type: ignore[attr-defined]  # torch names the inputs by it

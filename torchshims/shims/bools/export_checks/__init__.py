@@ -61,7 +61,7 @@ def _tensor(call: Call, tensor: Tensor, exit: exits.Exit) -> bool | None:
     return check and _record(tensor, check)
 
 
-def _symbol(call: Call, symbol: Passed) -> Passed:
+def _symbol(call: Call, symbol: Passed) -> object:
     """As in `if n.item() < 0: raise`."""
     check = _check() if frames.is_users_call() else None
     if check is None or statically_known_true(symbol) or statically_known_true(torch.sym_not(symbol)):
@@ -72,12 +72,12 @@ def _symbol(call: Call, symbol: Passed) -> Passed:
     return check[0]
 
 
-def _equal(call: Call, input: Tensor, other: Tensor) -> Passed:
+def _equal(call: Call, input: Tensor, other: Tensor) -> object:
     check = _check("equal")
     return _record((input == other).all(), check) if check and input.shape == other.shape else call.unchanged()
 
 
-def _allclose(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _allclose(call: Call, *args: object, **kwargs: object) -> object:
     check = _check("allclose")
     return _record(torch.isclose(*args, **kwargs).all(), check) if check else call.unchanged()
 

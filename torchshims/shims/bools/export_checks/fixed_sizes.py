@@ -19,7 +19,7 @@ def swap(patches: Patches) -> None:
     patches.wrap(sys.modules[exporting.ONNX_MODULE], "_exported_program_to_onnx_program", wrapper)
 
 
-def _state_them(shim: str, call: Call, program: Passed, **options: Passed) -> Passed:
+def _state_them(shim: str, call: Call, program: Passed, **options: object) -> object:
     converted, run = call.unchanged(), exporting.EXPORTER.current()
     if run and shim in run.acted:
         fixed = {str(size): int(span.lower) for size, span in program.range_constraints.items() if span.is_singleton()}

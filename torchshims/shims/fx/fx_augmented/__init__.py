@@ -35,7 +35,7 @@ def _swap(patches: Patches) -> None:
 
 
 def _noting(plain: Function, in_place: Function) -> Function:
-    def method(proxy: FxProxy, other: Passed) -> Passed:
+    def method(proxy: FxProxy, other: object) -> Passed:
         result = frames.as_caller(plain)(proxy, other)
         node: FxNode = getattr(result, "node", None)
         is_plain = getattr(node, "target", None) is plain and node.args[0] is proxy.node

@@ -13,7 +13,7 @@ import torch
 
 from torchshims.capture import fx_tracing, probing
 from torchshims.capture.retry import Fact
-from torchshims.core.aliases import Function, FxGraph, Passed
+from torchshims.core.aliases import Function, FxGraph
 from torchshims.core.calls import Call
 from torchshims.core.patches import DryRun, Patches
 from torchshims.shims.fx import _ops, _views
@@ -35,7 +35,7 @@ def _swap(patches: Patches) -> None:
         watched.begin(patches)
 
 
-def _watch_result(op: Function, call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _watch_result(op: Function, call: Call, *args: object, **kwargs: object) -> object:
     from torchshims.shims.fx.fx_constants import watched
 
     return watched.made_by(op, call)

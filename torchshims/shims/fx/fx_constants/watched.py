@@ -33,10 +33,10 @@ _MAY_DRAW = re.compile("rand|normal|uniform|bernoulli|nomial|poisson|dropout|exp
 
 class Watched(torch.Tensor):
     # Python finds these before torch parses the index. `Tensor.__getitem__` itself must never be swapped.
-    def __getitem__(self, index: Passed) -> Passed:
+    def __getitem__(self, index: object) -> Passed:
         return _call(operator.getitem, (self, index), {})
 
-    def __setitem__(self, index: Passed, value: Passed) -> None:
+    def __setitem__(self, index: object, value: Passed) -> None:
         _call(operator.setitem, (self, index, value), {})
 
     @classmethod
@@ -77,12 +77,12 @@ def _current() -> _Watch | None:
     return run.state(_Watch) if run and run.state(_Watch).shim else None
 
 
-def made_by(op: Function, call: Call) -> Passed:
+def made_by(op: Function, call: Call) -> object:
     """The result of one of torch's functions, whose arguments may hold no watched tensor."""
     return _run(op, call.unchanged, call.args, call.kwargs) if _current() else call.unchanged()
 
 
-def _call(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
+def _call(op: Passed, args: Sequence[object], kwargs: Mapping[str, Passed]) -> Passed:
     def really() -> Passed:
         with without_overrides():
             return (_INDEXING.get(op) or op)(*args, **kwargs)
@@ -100,7 +100,7 @@ def _call(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> P
     return _run(op, really, args, kwargs)
 
 
-def _run(op: Passed, really: Callable[[], Passed], args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
+def _run(op: object, really: Callable[[], Passed], args: Sequence[Passed], kwargs: Mapping[str, object]) -> Passed:
     """Make the call for real, and watch its result. One that draws random numbers is recorded after all."""
     before = torch.get_rng_state().tolist() if _MAY_DRAW.search(_name(op)) else None
     result, watch = really(), fx_tracing.run().state(_Watch)
@@ -114,7 +114,7 @@ def _run(op: Passed, really: Callable[[], Passed], args: Sequence[Passed], kwarg
     return result
 
 
-def _record(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> Passed:
+def _record(op: Passed, args: Sequence[object], kwargs: Mapping[str, Passed]) -> Passed:
     name, tracer, targets = _name(op), fx_tracing.tracer(), _targets(op, args, kwargs)
     if name == "__set__":
         raise Refusal("FX cannot record that a traced value is set as an attribute of a real tensor")
@@ -132,7 +132,7 @@ def _name(op: Passed) -> str:
     return getattr(op.__self__, "__name__", "") if name == "__get__" else name
 
 
-def _targets(op: Passed, args: Sequence[Passed], kwargs: Mapping[str, Passed]) -> list[Tensor]:
+def _targets(op: object, args: Sequence[object], kwargs: Mapping[str, Passed]) -> list[Tensor]:
     """The real tensors that a call writes to."""
     in_place = fx_tracing.writes(_name(op), is_operator=op in _INDEXING) or kwargs.get("inplace") is True
     return trees.tensors((args[:1] if in_place else (), kwargs.get("out")))

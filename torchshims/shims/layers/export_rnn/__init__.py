@@ -14,7 +14,7 @@ from typing import Mapping
 import torch
 
 from torchshims.capture import exporting, probing
-from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.aliases import Function, Module
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -30,7 +30,7 @@ def apply(patches: Patches) -> None:
         patches.wrap(sys.modules["torch._decomp.decompositions"], "one_layer_lstm", _drop_extra_axis)
 
 
-def _drop_extra_axis(call: Call, *args: Passed, **kwargs: Passed) -> Passed:
+def _drop_extra_axis(call: Call, *args: object, **kwargs: object) -> object:
     """When torch 2.8 takes an LSTM apart, the final states have one axis too many."""
     output, states = call.unchanged()
     return (output, tuple(each.squeeze(0) for each in states)) if states[0].dim() == 3 else call.unchanged()

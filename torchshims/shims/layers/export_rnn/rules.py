@@ -30,7 +30,7 @@ def needed_by(module: Module) -> dict[Function, Wrapper]:
     return rules
 
 
-def _rnn(activation: str, call: Call, x: Value, hx: Value, *options: Passed) -> Passed:
+def _rnn(activation: str, call: Call, x: Value, hx: Value, *options: Passed) -> object:
     def layer(x: Value, state: list[Value], weights: Sequence[Value], direction: str) -> Sequence[Value]:
         parts = [weights[0], weights[1], op.Concat(*weights[2:], axis=0) if weights[2:] else None]
         w, r, bias = (part and op.Unsqueeze(part, [0]) for part in parts)
@@ -41,7 +41,7 @@ def _rnn(activation: str, call: Call, x: Value, hx: Value, *options: Passed) -> 
     return _stacked(layer, x, [hx], *options)
 
 
-def _lstm(call: Call, x: Value, hx: Sequence[Value], *options: Passed) -> Passed:
+def _lstm(call: Call, x: Value, hx: Sequence[Value], *options: Passed) -> object:
     return call.unchanged() if hx[0].shape[2] == hx[1].shape[2] else _stacked(_projected, x, hx, *options)
 
 

@@ -27,7 +27,7 @@ def swap(patches: Patches) -> None:
         _replace(patches, op, decomposition_table, op)
 
 
-def _replace(patches: Patches, op: Passed, table: dict[Passed, Function], key: Passed) -> None:
+def _replace(patches: Patches, op: Passed, table: dict[Passed, Function], key: object) -> None:
     def put(kernel: Function) -> None:
         table[key] = kernel
         op._dispatch_cache.clear()
@@ -49,7 +49,7 @@ def _kernel(patches: Patches, op: Function, stock: Function, *args: Passed, **kw
         return patches.shield(call, functools.partial(_results, call, op, *args), exporting.EXPORTER)
 
 
-def _results(call: Call, op: Function, x: Tensor, hx: Passed, weights: list[Tensor], *options: Passed) -> Passed:
+def _results(call: Call, op: Function, x: Tensor, hx: Passed, weights: list[Tensor], *options: Passed) -> object:
     is_bidirectional, is_batch_first = options[-2:]
     states = list(hx) if isinstance(hx, (list, tuple)) else [hx]
     tensors = [x, *states, *weights]

@@ -87,7 +87,7 @@ def _operands(value: Value) -> list[Passed]:
     return [named[arg.name] if isinstance(arg, torch.fx.Node) else arg for arg in node.args]
 
 
-def _in_float64(value: Passed) -> Value:
+def _in_float64(value: object) -> Value:
     """Computed again, from the ints and the constants."""
     if not isinstance(value, ir.Value):
         return op.Constant(value=ir.tensor(value, dtype=_DOUBLE))
@@ -122,7 +122,7 @@ def _round(call: Call, x: Value, digits: int | None = None) -> Value:
     return op.Cast(op.Round(_in_float64(x)), to=_INT) if digits is None else call.unchanged()
 
 
-def _beside_a_tensor(name: str, call: Call, tensor: Value, number: Passed, alpha: float = 1) -> Value:
+def _beside_a_tensor(name: str, call: Call, tensor: Value, number: object, alpha: float = 1) -> Value:
     """torch's rules take only a constant. It has promoted the tensor already."""
     if not isinstance(number, ir.Value) or tensor.dtype == ir.DataType.BOOL or alpha != 1:
         return call.unchanged()
@@ -132,7 +132,7 @@ def _beside_a_tensor(name: str, call: Call, tensor: Value, number: Passed, alpha
     return rule(tensor, op.Cast(number, to=tensor.dtype))
 
 
-def _arange(call: Call, *bounds: Passed, **options: Passed) -> Value:
+def _arange(call: Call, *bounds: object, **options: object) -> Value:
     """torch's rule gives all bounds the type of the symbolic one."""
     are_floats = {
         each.dtype.is_floating_point() if isinstance(each, ir.Value) else type(each) is float for each in bounds
@@ -142,11 +142,11 @@ def _arange(call: Call, *bounds: Passed, **options: Passed) -> Value:
     return call.stock(*bounds, **{**options, "dtype": _FLOAT})
 
 
-def _has_symbols(numbers: Iterable[Passed]) -> bool:
+def _has_symbols(numbers: Iterable[object]) -> bool:
     return any(isinstance(each, ir.Value) for each in numbers)
 
 
-def _repeat_interleave(call: Call, x: Value, repeats: Passed, dim: int | None = None, **options: Passed) -> Value:
+def _repeat_interleave(call: Call, x: Value, repeats: Passed, dim: int | None = None, **options: object) -> Value:
     """torch's rule repeats along the wrong axis."""
     if not _has_symbols([repeats]):
         return call.unchanged()

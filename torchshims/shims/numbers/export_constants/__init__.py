@@ -12,7 +12,7 @@ import torch
 
 from torchshims.capture import exits, exporting, probing
 from torchshims.capture.exits import Way
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.shims.numbers.export_constants import values
@@ -25,7 +25,7 @@ def apply(patches: Patches) -> None:
     patches.is_optional = True
 
 
-def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def _read(call: Call, tensor: Tensor, exit: exits.Exit) -> object:
     known = values.read(tensor, exit.way.value) if exporting.is_recording() else None
     exit.followed = known is not None
     return known

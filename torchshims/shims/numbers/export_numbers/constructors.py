@@ -7,7 +7,7 @@ import functools
 import torch
 
 from torchshims.capture import trees
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.shims.numbers.export_numbers import symbols
@@ -24,11 +24,11 @@ def _has_symbols(data: object) -> bool:
     return any(type(leaf) in symbols.KINDS for leaf in trees.leaves(data))
 
 
-def _from_list(call: Call, data: Passed, *args: Passed, **options: Passed) -> Tensor:
+def _from_list(call: Call, data: object, *args: object, **options: object) -> Tensor:
     return call.unchanged() if args or set(options) - {"dtype", "device"} else torch.tensor(data, **options)
 
 
-def _like(name: str, call: Call, tensor: Tensor, *args: Passed, **options: Passed) -> Tensor:
+def _like(name: str, call: Call, tensor: Tensor, *args: object, **options: object) -> Tensor:
     is_data = len(args) == 1 and (name == "new_tensor" or type(args[0]) in (list, tuple))  # else `new` takes sizes
     if not is_data or not _has_symbols(args[0]):
         return call.unchanged()

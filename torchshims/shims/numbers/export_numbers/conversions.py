@@ -51,7 +51,7 @@ _IN_NUMPY: dict[str, Function] = {
 
 
 def swap(shim: Patches, patches: Patches) -> None:
-    def is_one(args: Sequence[Passed]) -> bool:
+    def is_one(args: Sequence[object]) -> bool:
         return len(args) == 1 and (type(args[0]) in _SYMBOLIC or _is_fake(args[0]))
 
     run = exporting.EXPORTER.current()
@@ -75,11 +75,11 @@ def _functions(shim: Patches, numpy: Owner) -> dict[tuple[Owner, str], Function]
     }
 
 
-def _is_fake(value: Passed) -> bool:
+def _is_fake(value: object) -> bool:
     return issubclass(type(value), torch._subclasses.FakeTensor)
 
 
-def _convert(shim: Patches, call: Call, operands: Sequence[Passed], make: Function) -> Passed:
+def _convert(shim: Patches, call: Call, operands: Sequence[Passed], make: Function) -> object:
     run, names = exporting.run(), symbols.names_in(operands)
     number = make() if names and not names & run.plan.frozen_symbols else None
     if number is None:
@@ -97,7 +97,7 @@ def _len(shim: Patches, call: Call, tensor: Tensor) -> Size:
     return _convert(shim, call, tensor.shape[:1], lambda: tensor.shape[0])
 
 
-def _cast(shim: Patches, kind: type, call: Call, value: Passed, **options: Passed) -> Size:
+def _cast(shim: Patches, kind: type, call: Call, value: Passed, **options: object) -> Size:
     if options or (_is_fake(value) and not _has_unknown_number(value)):
         return call.unchanged()
     if _is_fake(value):
@@ -112,12 +112,12 @@ def _has_unknown_number(tensor: Tensor) -> bool:
     return is_single and tensor.constant is None and not tensor.is_complex()
 
 
-def _has_symbols(args: Sequence[Passed]) -> bool:
+def _has_symbols(args: Sequence[object]) -> bool:
     kinds = set(map(type, shadows.operands(args)))
     return bool(kinds & _SYMBOLIC) and kinds <= {*_SYMBOLIC, int, float}
 
 
-def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Passed) -> Size:
+def _choose(shim: Patches, name: str, call: Call, *args: object, **options: object) -> Size:
     operands = shadows.operands(args)
     are_floats = {type(each) in (float, torch.SymFloat) for each in operands}
     if set(options) - {"default"} or (are_floats == {False} and len(args) < 3 and not options):
@@ -133,7 +133,7 @@ def _choose(shim: Patches, name: str, call: Call, *args: Passed, **options: Pass
     return symbols.checked_extreme(name, winner, operands)
 
 
-def _function(shim: Patches, most: int, function: Function, call: Call, *args: Passed, **options: Passed) -> Passed:
+def _function(shim: Patches, most: int, function: Function, call: Call, *args: object, **options: object) -> object:
     is_numeric = all(type(arg) in _SYMBOLIC or isinstance(arg, (int, float)) for arg in args)
     if _SYMBOLIC.isdisjoint(map(type, args)) or not is_numeric or options or len(args) > most:
         return call.unchanged()

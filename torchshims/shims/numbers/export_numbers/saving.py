@@ -34,13 +34,13 @@ class _Writer:
     def __init__(self, node: Node) -> None:
         self._node = node
 
-    def __call__(self, op: Function, *args: Passed) -> Node:
+    def __call__(self, op: Function, *args: object) -> Node:
         new = self._node.graph.call_function(op, args)
         new.meta.update(self._node.meta, val=op(*map(_value, args)))
         return new
 
 
-def _value(arg: Passed) -> Passed:
+def _value(arg: object) -> Passed:
     return arg.meta["val"] if isinstance(arg, torch.fx.Node) else arg
 
 

@@ -51,7 +51,7 @@ def _sorted(x: Value, dim: int, descending: bool, dtype: ir.DataType) -> tuple[V
     return op.GatherElements(x, order, axis=dim), order
 
 
-def _stable_sort(call: Call, x: Value, stable: bool = True, dim: int = -1, descending: bool = False) -> Passed:
+def _stable_sort(call: Call, x: Value, stable: bool = True, dim: int = -1, descending: bool = False) -> object:
     return _sorted(x, dim, descending, x.dtype) if len(x.shape) else _alone(x)
 
 
@@ -59,7 +59,7 @@ def _alone(x: Value) -> tuple[Value, Value]:
     return op.Identity(x), op.Constant(value_int=0)
 
 
-def _kthvalue(call: Call, x: Value, k: Passed, dim: int = -1, keepdim: bool = False) -> Passed:
+def _kthvalue(call: Call, x: Value, k: Passed, dim: int = -1, keepdim: bool = False) -> object:
     if not len(x.shape):
         return _alone(x)
     place = op.Sub(op.Reshape(k, [1]), [1]) if isinstance(k, ir.Value) else [k - 1]
@@ -76,7 +76,7 @@ def _median_along(x: Value, dim: int, keepdim: bool, dtype: ir.DataType) -> Pass
     return tuple(each if keepdim else op.Squeeze(each, [dim]) for each in picked)
 
 
-def _median(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Passed:
+def _median(call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> object:
     if dim is not None:
         return _median_along(x, dim, keepdim, x.dtype) if len(x.shape) else _alone(x)
     flat = op.Reshape(x, [-1])
@@ -88,7 +88,7 @@ def _median(call: Call, x: Value, dim: int | None = None, keepdim: bool = False)
 
 
 def _searchsorted(
-    call: Call, bounds: Value, x: Value, out_int32: bool = False, right: bool = False, **more: Passed
+    call: Call, bounds: Value, x: Value, out_int32: bool = False, right: bool = False, **more: object
 ) -> Value:
     """Counts the bounds below each value, so their order does not matter."""
     x = (
@@ -113,7 +113,7 @@ def _cdist(call: Call, a: Value, b: Value, p: float, compute_mode: int | None = 
     return op.Pow(op.ReduceSum(op.Pow(gaps, op.CastLike(p, a)), [-1], keepdims=0), op.CastLike(1 / p, a))
 
 
-def _table(function: Function, call: Call, *args: Passed, dtype: int | None = None, **options: Passed) -> Value:
+def _table(function: Function, call: Call, *args: object, dtype: int | None = None, **options: object) -> Value:
     """For a window, or another op that has no input. torch has fixed its length."""
     values = ir.tensor(function(*args, dtype=torch.float64).tolist(), dtype=ir.DataType.DOUBLE)
     return op.Cast(op.Constant(value=values), to=ir.DataType.FLOAT if dtype in (None, -1) else dtype)

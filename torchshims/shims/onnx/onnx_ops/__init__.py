@@ -10,9 +10,9 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import onnx_runtime, probing, tracing
+from torchshims.capture import probing, tracing
 from torchshims.core import describe
-from torchshims.core.aliases import Graph, Node, Owner, Passed, Tensor, Value
+from torchshims.core.aliases import Graph, Node, Owner, Value
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 
@@ -27,7 +27,7 @@ def _swap(patches: Patches, exporter: Owner) -> None:
     patches.reroute(exporter, "_run_symbolic_function", _convert)
 
 
-def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: Passed) -> Passed:
+def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: object) -> object:
     from torchshims.shims.onnx.onnx_ops import ops, terms
 
     namespace, _, name = node.kind().partition("::")

@@ -61,23 +61,23 @@ class Op:
     def __getattr__(self, kind: str) -> Callable[..., Term]:
         return lambda *inputs, **attributes: self.add(kind, inputs, **attributes)
 
-    def add(self, kind: str, inputs: Sequence[Term], dtype: DType = None, **attributes: Passed) -> Term:
+    def add(self, kind: str, inputs: Sequence[Term], dtype: DType = None, **attributes: object) -> Term:
         node = self._graph.insertNode(self._graph.create(f"onnx::{kind}", [each.value for each in inputs]))
         for name, value in attributes.items():
             {torch.Tensor: node.t_, list: node.is_, int: node.i_}[type(value)](name, value)
         torch._C._jit_pass_onnx_node_shape_type_inference(node, {}, self.opset)
         return Term(self, node.output(), dtype=dtype or (torch.bool if kind in _TESTS else inputs[0].dtype))
 
-    def term(self, value: Passed, dtype: DType = torch.int64) -> Term:
+    def term(self, value: object, dtype: DType = torch.int64) -> Term:
         """A Term of this dtype, from a Term, a number or a list of numbers."""
         if isinstance(value, Term):
             return value.to(dtype)
         return self.add("Constant", [], dtype, value=torch.tensor(value, dtype=dtype, device="cpu"))
 
-    def vector(self, sizes: Sequence[Passed]) -> Term:
+    def vector(self, sizes: Sequence[object]) -> Term:
         return self.Concat(*(self.term(size).unsqueeze(0) for size in sizes), axis=0)
 
-    def range(self, count: Passed) -> Term:
+    def range(self, count: object) -> Term:
         return self.Range(self.term(0), self.term(count), self.term(1))
 
 
@@ -127,7 +127,7 @@ class Term:
     def gather(self, axis: int, index: Term) -> Term:
         return self.op.Gather(self, index, axis=axis)
 
-    def reshape(self, *sizes: Passed) -> Term:
+    def reshape(self, *sizes: object) -> Term:
         """No size may be -1. Before opset 14, ONNX's Reshape reads a 0 as the input's size at that place."""
         op, shape = self.op, self.op.vector(sizes)
         if self.is_empty():  # torch's shape inference would divide by zero, which kills the process
@@ -162,7 +162,7 @@ class Term:
     def max(self, *axes: int, keep: bool = False) -> Term:
         return self._along("ReduceMax", 18, axes, keepdims=int(keep))
 
-    def where(self, chosen: Passed, other: Passed) -> Term:
+    def where(self, chosen: object, other: Passed) -> Term:
         """With this as the condition. onnxruntime has no Where for the narrow types."""
         dtype = (chosen if isinstance(chosen, Term) else other).dtype
         wide = dtype if dtype.is_floating_point else torch.int64
@@ -189,7 +189,7 @@ def items(listed: Passed) -> list[Passed]:
     return [each.known() if each.value.node().kind() == "onnx::Constant" and not each.rank else each for each in listed]
 
 
-def constants(listed: Passed) -> list[int]:
+def constants(listed: object) -> list[int]:
     return [each.known() if isinstance(each, Term) else each for each in items(listed)]
 
 

@@ -12,8 +12,8 @@ import functools
 
 import torch
 
-from torchshims.capture import onnx_runtime, probing, tracing
-from torchshims.core.aliases import Graph, Owner, Passed, Tensor
+from torchshims.capture import probing, tracing
+from torchshims.core.aliases import Graph, Owner
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -26,7 +26,7 @@ def _swap(patches: Patches, exporter: Owner) -> None:
     patches.wrap(exporter, "_optimize_graph", functools.partial(_rewrite, patches.name))
 
 
-def _rewrite(name: str, call: Call, graph: Graph, *args: Passed, **kwargs: Passed) -> Graph:
+def _rewrite(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
     from torchshims.shims.onnx.onnx_writes import masks, views
 
     if tracing.opset() >= 11 and any([views.rewrite(graph), masks.rewrite(graph)]):

@@ -16,7 +16,6 @@ from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
 from torchshims.capture import exits, exporting, probing
-from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 from torchshims.shims.packed.export_packed import lengths, packing, recurrent
@@ -39,7 +38,7 @@ def _swap(patches: Patches) -> None:
         patches.reroute(cell, "forward", recurrent.run)
 
 
-def _explain_strict(call: Call) -> Passed:
+def _explain_strict(call: Call) -> object:
     try:
         return call.unchanged()
     except Exception as error:

@@ -30,7 +30,7 @@ class StandIn(Sequence[Passed]):
     def __len__(self) -> int:
         return len(self._stock())
 
-    def __getitem__(self, index: Passed) -> Passed:
+    def __getitem__(self, index: object) -> Passed:
         return self._stock()[index]
 
     def __eq__(self, other: object) -> Passed:
@@ -72,7 +72,7 @@ def _is_next_lengths() -> bool:
     return len(run.state(_Calls).items) - 1 in run.plan.lengths
 
 
-def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> object:
     if not _may_be_lengths(tensor):
         return None
     if _is_next_lengths():
@@ -82,7 +82,7 @@ def tolist(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
     return call.unchanged()
 
 
-def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> Passed:
+def numpy(call: Call, tensor: Tensor, exit: exits.Exit) -> object:
     if not _may_be_lengths(tensor):
         return None
     if not frames.is_users(exit.file):
@@ -108,7 +108,7 @@ def swap_numpy(patches: Patches) -> None:
         shadows.functions(patches, wrappers, map(vars, run.snapshot.modules))
 
 
-def _as_array(call: Call, given: Passed = None, dtype: Passed = None, **options: Passed) -> Passed:
+def _as_array(call: Call, given: Passed = None, dtype: Passed = None, **options: object) -> object:
     if options or not _may_be_lengths(given) or (dtype is not None and shadows.numpy().dtype(dtype).kind != "i"):
         return call.unchanged()
     with call.checking():

@@ -87,7 +87,7 @@ def pack(
     return PackedSequence(data, batch_sizes, order, unorder)
 
 
-def pack_list(call: Call, sequences: Passed, enforce_sorted: bool = True) -> PackedSequence:
+def pack_list(call: Call, sequences: object, enforce_sorted: bool = True) -> PackedSequence:
     """torch's own way fixes the members' lengths, or which is the longest."""
     if not isinstance(sequences, (list, tuple)) or len({(s.dtype, s.device, s.dim()) for s in sequences}) != 1:
         return call.unchanged()

@@ -16,7 +16,7 @@ from torchshims.shims.packed._dense import unpack
 from torchshims.shims.packed.export_packed import packing
 
 
-def run(call: Call, cell: Module, input: Passed, hx: Passed = None) -> Passed:
+def run(call: Call, cell: Module, input: Passed, hx: object = None) -> object:
     if not isinstance(input, PackedSequence):
         return call.unchanged()
     if cell.proj_size and torch.onnx.is_in_onnx_export() and not exporting.EXPORTER.has("export-rnn"):

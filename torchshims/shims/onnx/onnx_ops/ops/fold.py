@@ -6,7 +6,7 @@ from torchshims.core.aliases import Passed
 from torchshims.shims.onnx.onnx_ops.terms import Op, Rule, Term, items
 
 
-def convert(op: Op, x: Term, size: Passed, kernel: Passed, *options: Passed) -> Term:
+def convert(op: Op, x: Term, size: Passed, kernel: object, *options: object) -> Term:
     sizes, kernels, dilations, paddings, strides = ((items(each) * 2)[:2] for each in (size, kernel, *options))
     is_batched, plans = x.rank == 3, []
     for count, taps, dilation, padding, stride in zip(sizes, kernels, dilations, paddings, strides):

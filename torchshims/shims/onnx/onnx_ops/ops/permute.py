@@ -6,7 +6,7 @@ from torchshims.core.aliases import Passed
 from torchshims.shims.onnx.onnx_ops.terms import Op, Rule, Term, constants
 
 
-def convert(op: Op, x: Term, axes: Passed, destinations: Passed = None) -> Term:
+def convert(op: Op, x: Term, axes: Passed, destinations: object = None) -> Term:
     order = [axis % x.rank for axis in constants(axes)]
     if op.name == "movedim":
         moved = dict(zip((axis % x.rank for axis in constants(destinations)), order))
@@ -15,7 +15,7 @@ def convert(op: Op, x: Term, axes: Passed, destinations: Passed = None) -> Term:
     return op.Transpose(x, perm=order)
 
 
-def is_negative(op: Op, x: Term, *axes: Passed) -> bool:
+def is_negative(op: Op, x: Term, *axes: object) -> bool:
     return x.rank > 0 and any(axis < 0 for axis in constants(axes[0]))
 
 

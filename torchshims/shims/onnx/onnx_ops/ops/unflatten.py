@@ -5,11 +5,10 @@ from __future__ import annotations
 import functools
 import operator
 
-from torchshims.core.aliases import Passed
 from torchshims.shims.onnx.onnx_ops.terms import Op, Rule, Term, items
 
 
-def convert(op: Op, x: Term, dim: Term, sizes: Passed, names: Passed = None) -> Term:
+def convert(op: Op, x: Term, dim: Term, sizes: object, names: object = None) -> Term:
     axis, shape = dim.known() % x.rank, list(map(x.size, range(x.rank)))
     parts = items(sizes)
     if -1 in parts:  # Reshape cannot work it out if another axis is empty
@@ -18,7 +17,7 @@ def convert(op: Op, x: Term, dim: Term, sizes: Passed, names: Passed = None) -> 
     return x.reshape(*shape[:axis], *parts, *shape[axis + 1 :])
 
 
-def is_dynamic_or_empty(op: Op, x: Term, dim: Term, sizes: Passed, names: Passed = None) -> bool:
+def is_dynamic_or_empty(op: Op, x: Term, dim: Term, sizes: object, names: object = None) -> bool:
     return not x.value.isCompleteTensor() or x.is_empty() or any(isinstance(size, Term) for size in items(sizes))
 
 
