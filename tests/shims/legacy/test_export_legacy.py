@@ -1,8 +1,11 @@
+import contextlib
+
 import pytest
+import torch
 from torch import nn
 from torch.autograd import Variable
 
-from tests.support import exported, install, randn, repairs, via_default_onnx, via_export, where_applied
+from tests.support import exported, install, randn, repairs, same, via_default_onnx, via_export, where_applied
 
 pytestmark = where_applied("export-legacy")
 INPUTS = (2, 3), (5, 3)
@@ -47,3 +50,23 @@ def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
     with pytest.warns(UserWarning, match="without export-legacy"):
         with pytest.raises(RuntimeError, match="fake tensor|not tracked"):
             exported(model, *randn(*INPUTS))
+
+
+class Clamping(torch.nn.Linear):
+    is_once = is_done = False
+
+    def forward(self, x):
+        if not self.is_done:
+            self.weight.data.clamp_(-0.1, 0.1)
+        if self.is_once:
+            self.is_done = True
+        return super().forward(x)
+
+
+def test_a_write_to_a_weight_is_recorded_unless_a_flag_may_rule_it():
+    model, x = Clamping(2, 2), torch.randn(3, 2)
+    install()
+    same(torch.export.export(model, (x,)).module()(x), model(x))
+    model.is_once = True
+    with pytest.warns(UserWarning, match="without export-legacy"), contextlib.suppress(RuntimeError):
+        torch.export.export(model, (x,))

@@ -21,11 +21,15 @@ from torchshims.core.patches import Patches
 class _Weights:
     def __init__(self) -> None:
         self.read: list[tuple[Tensor, int]] = []  # each with its count of writes at that time
+        self.has_state = False  # whether the model has set an attribute, which torch takes back before we can look
 
 
 def apply(patches: Patches) -> None:
     exits.EXPORTED.take(patches, exits.Way.DATA, _data)
     exporting.after(patches, _report_wrong_writes)
+    exporting.during(
+        patches, lambda swaps: swaps.wrap_method(torch.nn.Module, "__setattr__", Call.unchanged, _note_state)
+    )
     patches.is_optional = True
 
 
@@ -36,11 +40,18 @@ def _data(call: Call, tensor: Tensor, exit: exits.Exit) -> Tensor:
     return tensor.detach() if exit.followed else None
 
 
+def _note_state(module: Module) -> bool:
+    if exporting.EXPORTER.current() and frames.is_users_call():
+        exporting.run().state(_Weights).has_state = True
+    return False  # The call itself stays torch's.
+
+
 def _report_wrong_writes(module: Module) -> None:
-    """Stock's error is better than a program that lacks `x.data = y`, or writes to a weight in every call."""
+    """Stock's error is better than a program that lacks `x.data = y`, or repeats a write that a flag allows once."""
     run = exporting.run()
-    is_written = any(weight._version != version for weight, version in run.state(_Weights).read)
-    if run.state(Assignments).are_lost or is_written:
+    weights = run.state(_Weights)
+    is_written = any(weight._version != version for weight, version in weights.read)
+    if run.state(Assignments).are_lost or (is_written and (weights.has_state or run.snapshot.changed())):
         run.report(Fact.UNFINISHED_REPAIR, *run.acted)
 
 
