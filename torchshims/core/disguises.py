@@ -22,15 +22,17 @@ class Method:
     """
 
     def __init__(self, owner: type, name: str, route: Route, is_near: Callable[[], object], only: Filter) -> None:
-        self._stock = stock = _inherited(owner, name)
-        self._get = get = getattr(stock, "__get__", lambda instance, owner: stock)
-        self._is_near, self._only = is_near, only
-        self._routed = route(lambda *args, **kwargs: as_caller(get(args[0], type(args[0])))(*args[1:], **kwargs))
+        stock = _inherited(owner, name)
+        self._get = getattr(stock, "__get__", None) or (lambda instance, owner: stock)
+        self._route, self._is_near, self._only = route, is_near, only
 
     def __get__(self, instance: object, owner: type | None = None) -> object:
         if instance is None or not self._is_near() or (self._only and not self._only(instance)):
             return self._get(instance, owner)
-        return MethodType(self._routed, instance)
+        return MethodType(self._route(self._unbound), instance)
+
+    def _unbound(*args: Passed, **kwargs: object) -> object:
+        return as_caller(args[0]._get(args[1], type(args[1])))(*args[2:], **kwargs)
 
 
 class Property:

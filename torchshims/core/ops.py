@@ -16,8 +16,10 @@ Filter = Optional[Callable[[Tuple[Passed, ...], Dict[str, Passed]], object]]  # 
 _proxies: dict[int, Passed] = {}  # one per builtin, for good: the script compiler knows it by its id
 
 
-def proxy(stock: Function, routed: Function, is_near: Callable[[], object], only: Filter) -> Function:
-    """Calls `routed` while `is_near()` holds, and else `stock`."""
+def proxy(
+    stock: Function, route: Callable[[Function], Function], is_near: Callable[[], object], only: Filter
+) -> Function:
+    """Calls what `route` makes of `stock` while `is_near()` holds, and else `stock`."""
     import torch
 
     if id(stock) not in _proxies:
@@ -26,7 +28,7 @@ def proxy(stock: Function, routed: Function, is_near: Callable[[], object], only
         if id(stock) in table:
             table[id(_proxies[id(stock)])] = table[id(stock)]
     found: Function = _proxies[id(stock)]
-    found._self_route = (is_near, only, routed, stock)  # type: ignore[attr-defined]
+    found._self_route = (is_near, only, route, stock)  # type: ignore[attr-defined]
     return found
 
 
@@ -54,10 +56,11 @@ def _proxy_class() -> type:
         """A model may keep it, so it compares, hashes, copies and pickles as the original."""
 
         def __call__(*args: Passed, **kwargs: Passed) -> Passed:
-            is_near, only, routed, stock = args[0]._self_route
+            is_near, only, route, stock = args[0]._self_route
             if not is_near():
                 return stock(*args[1:], **kwargs)
-            return (routed if only is None or only(args[1:], kwargs) else as_caller(stock))(*args[1:], **kwargs)
+            is_wanted = only is None or only(args[1:], kwargs)
+            return (route(as_caller(stock)) if is_wanted else as_caller(stock))(*args[1:], **kwargs)
 
         def __instancecheck__(self, value: object) -> bool:
             return isinstance(value, self.__wrapped__)  # `torch.finfo` is a class

@@ -101,16 +101,16 @@ class Patches(Changes):
     def wrap_op(self, module: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         """Like `wrap`, for a builtin function. `only` spares most calls the wrapper's cost."""
         stock = getattr(module, name)
-        routed = self._route(self._shielding(wrapper), _forward(stock))
-        self.set(module, name, ops.proxy(stock, routed, self.scope.is_near, only))
+        route = functools.partial(self._around, wrapper)
+        self.set(module, name, ops.proxy(stock, route, self.scope.is_near, only))
 
     def wrap_method(self, owner: type, name: str, wrapper: Wrapper, only: disguises.Filter = None) -> None:
         """Like `wrap`, for a method of tensors. `only` spares most of them the wrapper's cost."""
-        route = functools.partial(self._route, self._shielding(wrapper))
+        route = functools.partial(self._around, wrapper)
         self.set(owner, name, disguises.Method(owner, name, route, self.scope.is_near, only))
 
     def wrap_property(self, owner: type, name: str, getter: Wrapper, setter: Wrapper) -> None:
-        read, write = (functools.partial(self._route, self._shielding(wrapper)) for wrapper in (getter, setter))
+        read, write = (functools.partial(self._around, wrapper) for wrapper in (getter, setter))
         self.set(owner, name, disguises.Property(owner, name, read, write, self.scope.is_near))
 
     def reroute(self, owner: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
@@ -163,6 +163,10 @@ class Patches(Changes):
 
     def _shielding(self, wrapper: Wrapper, scope: Scope | None = None) -> Handler:
         return lambda call: self.shield(call, lambda: wrapper(call, *call.args, **call.kwargs), scope or self.scope)
+
+    def _around(self, wrapper: Wrapper, stock: Function) -> Function:
+        """A capture swaps hundreds of functions and calls few, so this is made only for a call."""
+        return self._route(self._shielding(wrapper), stock)
 
     def _function(self, stock: Function, handler: Handler) -> Function:
         return functools.wraps(stock)(self._route(handler, _forward(stock)))

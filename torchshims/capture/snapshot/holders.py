@@ -28,8 +28,7 @@ class Saved:
 
     def __init__(self, holder: Any, name: str, keys: Collection[str] | None = None, was_empty: bool = False) -> None:
         self.holder, self._name, self._keys = holder, name, keys
-        kinds = (collections.OrderedDict, dict, *_UNKEYED, type, object)
-        self._base: Any = next(kind for kind in kinds if issubclass(type(holder), kind))
+        self._base = _base_of(type(holder))  # type: ignore[arg-type]
         self.before: Contents = ([], []) if was_empty else self.read()
 
     def name_of(self, key: object) -> str:
@@ -40,16 +39,14 @@ class Saved:
         if base in _UNKEYED:
             return [], list(base.__iter__(holder))
         if self._keys is None:
-            pairs = vars(holder).items() if base is type else base.items(holder)
-        elif base is dict:
-            pairs = [(key, holder[key]) for key in self._keys if key in holder]
-        else:
-            pairs = []
-            for key in self._keys:
-                with contextlib.suppress(AttributeError, ValueError):  # The slot or the cell is empty.
-                    pairs.append((key, object.__getattribute__(holder, key)))
-        keys, values = zip(*pairs) if pairs else ((), ())
-        return list(keys), list(values)
+            held = dict(vars(holder)) if base is type else holder
+            base = dict if base is type else base
+            return list(base.keys(held)), list(base.values(held))
+        found = {key: holder[key] for key in self._keys if key in holder} if base is dict else {}
+        for key in () if base is dict else self._keys:
+            with contextlib.suppress(AttributeError, ValueError):  # The slot or the cell is empty.
+                found[key] = object.__getattribute__(holder, key)
+        return list(found), list(found.values())
 
     def write(self, keys: list[trees.Key], values: list[object]) -> None:
         holder, base = self.holder, self._base
@@ -88,6 +85,11 @@ class Saved:
         known = set(map(id, old_values))
         kept = [at for at, value in enumerate(values) if may_stay(value) and id(value) not in known]
         self.write(old_keys + [keys[at] for at in kept if keys], old_values + [values[at] for at in kept])
+
+
+@functools.lru_cache(maxsize=1024)
+def _base_of(kind: type) -> Any:
+    return next(base for base in (collections.OrderedDict, dict, *_UNKEYED, type, object) if issubclass(kind, base))
 
 
 def are_same(some: Sequence[object], others: Sequence[object]) -> bool:

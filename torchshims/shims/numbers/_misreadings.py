@@ -24,13 +24,16 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
     seen = set()
     while pending:
         size = pending.pop()
-        for node in [use.user for use in size.uses() if use.user.kind() in _PROMOTING and use.user.outputsSize()]:
-            result = node.output()
-            if any(_is_misread_beside(size, other) for other in node.inputs()):
-                yield sizes.is_size_value(size)
-            if result.unique() not in seen and result.type().kind() == "TensorType" and result.type().dim() == 0:
-                seen.add(result.unique())
-                pending.append(result)
+        for use in size.uses():
+            node = use.user
+            if node.kind() in _PROMOTING and node.outputsSize():
+                if any(_is_misread_beside(size, other) for other in node.inputs() if other is not size):
+                    yield sizes.is_size_value(size)
+                result = node.output()
+                held = result.type()
+                if held.kind() == "TensorType" and held.dim() == 0 and result not in seen:
+                    seen.add(result)
+                    pending.append(result)
 
 
 def _is_misread_beside(size: Value, other: Value) -> bool:
@@ -50,7 +53,7 @@ def _indexing(graph: Graph) -> Iterator[Node]:
     for kind in ("aten::index", "aten::index_put_"):
         yield from graphs.find(graph, kind)
     for node in graphs.find(graph, "aten::select"):
-        if list(node.inputs())[2].node().kind() != "prim::Constant":
+        if node.inputsAt(2).node().kind() != "prim::Constant":
             yield node
 
 
