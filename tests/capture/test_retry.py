@@ -7,6 +7,7 @@ import json
 import logging
 import warnings
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -67,9 +68,9 @@ def odd_batch(x):
     return x
 
 
-def asserting(x):
-    assert isinstance(x, torch.Tensor) and x.size(1) == int(x.size(0)), "needs a square"
-    return x
+# pytest would rewrite an `assert` in this file.
+PLAIN = {"__name__": "model"}
+exec("def asserting(x):\n    assert x.dim() == 2 and x.size(1) == int(x.size(0)), f'needs a square: {x.shape}'", PLAIN)
 
 
 def by_torchs_assert(x):
@@ -79,7 +80,7 @@ def by_torchs_assert(x):
 
 OWN_ERRORS = {
     "needs an even batch": odd_batch,
-    "needs a square": asserting,
+    "needs a square": PLAIN["asserting"],
     "needs six rows": by_torchs_assert,
     "is invalid for input": lambda x: x.view(len(x), 5),
     "must match the size": lambda x: x + torch.ones(x.size(0) + 2),
@@ -114,7 +115,8 @@ def symbolic(model, example):
 def test_so_it_does_by_the_other_routes(route, runs):
     def model(x):
         rows = x.size(0) if route is symbolic else len(x)
-        raise ValueError("not in this mode" if rows is not None else "")
+        if rows is not None:
+            raise ValueError("not in this mode")
 
     install()
     with pytest.raises(ValueError, match="not in this mode"):
@@ -126,29 +128,44 @@ def is_int(n):
     return isinstance(n, int)
 
 
+OBJECTIONS = [
+    "isinstance(n, int)",
+    "type(n) is int",
+    "n.__class__ is int",
+    "n in {3, 5}",
+    "(n > 1) is True",
+    "'%s' % n in '35'",
+    "len(f'{[n]}') == 3",
+    "np.isscalar(n)",
+    "is_int(n)",
+    "was_int",
+]
+
+
+def objecting(test):
+    names = {"__name__": "model", "np": np, "is_int": is_int}
+    lines = ["def model(x):", "n = len(x) if EXPORTS else x.size(0)", "was_int = is_int(n)", f"assert {test}"]
+    exec("\n    ".join([*lines, "return x * 2"]), names)
+    return names
+
+
 @needs("1.8")
-@pytest.mark.parametrize(
-    "holds", [is_int, lambda n: type(n) is int, lambda n: n in {3, 5}, lambda n: isinstance(n > 1, bool)]
-)
-def test_an_objection_to_a_traced_size_is_no_error_of_the_models(holds):
-    def model(x):
-        if not holds(x.size(0)):
-            raise ValueError("a bad size")
-        return x * 2
-
+@pytest.mark.parametrize("test", OBJECTIONS)
+def test_an_objection_to_a_traced_size_is_no_error_of_the_models(test):
+    names = objecting(test)
+    names["EXPORTS"] = False
     install()
-    follows(model, *randn(3, 5))
+    follows(names["model"], *randn(3, 5))
 
 
-@needs("1.8")
-def test_nor_is_one_by_a_helper_that_does_not_use_torch():
-    helper = {"__name__": "helper"}
-    exec("def is_int(n):\n    return isinstance(n, int)", helper)
-    code = "def model(x):\n    assert is_int(x.size(0))\n    return x * 2"
-    namespace = {"__name__": "model", "is_int": helper["is_int"]}
-    exec(code, namespace)
+@needs("2.8")
+@pytest.mark.parametrize("test", ["np.isscalar(n)", "n.__class__ is int"])
+def test_nor_is_one_to_a_symbol(test):
+    names = objecting(test)
+    names["EXPORTS"] = True
     install()
-    follows(namespace["model"], *randn(3, 5))
+    with pytest.warns(torchshims.ShimWarning, match="without export-numbers"):
+        same(exported(names["model"], *randn(3, 5)).module()(torch.ones(3)), torch.full((3,), 2.0))
 
 
 @needs("1.8")

@@ -8,7 +8,9 @@ import itertools
 import json
 import random
 import sys
+import threading
 import types
+import weakref
 
 import numpy as np
 import pytest
@@ -133,7 +135,6 @@ WRITES = {
     "an index": lambda w: w.__setitem__(-1, float(w[-1]) * 2),
     "a function": lambda w: F.leaky_relu(w, 0.5, inplace=True),
     "numpy": lambda w: w.detach().numpy().__imul__(2),
-    "out=, through .data": lambda w: torch.mul(w.data, 2, out=w.data),
     "new memory": lambda w: setattr(w, "data", w.data * 2),
 }
 STATEFUL = {
@@ -148,6 +149,19 @@ STATEFUL = {
     "a global number": lambda: globals().update(STEP=0) or Model(by_a_global),
     "a closure": by_a_closure,
     "a hook": by_a_hook,
+    "a tensor's attribute": lambda: Model(lambda self, x: counted(self.held, x), held=torch.ones(1)),
+    "a name that is computed": lambda: Model(
+        lambda self, x: appended(getattr(self, "he" + x.device.type), x), hecpu=[0]
+    ),
+    "a thread's own": lambda: Model(lambda self, x: counted(self.held, x), held=threading.local()),
+    "a weak set": lambda: Model(
+        lambda self, x: x * (len(self.held) + 1) * (self.held.add(self) or 1), held=weakref.WeakSet()
+    ),
+    "a norm beside a large input": lambda: Model(
+        lambda self, x: self.norm(torch.stack([x, x * 3]))[0] + self.norm.running_mean,
+        norm=nn.BatchNorm1d(3),
+        held=torch.ones(LARGE - 1),
+    ),
     "a class": by_a_class,
     "a scripted child": lambda: Model(lambda self, x: self.child(x), child=script(Scripted())),
     "an array": lambda: Model(lambda self, x: x * float(self.held.__iadd__(1)[0]), held=np.zeros(2)),
@@ -233,17 +247,25 @@ def test_an_iterator_that_has_advanced_is_named(held):
         trace(Model(lambda self, x: x * bool(next(self.held)), held=held), (torch.ones(3),), check_trace=False)
 
 
+def used_cycle():
+    cycle = itertools.cycle("ab")
+    return list(itertools.islice(cycle, 3)) and cycle
+
+
 def test_one_that_has_not_does_no_harm(tmp_path):
     with open(str(tmp_path / "log"), "w") as log:
-        model = Model(lambda self, x: x * self.log.write("a"), log=log, held=[iter([1]), (n for n in "a")])
+        model = Model(
+            lambda self, x: x * self.log.write("a"), log=log, _held=[iter([1]), (n for n in "a"), used_cycle()]
+        )
         install()
         same(trace(model, (torch.ones(3),), check_trace=False)(torch.ones(3)), torch.ones(3))
 
 
-def test_a_large_tensor_that_was_written_to_unseen_is_named():
+@pytest.mark.parametrize("write", [lambda w: torch.mul(w, 2, out=w), lambda w: torch.mul(w, 2, out=w.data)])
+def test_a_large_tensor_that_was_written_to_unseen_is_named(write):
     install()
     with pytest.raises(RuntimeError, match=r"cannot put back: Model\.weight \(it is large"):
-        trace(writing(lambda w: torch.mul(w, 2, out=w), LARGE)(), (torch.ones(3),), check_trace=False)
+        trace(writing(write, LARGE)(), (torch.ones(3),), check_trace=False)
 
 
 def test_a_large_tensor_is_copied_only_if_it_is_written_to():
@@ -257,11 +279,11 @@ def test_a_large_tensor_is_copied_only_if_it_is_written_to():
 
 
 def test_what_an_import_has_registered_stays(tmp_path, monkeypatch):
-    (tmp_path / "late_plugin.py").write_text(f"import {__name__} as host\nhost.CALLS.append(lambda x: x * 2)\n")
+    (tmp_path / "late_plugin.py").write_text(f"import {__name__} as host\nhost.CALLS.append(2)\n")
     monkeypatch.syspath_prepend(str(tmp_path))
     CALLS.clear()
     install()
-    model = Model(lambda self, x: importlib.import_module("late_plugin") and CALLS[0](x))
+    model = Model(lambda self, x: importlib.import_module("late_plugin") and x * CALLS[0])
     same(trace(model, (torch.ones(3),), check_trace=False)(torch.ones(3)), torch.full((3,), 2.0))
     del sys.modules["late_plugin"]
 
@@ -299,3 +321,9 @@ def test_a_data_set_that_the_model_does_not_name_is_not_walked():
     globals()["DATA"] = [{"id": 1}]
     snapshot = Snapshot.of(Model(lambda self, x: appended(CALLS, x)))
     assert snapshot.knows(CALLS) and not snapshot.knows(globals().pop("DATA"))
+
+
+def test_nor_is_an_attribute_or_a_global_of_that_name():
+    model = Model(lambda self, x: x * self.CALLS, CALLS=2, trainer=Cache())
+    snapshot = Snapshot.of(model)
+    assert not snapshot.knows(model.trainer) and not snapshot.knows(CALLS)

@@ -37,6 +37,8 @@ HOLES = [
     # The type of a size in a trace, and of a value from `.item()` in an export.
     Hole("isinstance({number}, int)", warns=False),
     Hole("isinstance({real}, (int, float))", routes=TRACES + EXPORTS, warns=False, after=["{Real} = x.size(0) / 3"]),
+    # A write to a constant of the graph lasts into the next call.
+    Hole("torch.tensor({number}); {Scalar} += 1", warns=False, after=["{Number} = 3"]),
     # Faulty rules of the exporter: for a shift beyond the axis, and for `index_put` of a slice on the same line.
     Hole(".roll({number}, 0)", routes=ONNX, warns=False, before="2.13", after=["{Number} = len(x) + 1"]),
     Hole("[:, 0].index_put(", routes=ONNX, warns=False),

@@ -45,7 +45,7 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     is_signal = {*_SIGNALS, *["IndexError"] * (code.co_name == "__getitem__")}.__contains__
     if any(step.opname == "LOAD_GLOBAL" and is_signal(step.argval) for step in path):
         return None
-    lines = frozenset(_line(code, step.offset) for step in path if step.opname == "RAISE_VARARGS")
+    lines = frozenset(line_at(code, step.offset) for step in path if step.opname == "RAISE_VARARGS")
     words = [step.argval for step in path if step.opname == "LOAD_CONST" and type(step.argval) is str]
     return Check(side, lines, "...".join(words)[:300])
 
@@ -54,11 +54,11 @@ def checks_in(code: CodeType) -> list[tuple[int, Check]]:
     """Each with the line of its jump, in this code and in the functions and classes that it defines."""
     found = {step.offset: check_at(code, step.offset, "") for step in _steps(code).all if step.opcode in JUMPS}
     inner = [each for part in code.co_consts if isinstance(part, CodeType) for each in checks_in(part)]
-    return [(_line(code, offset), check) for offset, check in found.items() if check] + inner
+    return [(line_at(code, offset), check) for offset, check in found.items() if check] + inner
 
 
-def _line(code: CodeType, offset: int) -> int:
-    return max((start, line) for start, line in dis.findlinestarts(code) if line and start <= offset)[1]
+def line_at(code: CodeType, offset: int) -> int:
+    return max([(0, 0), *((start, line) for start, line in dis.findlinestarts(code) if line and start <= offset)])[1]
 
 
 def _callee(steps: Steps, call: int) -> str:

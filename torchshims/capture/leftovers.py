@@ -46,10 +46,3 @@ def replace(snapshot: Snapshot, replacement: Replacement) -> None:
     for saved in snapshot.changed():
         with contextlib.suppress(Exception):  # An object that cannot be read or changed keeps what it has.
             fill(saved, saved.were_unset(), set(map(id, saved.before[1])))
-
-
-def stored(snapshot: Snapshot) -> list[object]:
-    """All that the model has stored since the snapshot."""
-    found: list[object] = []
-    replace(snapshot, lambda value, is_cached: found.append(value) or value)  # type: ignore[func-returns-value]
-    return found

@@ -38,7 +38,7 @@ def check(
     if target:
         saving.require_suffix(target, asked.via)
     # Every tensor is copied at once, as the model is sure to run many times.
-    state, reset_generators = Snapshot(room=math.inf, keeps_logs=True), random_state()
+    state, reset_generators = Snapshot(room=math.inf, by_names=False), random_state()
     is_grad_enabled = torch.is_grad_enabled()
     with warnings.catch_warnings(record=True) as ours:
         warnings.simplefilter("ignore")  # torch's say little about right or wrong

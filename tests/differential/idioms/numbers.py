@@ -30,7 +30,7 @@ IDIOMS = [
     "{Out} = torch.tensor({seq}.shape)",
     "{Number} = int(torch.tensor([{number}, 2])[0])",
     ("1.8", "{Out} = torch.tensor([{number}, 2]); {Out}.numpy().fill(5)"),
-    "{Scalar} = torch.tensor(3); {Scalar} += {number}",
+    "{Out} = x * ({scalar} + torch.tensor(3))",
     # Pooling by a size.
     "{Out} = F.avg_pool1d({seq}.permute(1, 2, 0), {seq}.size(0))",
     "{Out} = F.max_pool1d({seq}.permute(1, 2, 0), {number}, stride=1)",

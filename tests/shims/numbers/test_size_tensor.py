@@ -110,12 +110,3 @@ def test_the_sizes_that_an_unseen_write_freezes_are_guarded():
     agrees(traced, model, *randn(3))
     with pytest.raises((RuntimeError, torch.jit.Error), match="torchshims guard"):
         traced(torch.ones(4))
-
-
-def test_each_call_writes_to_a_constant_of_its_own():
-    def model(x):
-        total = torch.tensor([3.0])
-        total += x.sum()
-        return total
-
-    repairs("size-tensor", lambda: agrees(trace(model, (torch.ones(3),), check_trace=False), model, *randn(3, 4)))

@@ -7,8 +7,9 @@ from typing import Callable
 
 import torch
 
+from torchshims.capture import own_errors
 from torchshims.capture.hook import Callbacks, Capture
-from torchshims.capture.retry import Plan
+from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import imports
 from torchshims.core.aliases import Module
@@ -73,6 +74,12 @@ def after(shim: Patches, repair: Repair) -> None:
 def hook(patches: Patches) -> None:
     # A strict export reads bytecode, and never runs the model.
     patches.hook(importlib.import_module(MODULE), "_non_strict_export", _export)
+    EXPORTER.examine(patches, _examine)
+
+
+def _examine(error: Exception) -> None:
+    if not EXPORTER.run().state(Export).is_conversion and own_errors.is_own(error):
+        EXPORTER.run().report(Fact.OWN_ERROR)
 
 
 def _export(call: Call) -> object:

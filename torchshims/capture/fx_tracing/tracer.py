@@ -83,8 +83,8 @@ def _examine(error: Exception) -> None:
     run = TRACER.run()
     if run.plan.repairs_fx:
         run.report(Fact.FAILED_FX_REPAIR)
-    elif tracer():  # The shims refuse a type test of a proxy, so they cannot mend an error that came of one.
-        run.report(Fact.OWN_ERROR if own_errors.is_raised_by_model(error) else Fact.REFUSED_BY_FX)
+    elif tracer():
+        run.report(Fact.OWN_ERROR if own_errors.is_own(error) else Fact.REFUSED_BY_FX)
 
 
 TRACER.hooks.append(_hook)

@@ -11,7 +11,7 @@ import contextlib
 import inspect
 import itertools
 import sys
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Callable, Iterable, Iterator, Sized, Tuple
 
 import torch
@@ -19,29 +19,36 @@ import torch
 from torchshims.capture import trees
 from torchshims.capture.snapshot import generators, holders
 from torchshims.capture.snapshot.holders import ATOMS, Saved
-from torchshims.capture.snapshot.names import Members, Names
+from torchshims.capture.snapshot.names import Names
 from torchshims.capture.snapshot.tensors import ROOM, Tensors
 from torchshims.capture.values import paused, without_overrides
-from torchshims.core.aliases import Module, Passed
+from torchshims.core import frames
+from torchshims.core.aliases import Module, Tensor
+from torchshims.core.ops import namespace_of
 
 MOST_ITEMS = 10_000  # A larger container is a vocabulary or a data set. It is saved, but its items are not opened.
 MOST_OBJECTS = 100_000
 
 _PLAIN = {dict, collections.OrderedDict, list, set}
 _REGISTERED = ("_parameters", "_buffers", "_modules")
-_Found = Tuple[object, str, bool]  # a value, its name for messages, and whether its containers are to be put back
+_Found = Tuple[object, str, bool]  # a value, its name for messages, and whether it lies outside the model's objects
 
 
 class Snapshot:
-    """With `keeps_logs`, globals and classes are not put back, nor the closure of a model that is a function."""
+    """It goes `by_names` for a capture: into the attributes, globals and classes that the model's code names.
 
-    def __init__(self, model: object = None, room: float = ROOM, keeps_logs: bool = False) -> None:
+    Otherwise it opens every attribute, and only the tensors and modules that a plain function sees. A list there may be
+    the caller's log.
+    """
+
+    def __init__(self, model: object = None, room: float = ROOM, by_names: bool = True) -> None:
         self.model = model.__self__ if inspect.ismethod(model) else model
         self.tensors = Tensors(room)
         self.modules: list[Module] = []
-        self._keeps_logs, self._names, self._imported = keeps_logs, Names(), len(sys.modules)
+        self._by_names, self._imported = by_names, len(sys.modules)
+        self._names: Names[_Found] = Names(opens_all=not by_names)
         self._seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.
-        self._saved: list[Saved] = []
+        self._saved: dict[Saved, bool] = {}  # each with whether it lies outside
         self._empty: list[tuple[Sized, str]] = []  # Each module has a dozen, so they are saved more cheaply.
         self._resets: list[tuple[str, Callable[[], object]]] = []
 
@@ -51,89 +58,101 @@ class Snapshot:
         snapshot, shared = cls(model), vars(torch.nn.modules.module)
         with paused():
             snapshot._resets.append(("the random generators", generators.random_state()))
-        snapshot.add(inputs, "an input")
         snapshot.add_model(model)
+        snapshot.add(inputs, "an input")
         snapshot.add([shared.get(f"_global_forward_{kind}") for kind in ("hooks", "pre_hooks")], "a global hook")
         return snapshot
 
     def add_model(self, model: object) -> None:
-        is_saved = not (self._keeps_logs and inspect.isfunction(getattr(model, "func", model)))
-        self.add(model, model.__name__ if inspect.isfunction(model) else type(model).__name__, is_saved)
+        function = getattr(model, "func", model)
+        if not self._by_names and inspect.isfunction(function):
+            self.add([saved.before[1] for saved in self._names.of_function(function)[0]], function.__name__, True)
+        self.add(model, type(model).__name__, not self._by_names and inspect.isfunction(function))
 
-    def add(self, root: object, name: str = "", is_saved: bool = True) -> None:
+    def add(self, root: object, name: str = "", is_outside: bool = False) -> None:
         """Save `root` and all that it reaches, the nearest first, unless it is known already."""
         if id(root) in self._seen:
             return
-        pending = collections.deque([(root, name, is_saved)])
+        pending = collections.deque([(root, name, is_outside)])
         with paused(), without_overrides():
             while pending:
-                value, name, is_saved = pending.popleft()
+                value, name, is_outside = pending.popleft()
                 if type(value) not in ATOMS and id(value) not in self._seen:
                     self._seen[id(value)] = value
                     try:
-                        pending.extend(self._open(value, name, is_saved))
+                        pending.extend(self._open(value, name, is_outside))
                     except Exception:  # A model with a part that cannot be read can still be captured.
                         continue
             self.tensors.copy_some()
 
-    def _open(self, value: object, name: str, is_saved: bool) -> Iterator[_Found]:
-        torch, kind = sys.modules["torch"], type(value)
-        if issubclass(kind, torch.Tensor) or kind.__name__ == "ndarray":
+    def _open(self, value: Tensor, name: str, is_outside: bool) -> Iterator[_Found]:
+        kind = type(value)
+        if issubclass(kind, torch.Tensor):
             self.tensors.add(value, name)
+            if vars(value):
+                yield from self._keep(Saved(vars(value), name + "."), False)
+            else:
+                self._empty.append((vars(value), name + "."))
+        elif kind.__name__ == "ndarray":
+            self.tensors.add_array(value, name)
         elif issubclass(kind, torch.nn.Module):
             yield from self._open_module(value)
         elif len(self._seen) < MOST_OBJECTS:
             for saved in holders.of(value, name):
-                yield from self._keep(saved, is_saved)
-            yield from ((part, name, is_saved) for part in holders.fixed_parts(value)[:MOST_ITEMS])
-            reset = generators.state_of(value) if is_saved else None
+                yield from self._keep(saved, is_outside)
+            yield from ((part, name, is_outside) for part in holders.fixed_parts(value)[:MOST_ITEMS])
+            reset = generators.state_of(value) if self._by_names or not is_outside else None
             self._resets += [(name, reset)] if reset else []
-            yield from self._open_code(value)
+            yield from self._open_code(value) if self._by_names else ()
 
     def _open_module(self, module: Module) -> Iterator[_Found]:
         self.modules.append(module)
         own, owner = vars(module), type(module).__name__ + "."
         if is_lazy(module):  # Its first call changes its class for good, and a second finds it as the first left it.
-            yield from ((child, owner, True) for child in module.children())
+            yield from ((child, owner, False) for child in module.children())
             return
-        self._saved.append(Saved(own, owner))
+        self._saved[Saved(own, owner)] = False
         for key, held in own.items():
             if type(held) in _PLAIN and not held:
                 self._empty.append((held, owner if key in _REGISTERED else owner + key))
             elif key in _REGISTERED:
-                self._saved += [Saved(held, owner)] if isinstance(held, dict) else []  # A ScriptModule has views.
-                yield from ((each, owner + inner, True) for inner, each in held.items())
+                if isinstance(held, dict):  # A ScriptModule has views instead.
+                    self._saved[Saved(held, owner)] = False
+                yield from ((each, owner + inner, False) for inner, each in held.items())
             elif type(held) not in ATOMS:
-                yield held, owner + key, True
+                is_for_torch = key.startswith("_") or isinstance(held, torch.Tensor)  # We do not read torch's code.
+                yield from self._names.if_used("forward" if is_for_torch else key, (held, owner + key, False), True)
         if "_c" in own:
             attributes = generators.script_attributes(module)
             self._resets += [(owner + key, reset) for key, _, reset in attributes]
-            yield from ((held, owner + key, False) for key, held, _ in attributes)
+            for key, held, _ in attributes:  # Its writes cannot be seen coming.
+                self.tensors.at_once.update(id(each) for each in trees.tensors(held) if not each.requires_grad)
+                yield held, owner + key, False
         if id(type(module)) not in self._seen:
-            yield type(module), owner, False
+            yield type(module), owner, True
 
     def _open_code(self, value: object) -> Iterator[_Found]:
-        is_saved = not self._keeps_logs
-        found: Members = []
         if type(value) is FunctionType:
-            namespaces, found = self._names.of_function(value)
+            namespaces, members = self._names.of_function(value)
             for saved in namespaces:
-                yield from self._keep(saved, is_saved)
-        elif isinstance(value, type) and trees.is_users_class(value):
-            self._saved += [Saved(value, value.__name__ + ".")] if is_saved else []
-            found = self._names.of_class(value)
-        elif trees.is_object(value):
-            found = [(type(value), "")]
+                yield from self._keep(saved, True)
+            yield from members
         elif isinstance(value, type):
-            found = [(base, "") for base in value.__bases__]
-        yield from ((each, name, is_saved) for each, name in found)
+            yield from ((base, "", True) for base in value.__bases__)
+            if trees.is_users_class(value):
+                self._saved[Saved(value, value.__name__ + ".")] = True
+                for key, member in vars(value).items():
+                    yield from self._names.if_used(key, (member, f"{value.__name__}.{key}", True))
+        elif trees.is_object(value):
+            yield type(value), "", True
 
-    def _keep(self, saved: Saved, is_saved: bool) -> Iterable[_Found]:
-        self._saved += [saved] if is_saved else []
+    def _keep(self, saved: Saved, is_outside: bool) -> Iterable[_Found]:
+        if self._by_names or not is_outside:
+            self._saved[saved] = is_outside
         keys, values = saved.before
-        if len(values) > MOST_ITEMS:
+        if len(values) > MOST_ITEMS or ATOMS.issuperset(map(type, values)):
             return ()
-        return ((each, saved.name_of(key), is_saved) for key, each in itertools.zip_longest(keys, values))
+        return ((each, saved.name_of(key), is_outside) for key, each in itertools.zip_longest(keys, values))
 
     def knows(self, value: object) -> bool:
         return id(value) in self._seen
@@ -149,18 +168,13 @@ class Snapshot:
 
     def restore(self) -> list[str]:
         """Put back all that can be, and return the names of the rest."""
-        imported = set(list(sys.modules)[self._imported :])
+        # An import does not run again, so what it has added to a registry or a package has to stay.
+        has_imported = any(map(frames.is_users_module, map(namespace_of, list(sys.modules.values())[self._imported :])))
         lost: list[str] = []
-
-        def is_imported(value: object) -> bool:
-            """An import does not run again, so what it has put into a registry or a package has to stay."""
-            is_code = issubclass(type(value), (FunctionType, type, ModuleType))
-            return is_code and getattr(value, "__name__" if isinstance(value, ModuleType) else "__module__") in imported
-
         with paused(), without_overrides():
             for saved in self.changed():
                 with _noting_failure(saved.name_of(""), lost):
-                    saved.restore(is_imported)
+                    saved.restore(keeps_new=has_imported and self._saved.get(saved, False))
             for name, reset in (*self._resets, *self.tensors.resets()):
                 with _noting_failure(name, lost):
                     reset()

@@ -7,8 +7,11 @@ import gc
 import io
 import itertools
 import operator
+import queue
 import random
 import sys
+import threading
+import warnings
 from typing import Any, Callable
 
 import torch
@@ -18,6 +21,7 @@ from torchshims.core.aliases import Module
 
 Reset = Callable[[], object]  # puts some state back, or raises an error that says why it cannot
 
+_CACHE = type(functools.lru_cache()(len))
 _PLAIN = (int, float, str, list, dict, tuple, type(None))
 
 
@@ -35,7 +39,7 @@ def random_state(only_torch: bool = False) -> Reset:
 
 
 def state_of(value: Any) -> Reset | None:
-    """None for a value that is neither a generator of random numbers nor an iterator."""
+    """What resets a generator or an empty cache, or checks that an iterator has not moved. None for any other value."""
     kind = type(value)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return functools.partial(value.setstate, value.getstate())
@@ -43,17 +47,25 @@ def state_of(value: Any) -> Reset | None:
         if hasattr(kind, "bit_generator"):
             return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
         return functools.partial(value.set_state, value.get_state())
-    if hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not trees.is_object(value):
+    if kind is _CACHE and not value.cache_info().currsize:
+        return value.cache_clear  # type: ignore[no-any-return]
+    is_iterator = hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not trees.is_object(value)
+    if is_iterator or issubclass(kind, (queue.Queue, threading.Event)):
         return functools.partial(_require_position, value, _position(value))
     return None
 
 
 def _position(iterator: Any) -> list[object]:
-    """Values that differ once an iterator has advanced."""
+    """Values that differ once an iterator has advanced, or a queue or an event has changed."""
     frame, kind = getattr(iterator, "gi_frame", None), type(iterator)
+    if not hasattr(kind, "__next__"):
+        return [*iterator.queue] if isinstance(iterator, queue.Queue) else [iterator.is_set()]
     parts = gc.get_referents(iterator, frame)
     if kind is itertools.cycle and not any(hasattr(type(part), "__next__") for part in parts):
-        return [object()]  # After its first round it hides its place, so it has to count as advanced.
+        # After its first round, only pickling shows its place. Python 3.12 deprecates that, and 3.14 has dropped it.
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            return [operator.length_hint(iterator.__reduce__()[1][0]) if sys.version_info < (3, 14) else object()]
     return [kind is itertools.count and repr(iterator), operator.length_hint(iterator), frame and frame.f_lasti, *parts]
 
 
@@ -61,7 +73,7 @@ def _require_position(iterator: object, before: list[object]) -> None:
     now = _position(iterator)
     pairs = itertools.zip_longest(now, before)
     if not all(a is b or (type(a) is type(b) in (int, str) and a == b) for a, b in pairs):
-        raise ValueError("an iterator cannot go back")
+        raise ValueError("an iterator, a queue or an event cannot go back")
 
 
 def script_attributes(module: Module) -> list[tuple[str, object, Reset]]:

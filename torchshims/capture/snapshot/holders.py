@@ -7,6 +7,7 @@ import contextlib
 import functools
 import gc
 import operator
+import threading
 from types import FunctionType, MethodType
 from typing import Any, Callable, Collection, List, Sequence, Tuple
 
@@ -80,11 +81,11 @@ class Saved:
         is_lookup = issubclass(self._base, dict) and not self._name.endswith(".")
         return lambda key: before[id(key)] is None if id(key) in before else is_lookup
 
-    def restore(self, may_stay: Callable[[object], bool]) -> None:
+    def restore(self, keeps_new: bool) -> None:
         (keys, values), (old_keys, old_values) = self.read(), self.before
-        known = set(map(id, old_values))
-        kept = [at for at, value in enumerate(values) if may_stay(value) and id(value) not in known]
-        self.write(old_keys + [keys[at] for at in kept if keys], old_values + [values[at] for at in kept])
+        known = set(map(id, old_keys if keys else old_values))
+        new = [at for at, each in enumerate(keys or values) if keeps_new and id(each) not in known]
+        self.write(old_keys + [keys[at] for at in new if keys], old_values + [values[at] for at in new])
 
 
 @functools.lru_cache(maxsize=1024)
@@ -103,7 +104,9 @@ def of(value: object, name: str) -> list[Saved]:
         variables = zip(value.__code__.co_freevars, value.__closure__ or ())
         found += [Saved(cell, f"{variable} in {value.__name__}", ["cell_contents"]) for variable, cell in variables]
         found.append(Saved(vars(value), f"{value.__name__}."))
-    elif trees.is_object(value):
+    elif type(value) is threading.local:
+        found.append(Saved(vars(value), name + "."))
+    elif trees.is_object(value) or type(value).__module__ in ("weakref", "_weakrefset"):
         own, slots = trees.own_dict(value), trees.slots(value)
         found += [Saved(own, name + ".")] if isinstance(own, dict) else []
         found += [Saved(value, name + ".", slots)] if slots else []

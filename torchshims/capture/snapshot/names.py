@@ -1,11 +1,12 @@
-"""Finds the globals, methods and class attributes that a model's code can reach, by the names in that code."""
+"""Finds the attributes, methods and globals that a model's code can reach, by the names in that code."""
 
 from __future__ import annotations
 
+import dis
 import functools
 import sys
 from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import List, Tuple
+from typing import Generic, TypeVar
 
 import torch
 from torch import nn
@@ -14,46 +15,55 @@ from torchshims.capture.snapshot.holders import Saved
 from torchshims.core import frames
 from torchshims.core.ops import namespace_of
 
-Members = List[Tuple[object, str]]  # each with its name for messages
+Member = TypeVar("Member")
 
 # Python and torch call these without any code naming them.
 _IMPLICIT = "forward __call__ __getitem__ __setitem__ __getattr__ __iter__ __next__ __enter__ __exit__".split()
+_DYNAMIC = ("getattr", "vars", "__dict__", "attrgetter")  # With these, code can reach any of a module's data.
 
 
-class Names:
-    def __init__(self) -> None:
-        self._used = set(_IMPLICIT)
-        self._unused: dict[str, Members] = {}  # the members of classes that no code has named so far
+class Names(Generic[Member]):
+    def __init__(self, opens_all: bool) -> None:
+        self._used, self._opens_all = set(_IMPLICIT), opens_all
+        self._unused: dict[str, list[Member]] = {}  # the attributes that no code has named so far
 
-    def of_function(self, function: FunctionType) -> tuple[list[Saved], Members]:
-        """The globals that it names, and the members of known classes that it is the first to name."""
-        if not frames.is_users(function.__code__.co_filename) or not _is_models(function.__globals__):
+    def if_used(self, name: str, member: Member, is_data: bool = False) -> list[Member]:
+        """An attribute that is not named yet comes out of `of_function` once it is."""
+        keys = (name, *_DYNAMIC * is_data)
+        if self._opens_all or not self._used.isdisjoint(keys):
+            return [member]
+        for key in keys:
+            self._unused.setdefault(key, []).append(member)
+        return []
+
+    def of_function(self, function: FunctionType) -> tuple[list[Saved], list[Member]]:
+        """The globals that it names, and the known attributes that it is the first to name."""
+        code, own = function.__code__, function.__globals__
+        if not frames.is_users(code.co_filename):
             return [], []
-        names = in_code(function.__code__)
-        new = names - self._used
-        self._used |= new
-        # Our swaps exchange builtin functions, so these are not the model's doing.
-        saved = [
-            Saved(each, f"{each.get('__name__')}.", [n for n in names if not _is_builtin(each.get(n))])
-            for each in namespaces(function.__globals__, names)
-        ]
-        return saved, [member for name in new for member in self._unused.pop(name, ())]
-
-    def of_class(self, kind: type) -> Members:
-        found: Members = [(base, "") for base in kind.__bases__]
-        for name, member in vars(kind).items():
-            members = found if name in self._used else self._unused.setdefault(name, [])
-            members.append((member, f"{kind.__name__}.{name}"))
-        return found
+        names = _names_in(code)
+        self._used |= names
+        saved = []
+        for each in _namespaces(own, names) if _is_models(own) else ():
+            # Our swaps exchange builtin functions, so these are not the model's doing.
+            keys = [name for name in (_globals_in(code) if each is own else names) if not _is_builtin(each.get(name))]
+            saved.append(Saved(each, f"{each.get('__name__')}.", keys))
+        return saved, [member for name in names for member in self._unused.pop(name, ())]
 
 
 @functools.lru_cache(maxsize=4096)
-def in_code(code: CodeType) -> frozenset[str]:
+def _names_in(code: CodeType) -> frozenset[str]:
     """Of globals and attributes, also in the functions that it defines."""
-    return frozenset(code.co_names).union(*(in_code(each) for each in code.co_consts if type(each) is CodeType))
+    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if type(each) is CodeType))
 
 
-def namespaces(own: dict[str, object], names: frozenset[str]) -> list[dict[str, object]]:
+@functools.lru_cache(maxsize=4096)
+def _globals_in(code: CodeType) -> frozenset[str]:
+    own = frozenset(step.argval for step in dis.get_instructions(code) if step.opname.endswith("_GLOBAL"))
+    return own.union(*(_globals_in(each) for each in code.co_consts if type(each) is CodeType))
+
+
+def _namespaces(own: dict[str, object], names: frozenset[str]) -> list[dict[str, object]]:
     """Some code's own globals, and those of the user's modules that it names or imports."""
     found = [own]
     candidates: list[object] = [sys.modules.get(name) for name in names]

@@ -11,13 +11,13 @@ import torch
 
 from torchshims.capture.snapshot.generators import Reset
 from torchshims.capture.values import address, differ, paused, without_overrides
-from torchshims.core import frames
 from torchshims.core.aliases import Owner, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 ROOM = 2**24  # bytes that are copied at once. That costs less than watching for writes does.
 
+_SMALL = 2**15  # These are always copied, as torch does not count a write to a norm's statistics.
 _WRITES = re.compile(r"[a-z]\w*[a-z0-9]_$|__(i(add|sub|mul|(true|floor)?div|mod|pow|and|x?or|[lr]shift)|setitem)__$")
 _KEEP_VALUES = ("requires_grad_", "detach_", "share_memory_")
 
@@ -31,22 +31,27 @@ class _Saved:
         self.requires_grad, self.is_leaf = tensor.requires_grad, tensor.is_leaf
         self.grad = tensor.grad if self.requires_grad and self.is_leaf else None
         self.values: Tensor = None
-        self.version: int | None = None  # torch's count of writes, while the tensor is watched
+        self.versions: list[tuple[Tensor, int]] = []  # torch's counts of writes, to it and to each `.data` of it
 
     def copy(self) -> None:
         if self.values is None:
             self.values = self.memory.clone()
 
-    def has_changed(self) -> bool:
-        return self.values is not None and differ(self.memory, self.values)
+    def has_changed(self) -> bool | None:
+        """None for a tensor that torch cannot compare, such as a nested one."""
+        with contextlib.suppress(RuntimeError, TypeError):
+            return self.values is not None and differ(self.memory, self.values)
+        return None
 
     def restore(self) -> None:
-        tensor, memory = self.tensor, self.memory
-        if self.has_changed():
+        tensor, memory, has_changed = self.tensor, self.memory, self.has_changed()
+        if has_changed is None:
+            return
+        if has_changed:
             memory.copy_(self.values)
         if (tensor.data_ptr(), tensor.shape, tensor.stride()) != (memory.data_ptr(), memory.shape, memory.stride()):
             tensor.data = memory
-        elif self.values is None and self.version is not None and self.version != tensor._version:
+        elif self.values is None and any(each._version != version for each, version in self.versions):
             raise ValueError("it is large, and was written to in a way that gave no time to copy it")
         if self.is_leaf and not tensor.is_leaf and tensor._base is None:
             tensor.detach_()
@@ -62,19 +67,21 @@ class Tensors:
         self._all: list[_Saved] = []
         self._new: list[_Saved] = []
         self._uncopied: dict[int, list[_Saved]] = {}  # by the address of their storage
-        self._is_watching = False
+        self.at_once: set[int] = set()  # the ids of those to copy whatever their size
 
-    def add(self, held: Any, name: str) -> None:
-        if not isinstance(held, torch.Tensor):
-            # No write to an array can be seen coming, so it is copied now or never.
-            if held.flags.writeable and held.nbytes <= max(self._room, ROOM):
-                self._all.append(_Saved(torch.from_numpy(held), name))
-                self._all[-1].copy()
-        elif held.layout == torch.strided and held.device.type != "meta":
-            saved = _Saved(held, name)
-            self._new.append(saved)
-            if saved.grad is not None:
-                self.add(saved.grad, name)
+    def add(self, tensor: Tensor, name: str) -> None:
+        if tensor.layout == torch.strided and tensor.device.type != "meta":
+            self._new.append(_Saved(tensor, name))
+            if self._new[-1].grad is not None:
+                self.add(self._new[-1].grad, name)
+
+    def add_array(self, array: Any, name: str) -> None:
+        """No write to one can be seen coming, so it is copied now or never."""
+        if array.flags.writeable and array.nbytes <= self._room:
+            tensor = torch.from_numpy(array)
+            self.at_once.add(id(tensor))
+            self.add(tensor, name)
+            self._room -= array.nbytes
 
     def __iter__(self) -> Iterator[Tensor]:
         return (saved.tensor for saved in self._all)
@@ -84,7 +91,9 @@ class Tensors:
         new, self._new = sorted(self._new, key=lambda each: (each.requires_grad, each.size)), []
         for saved in new:
             try:
-                if saved.size <= self._room:
+                if id(saved.tensor) in self.at_once or saved.size <= _SMALL:
+                    saved.copy()
+                elif saved.size <= self._room:
                     saved.copy()
                     self._room -= saved.size
                 else:
@@ -103,37 +112,36 @@ class Tensors:
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
         """Copy a tensor when anything that shares its memory is asked for a way to write to it."""
-        if self._is_watching or not self._uncopied:
-            yield
-            return
-        patches, self._is_watching = Patches(), True
+        patches = Patches()
         try:
-            self._watch(patches)
+            if self._uncopied:
+                self._watch(patches)
             yield
         finally:
-            self._is_watching = False
             patches.undo()
 
     def _watch(self, patches: Patches) -> None:
         with without_overrides():
             for saved in (saved for group in self._uncopied.values() for saved in group):
                 with contextlib.suppress(RuntimeError):  # A tensor from inference mode has no count.
-                    saved.version = saved.tensor._version
+                    saved.versions.append((saved.tensor, saved.tensor._version))
         # The filters do the work and say no, so torch's own function is called with no frame of ours around it.
         for name in (*_writing(torch.Tensor), "numpy", "__array__"):
             patches.wrap_method(torch.Tensor, name, _unchanged, only=self._copy)
         for module in (torch, torch._C._nn):
             for name in _writing(module):
-                patches.wrap_op(module, name, _unchanged, only=lambda args, kwargs: bool(args) and self._copy(args[0]))
+                patches.wrap_op(module, name, _unchanged, lambda args, named: self._copy(*args, *named.values()))
         patches.wrap_property(torch.Tensor, "data", self._data, _unchanged)
 
     def _data(self, call: Call, tensor: Tensor) -> Tensor:
-        """torch does not count a write through `.data`, so one that we missed would go unnoticed."""
-        if frames.is_users_call():
-            self._copy(tensor)
+        """Each has a count of its own, so a write that we missed would go unnoticed."""
+        call.unchanged()  # With the overrides on, since a subclass has to get its own class.
+        with contextlib.suppress(Exception), paused(), without_overrides():
+            for saved in self._uncopied.get(address(tensor), ()):
+                saved.versions.append((call.unchanged(), call.unchanged()._version))
         return call.unchanged()
 
-    def _copy(self, tensor: Tensor) -> bool:
+    def _copy(self, tensor: Tensor = None, *others: object) -> bool:
         with contextlib.suppress(Exception), paused(), without_overrides():
             for saved in self._uncopied.pop(address(tensor), ()):
                 saved.copy()

@@ -9,6 +9,7 @@ from typing import Sequence
 
 import torch
 
+from torchshims.capture import own_errors
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
@@ -48,7 +49,7 @@ def hook(patches: Patches) -> None:
         patches.replace(torch.jit, "trace", _checked, in_place=True)
     if hasattr(torch.jit, "trace_module"):
         patches.replace(torch.jit, "trace_module", _checked)
-    TRACER.examine(patches, _examine_check)
+    TRACER.examine(patches, _examine)
 
 
 def _checked(patches: Patches, stock: Function) -> Function:
@@ -68,7 +69,10 @@ def _checked(patches: Patches, stock: Function) -> Function:
     return trace
 
 
-def _examine_check(error: Exception) -> None:
+def _examine(error: Exception) -> None:
+    now = tracer.recording()
+    if now.tracer and not now.has_returned and own_errors.is_own(error):
+        TRACER.run().report(Fact.OWN_ERROR)
     if TRACER.run().state(_Check).was_spared and "Graphs differed" in str(error):
         TRACER.run().report(Fact.SPARED_CHECK)
 

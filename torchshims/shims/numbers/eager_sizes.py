@@ -15,7 +15,7 @@ from typing import Iterator
 
 import torch
 
-from torchshims.capture import graphs, numbers, own_errors, probing, sizes, tracing
+from torchshims.capture import graphs, numbers, probing, sizes, tracing
 from torchshims.capture.numbers import arguments, ledger, lifting, number
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
@@ -27,7 +27,6 @@ from torchshims.shims.numbers import _misreadings
 
 def apply(patches: Patches) -> None:
     numbers.enable(patches, drop_first=True)
-    own_errors.watch(tracing.TRACER, patches)
     tracing.after(patches, functools.partial(_report_misreading, patches))
     tracing.examine(patches, _examine)
     tracing.during(patches, _swap_ops, when=operator.attrgetter("plain_ops"))

@@ -11,7 +11,7 @@ import re
 
 import torch
 
-from torchshims.capture import exits, graphs, leftovers, numbers, probing, sizes, tracing, trees
+from torchshims.capture import exits, graphs, numbers, probing, sizes, tracing, trees
 from torchshims.capture.numbers import arguments
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
@@ -24,13 +24,11 @@ from torchshims.core.shim import torch_is_before
 class _Results:
     def __init__(self) -> None:
         self.all: list[tuple[exits.Exit, Tensor, Tensor]] = []  # each with the contents that it started with
-        self.constants: list[tuple[Tensor, Value, Value]] = []  # each with its value, and that of a copy
 
 
 def apply(patches: Patches) -> None:
     numbers.enable(patches)
     tracing.after(patches, _report_unseen_writes)
-    tracing.after(patches, _copy_written_constants)
     tracing.during(patches, _swap)
 
 
@@ -52,12 +50,8 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     is_bare = not is_new and (numbers.among([data]) or sizes.is_size(data))
     leaves = list(trees.leaves(data)) if is_listed or is_bare else []
     traced = [isinstance(leaf, torch.Tensor) and _is_traced(leaf) for leaf in leaves]
-    if kwargs.get("requires_grad"):
+    if not any(traced) or kwargs.get("requires_grad"):
         return call.unchanged()
-    if not any(traced):
-        return (
-            _noted(call.unchanged()) if is_listed or (type(data) in (int, float) and not is_new) else call.unchanged()
-        )
     exit = exits.Exit(exits.Way.ITEM, None)
     if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
@@ -81,26 +75,6 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     exit.value = tracing.value_of(parts[0])
     tracing.run().state(_Results).all.append((exit, parts[0], example))
     return parts[0]
-
-
-def _noted(constant: Tensor) -> Tensor:
-    """The graph would write to this very tensor, and so start each call with what the last one left."""
-    with tracing.paused():
-        start = constant.clone()
-    noted = constant, tracing.value_of(constant), tracing.value_of(start.clone())
-    tracing.run().state(_Results).constants.append(noted)
-    return constant
-
-
-def _copy_written_constants(graph: Graph) -> bool:
-    """One that the model has kept is its state, which the next call has to find."""
-    run = tracing.run()
-    written = [each for each in run.state(_Results).constants if _is_written(each[1])]
-    stored = set(map(id, leftovers.stored(run.snapshot) if written else ()))
-    copied = [each for each in written if id(each[0]) not in stored and each[1].unique() not in exits.writes.stale()]
-    for _, value, copy in copied:
-        value.replaceAllUsesWith(copy)
-    return bool(copied)
 
 
 def _copy(leaf: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ import operator
 
 import torch
 
-from torchshims.capture import exporting, own_errors, probing
+from torchshims.capture import exporting, probing
 from torchshims.core.aliases import Tensor
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -25,7 +25,6 @@ def apply(patches: Patches) -> None:
     exporting.after(patches, functools.partial(saving.lower, patches.name))
     exporting.during(patches, answers.swap, when=operator.attrgetter("sizes_as_ints"))
     exporting.examine(patches, functools.partial(symbols.examine, patches.name))
-    own_errors.watch(exporting.EXPORTER, patches)
     if torch_is_before("2.10"):
         exporting.during(patches, slices.swap)
     patches.is_optional = True
