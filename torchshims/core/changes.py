@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import threading
-from functools import partial
 from typing import Callable, Tuple, TypeVar
 
 from torchshims.core.aliases import Owner
@@ -19,8 +18,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 
 
-# Whether it is on top, and how to restore. That may run twice, if Ctrl-C comes between it and its removal.
-_Change = Tuple[Callable[[], bool], Callable[[], None]]
+# Whether it is on top, how to restore, and the arguments of both. Hundreds of closures would cost the garbage collector
+# more. A restore may run twice, if Ctrl-C comes between it and its removal.
+_Change = Tuple[Callable[..., bool], Callable[..., None], Tuple[object, ...]]
 
 # Undone changes with a later patch on top. They pass calls through until they surface again.
 _buried: list[_Change] = []
@@ -41,11 +41,10 @@ class Changes:
             before = vars(owner).get(name, _ABSENT)
             if before is value:
                 return
-            restore = partial(delattr, owner, name) if before is _ABSENT else partial(setattr, owner, name, before)
-            self._changes.append((lambda: vars(owner).get(name, _ABSENT) is value, restore))
+            self._changes.append((_is_set, _set_back, (owner, name, value, before)))
             setattr(owner, name, value)
             if _buried:  # setting the same value again must not make an old change look as if it had surfaced
-                _buried[:] = [(on_top, restore) for on_top, restore in _buried if not on_top()]
+                _buried[:] = [(on_top, restore, args) for on_top, restore, args in _buried if not on_top(*args)]
 
     def join(self, members: list[Member], member: Member) -> None:
         """Be on a list until undone."""
@@ -55,7 +54,7 @@ class Changes:
 
     def on_undo(self, restore: Callable[[], None], on_top: Callable[[], bool] = lambda: True) -> None:
         with lock:
-            self._changes.append((on_top, restore))
+            self._changes.append((on_top, restore, ()))
 
     def undo(self) -> None:
         with lock:
@@ -65,16 +64,25 @@ class Changes:
             _restore_surfaced()
 
 
+def _is_set(owner: Owner, name: str, value: object, before: object) -> bool:
+    return vars(owner).get(name, _ABSENT) is value
+
+
+def _set_back(owner: Owner, name: str, value: object, before: object) -> None:
+    return delattr(owner, name) if before is _ABSENT else setattr(owner, name, before)
+
+
 def _restore_surfaced() -> None:
-    while _buried:
-        index = len(_buried) - 1
-        while not _buried[index][0]():
+    index = len(_buried) - 1
+    while index >= 0:
+        on_top, restore, args = _buried[index]
+        if not on_top(*args):
             index -= 1
-            if index < 0:
-                return
-        on_top, restore = _buried.pop(index)  # first, as `restore` may undo another group
+            continue
+        del _buried[index]  # first, as `restore` may undo another group
         try:
-            restore()
+            restore(*args)
         except KeyboardInterrupt:
-            _buried.append((on_top, restore))
+            _buried.append((on_top, restore, args))
             raise
+        index = len(_buried) - 1

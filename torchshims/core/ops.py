@@ -42,10 +42,7 @@ def take_back(modules: Iterable[object]) -> None:
 
 def namespace_of(module: object) -> dict[str, Passed]:
     """Without `vars`, which would load a lazy module."""
-    found: dict[str, Passed] = (
-        object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
-    )
-    return found
+    return object.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
 
 
 @functools.lru_cache(maxsize=None)

@@ -7,7 +7,7 @@ globals and classes that the model's code names, `tensors` saves values, and `ge
 from __future__ import annotations
 
 import collections
-import contextlib
+import functools
 import inspect
 import itertools
 import sys
@@ -49,7 +49,7 @@ class Snapshot:
         self._names: Names[_Found] = Names(opens_all=not by_names)
         self._seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.
         self._saved: dict[Saved, bool] = {}  # each with whether it lies outside
-        self._empty: list[tuple[Sized, str]] = []  # Each module has a dozen, so they are saved more cheaply.
+        self._empty: dict[str, list[Sized]] = collections.defaultdict(list)  # by name, as each module has a dozen
         self._resets: list[tuple[str, Callable[[], object]]] = []
 
     @classmethod
@@ -92,8 +92,8 @@ class Snapshot:
             if vars(value):
                 yield from self._keep(Saved(vars(value), name + "."), False)
             else:
-                self._empty.append((vars(value), name + "."))
-        elif kind.__name__ == "ndarray":
+                self._empty[name + "."].append(vars(value))
+        elif kind.__name__ == "ndarray" and self.tensors.can_copy(value):
             self.tensors.add_array(value, name)
         elif issubclass(kind, torch.nn.Module):
             yield from self._open_module(value)
@@ -114,7 +114,7 @@ class Snapshot:
         self._saved[Saved(own, owner)] = False
         for key, held in own.items():
             if type(held) in _PLAIN and not held:
-                self._empty.append((held, owner if key in _REGISTERED else owner + key))
+                self._empty[owner if key in _REGISTERED else owner + key].append(held)
             elif key in _REGISTERED:
                 if isinstance(held, dict):  # A ScriptModule has views instead.
                     self._saved[Saved(held, owner)] = False
@@ -159,7 +159,9 @@ class Snapshot:
 
     def changed(self) -> list[Saved]:
         """The containers and attributes that hold something else by now."""
-        filled = [Saved(held, name, was_empty=True) for held, name in self._empty if held]
+        filled = [
+            Saved(held, name, was_empty=True) for name, each in self._empty.items() for held in filter(None, each)
+        ]
         return [saved for saved in (*self._saved, *filled) if saved.has_changed()]
 
     def changed_names(self) -> list[str]:
@@ -170,23 +172,16 @@ class Snapshot:
         """Put back all that can be, and return the names of the rest."""
         # An import does not run again, so what it has added to a registry or a package has to stay.
         has_imported = any(map(frames.is_users_module, map(namespace_of, list(sys.modules.values())[self._imported :])))
-        lost: list[str] = []
+        lost = []
         with paused(), without_overrides():
-            for saved in self.changed():
-                with _noting_failure(saved.name_of(""), lost):
-                    saved.restore(keeps_new=has_imported and self._saved.get(saved, False))
-            for name, reset in (*self._resets, *self.tensors.resets()):
-                with _noting_failure(name, lost):
+            keeping = [(saved, has_imported and self._saved.get(saved, False)) for saved in self.changed()]
+            resets = [(saved.name_of(""), functools.partial(saved.restore, keeps_new)) for saved, keeps_new in keeping]
+            for name, reset in (*resets, *self._resets, *self.tensors.resets()):
+                try:
                     reset()
+                except Exception as error:
+                    lost.append(f"{name} ({error})")
         return list(dict.fromkeys(lost))
-
-
-@contextlib.contextmanager
-def _noting_failure(name: str, lost: list[str]) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        lost.append(f"{name} ({error})")
 
 
 def is_lazy(module: Module) -> bool:

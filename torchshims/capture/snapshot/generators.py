@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import gc
 import io
@@ -12,6 +13,7 @@ import random
 import sys
 import threading
 import warnings
+import zlib
 from typing import Any, Callable
 
 import torch
@@ -39,7 +41,7 @@ def random_state(only_torch: bool = False) -> Reset:
 
 
 def state_of(value: Any) -> Reset | None:
-    """What resets a generator or an empty cache, or checks that an iterator has not moved. None for any other value."""
+    """What resets a generator or an empty cache, or checks what cannot go back. None for any other value."""
     kind = type(value)
     if issubclass(kind, random.Random) and not issubclass(kind, random.SystemRandom):
         return functools.partial(value.setstate, value.getstate())
@@ -50,30 +52,32 @@ def state_of(value: Any) -> Reset | None:
     if kind is _CACHE and not value.cache_info().currsize:
         return value.cache_clear  # type: ignore[no-any-return]
     is_iterator = hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not trees.is_object(value)
-    if is_iterator or issubclass(kind, (queue.Queue, threading.Event)):
+    if is_iterator or issubclass(kind, (queue.Queue, threading.Event, array.array)) or kind.__name__ == "ndarray":
         return functools.partial(_require_position, value, _position(value))
     return None
 
 
-def _position(iterator: Any) -> list[object]:
-    """Values that differ once an iterator has advanced, or a queue or an event has changed."""
-    frame, kind = getattr(iterator, "gi_frame", None), type(iterator)
+def _position(value: Any) -> list[object]:
+    """Values that differ once an iterator has advanced, or a queue, an event or an array has changed."""
+    frame, kind = getattr(value, "gi_frame", None), type(value)
+    if hasattr(kind, "tobytes"):
+        return [zlib.crc32(value.ravel("K") if hasattr(kind, "ravel") else value)]
     if not hasattr(kind, "__next__"):
-        return [*iterator.queue] if isinstance(iterator, queue.Queue) else [iterator.is_set()]
-    parts = gc.get_referents(iterator, frame)
+        return [*value.queue] if isinstance(value, queue.Queue) else [value.is_set()]
+    parts = gc.get_referents(value, frame)
     if kind is itertools.cycle and not any(hasattr(type(part), "__next__") for part in parts):
         # After its first round, only pickling shows its place. Python 3.12 deprecates that, and 3.14 has dropped it.
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")
-            return [operator.length_hint(iterator.__reduce__()[1][0]) if sys.version_info < (3, 14) else object()]
-    return [kind is itertools.count and repr(iterator), operator.length_hint(iterator), frame and frame.f_lasti, *parts]
+            return [operator.length_hint(value.__reduce__()[1][0]) if sys.version_info < (3, 14) else object()]
+    return [kind is itertools.count and repr(value), operator.length_hint(value), frame and frame.f_lasti, *parts]
 
 
-def _require_position(iterator: object, before: list[object]) -> None:
-    now = _position(iterator)
+def _require_position(value: object, before: list[object]) -> None:
+    now = _position(value)
     pairs = itertools.zip_longest(now, before)
     if not all(a is b or (type(a) is type(b) in (int, str) and a == b) for a, b in pairs):
-        raise ValueError("an iterator, a queue or an event cannot go back")
+        raise ValueError(f"this {type(value).__name__} cannot go back")
 
 
 def script_attributes(module: Module) -> list[tuple[str, object, Reset]]:

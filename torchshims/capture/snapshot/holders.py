@@ -18,6 +18,7 @@ ATOMS = {int, float, bool, str, bytes, type(None)}
 Contents = Tuple[List[trees.Key], List[object]]  # The keys are empty for a sequence or a set.
 
 _UNKEYED = (list, set, collections.deque, bytearray)
+_PLAIN_LIBRARIES = ("weakref", "_weakrefset", "collections", "torch.optim")  # whose objects hold only data
 
 
 class Saved:
@@ -106,7 +107,7 @@ def of(value: object, name: str) -> list[Saved]:
         found.append(Saved(vars(value), f"{value.__name__}."))
     elif type(value) is threading.local:
         found.append(Saved(vars(value), name + "."))
-    elif trees.is_object(value) or type(value).__module__ in ("weakref", "_weakrefset"):
+    elif trees.is_object(value) or type(value).__module__.startswith(_PLAIN_LIBRARIES):
         own, slots = trees.own_dict(value), trees.slots(value)
         found += [Saved(own, name + ".")] if isinstance(own, dict) else []
         found += [Saved(value, name + ".", slots)] if slots else []

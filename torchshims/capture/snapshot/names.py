@@ -20,6 +20,7 @@ Member = TypeVar("Member")
 # Python and torch call these without any code naming them.
 _IMPLICIT = "forward __call__ __getitem__ __setitem__ __getattr__ __iter__ __next__ __enter__ __exit__".split()
 _DYNAMIC = ("getattr", "vars", "__dict__", "attrgetter")  # With these, code can reach any of a module's data.
+_PARTS_OF_TORCH = set(map(id, (torch, nn, nn.functional, torch.Tensor, nn.Module, nn.Parameter, nn.Linear)))
 
 
 class Names(Generic[Member]):
@@ -83,12 +84,7 @@ def _is_models(namespace: dict[str, object]) -> bool:
 
 def uses_torch(namespace: dict[str, object]) -> bool:
     """Whether a module has imported a part of it, under whatever name."""
-    return not _parts_of_torch().isdisjoint(map(id, list(namespace.values())))
-
-
-@functools.lru_cache(maxsize=None)
-def _parts_of_torch() -> set[int]:
-    return set(map(id, (torch, nn, nn.functional, torch.Tensor, nn.Module, nn.Parameter, nn.Linear)))
+    return not _PARTS_OF_TORCH.isdisjoint(map(id, list(namespace.values())))
 
 
 def _is_builtin(value: object) -> bool:

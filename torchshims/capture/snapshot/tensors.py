@@ -75,13 +75,16 @@ class Tensors:
             if self._new[-1].grad is not None:
                 self.add(self._new[-1].grad, name)
 
+    def can_copy(self, array: Any) -> bool:
+        is_plain = array.dtype.kind in "biuf" and min(array.strides, default=0) >= 0
+        return bool(is_plain and array.flags.writeable and array.nbytes <= self._room)
+
     def add_array(self, array: Any, name: str) -> None:
         """No write to one can be seen coming, so it is copied now or never."""
-        if array.flags.writeable and array.nbytes <= self._room:
-            tensor = torch.from_numpy(array)
-            self.at_once.add(id(tensor))
-            self.add(tensor, name)
-            self._room -= array.nbytes
+        tensor = torch.from_numpy(array)
+        self.at_once.add(id(tensor))
+        self.add(tensor, name)
+        self._room -= array.nbytes
 
     def __iter__(self) -> Iterator[Tensor]:
         return (saved.tensor for saved in self._all)
