@@ -46,10 +46,8 @@ def is_object(value: object) -> bool:
 def _holds_data(kind: type) -> bool:
     if issubclass(kind, (type, types.ModuleType, enum.Enum, logging.Filterer, torch.Tensor, torch.nn.Module)):
         return False
-    is_record = issubclass(
-        kind, (types.SimpleNamespace, argparse.Namespace, collections.UserList, collections.UserDict)
-    )
-    return is_record or hasattr(kind, "__dataclass_fields__") or is_users_class(kind)
+    records = (types.SimpleNamespace, argparse.Namespace, collections.UserList, collections.UserDict)
+    return issubclass(kind, records) or hasattr(kind, "__dataclass_fields__") or is_users_class(kind)
 
 
 def is_users_class(kind: type) -> bool:

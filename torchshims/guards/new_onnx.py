@@ -75,9 +75,8 @@ def _guard(call: Call, program: object, **options: object) -> object:
     tests: list[tuple[Value, str]] = []
     for each in exported.of_program(program):
         try:
-            tests.append(
-                (build.holds(each.expression, each.value), words.failure(_in_words(each), each.file, each.line))
-            )
+            message = words.failure(_in_words(each), each.file, each.line)
+            tests.append((build.holds(each.expression, each.value), message))
         except NotImplementedError as error:
             gaps.append((each.file, each.line, str(error)))
     for assertion in run.state(_Dropped).assertions:

@@ -46,9 +46,8 @@ def _guard(graph: Graph) -> bool:
             journal.changing_line(line)
     if guarded and tracing.for_onnx():
         for condition in guarded:
-            run.state(_Guarded).ops.setdefault((condition.exit.file, condition.exit.line), set()).update(
-                _ops(condition)
-            )
+            place = (condition.exit.file, condition.exit.line)
+            run.state(_Guarded).ops.setdefault(place, set()).update(_ops(condition))
         old_onnx.guard(graph, [(test, _message(each)) for each in guarded for test in each.tests])
     else:
         for condition in guarded:

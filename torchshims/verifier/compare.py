@@ -69,9 +69,8 @@ def difference(got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference |
     """The first way in which `got` is not `eager`."""
     if set(got) != set(eager):
         path = min(set(got) ^ set(eager))
-        return Difference(
-            f"the structure differs: {'only eager has' if path in eager else 'eager has no'} {path}", path
-        )
+        who = "only eager has" if path in eager else "eager has no"
+        return Difference(f"the structure differs: {who} {path}", path)
     for path, want in eager.items():
         found = _leaf(got[path], want, tolerance, path)
         if found:

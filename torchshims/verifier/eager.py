@@ -148,8 +148,7 @@ def _nudged(variation: Variation, seed: int) -> Arguments:
         if tensor.layout == torch.strided and tensor.is_floating_point() and kinds.can_vary(tensor):
             plain = kinds.plain(tensor.detach())
             if values.is_data(plain):
-                nudged = kinds.like(
-                    values.jitter(plain.contiguous(), torch.finfo(tensor.dtype).eps, index + 1000 * seed), tensor
-                )
+                jittered = values.jitter(plain.contiguous(), torch.finfo(tensor.dtype).eps, index + 1000 * seed)
+                nudged = kinds.like(jittered, tensor)
                 tensors[index] = nudged.requires_grad_(tensor.requires_grad)
     return arguments.rebuilt(tensors)

@@ -88,9 +88,8 @@ class Judge:
             return compare.difference(got, eager, tolerance)
         names = dict(zip((path for path, leaf in eager.items() if leaf is not None), compare.flat(eager)))
         scales, slack = ({names.get(path, ""): each[path] for path in each} for each in tolerance[2:])
-        return compare.difference(
-            compare.flat(got), compare.flat(eager), tolerance._replace(scales=scales, slack=slack)
-        )
+        widened = tolerance._replace(scales=scales, slack=slack)
+        return compare.difference(compare.flat(got), compare.flat(eager), widened)
 
     def _is_rounding(self, found: Difference, variation: Variation, got: Leaves, eager: Leaves) -> bool:
         """As where large terms cancel. A tolerance of the user's stands, and so does a condition that has turned."""

@@ -85,9 +85,8 @@ def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
 
 def _is_linear(relation: Expression) -> bool:
     difference = relation.lhs - relation.rhs
-    return bool(
-        difference.is_polynomial(*difference.free_symbols) and not difference.atoms(sys.modules["sympy"].Function)
-    )
+    functions = difference.atoms(sys.modules["sympy"].Function)
+    return bool(difference.is_polynomial(*difference.free_symbols) and not functions)
 
 
 def _is_about_one(expression: Expression) -> bool:

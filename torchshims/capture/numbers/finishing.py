@@ -132,8 +132,7 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
                 user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
         number.replaceAllUsesWith(graphs.source(node))
     if is_frozen:
-        value.replaceAllUsesWith(
-            tracing.constant(ledger.constant(entry.plain, entry.tensor.is_floating_point()), value.node())
-        )
+        plain = ledger.constant(entry.plain, entry.tensor.is_floating_point())
+        value.replaceAllUsesWith(tracing.constant(plain, value.node()))
     elif entry.exit:
         value.replaceAllUsesWith(graphs.source(value.node()))

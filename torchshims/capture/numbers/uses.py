@@ -79,7 +79,6 @@ def _keep_all_at_zero(graph: Graph, unpacking: Node) -> None:
     with tracing.paused():
         zero, far = torch.tensor(0), torch.tensor(2**31 - 1)
     is_zero = graphs.insert(graph, unpacking, "aten::eq", [end, tracing.constant(zero, unpacking)])
-    chosen = graphs.insert(
-        graph, unpacking, "aten::where", [is_zero, tracing.constant(far, unpacking), end], end.type()
-    )
+    far_end = tracing.constant(far, unpacking)
+    chosen = graphs.insert(graph, unpacking, "aten::where", [is_zero, far_end, end], end.type())
     unpacking.replaceInput(0, chosen)

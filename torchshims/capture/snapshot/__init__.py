@@ -12,7 +12,7 @@ import inspect
 import itertools
 import sys
 from types import FunctionType
-from typing import Callable, Iterable, Iterator, Sized, Tuple
+from typing import Iterable, Iterator, Sized, Tuple
 
 import torch
 
@@ -50,7 +50,7 @@ class Snapshot:
         self._seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.
         self._saved: dict[Saved, bool] = {}  # each with whether it lies outside
         self._empty: dict[str, list[Sized]] = collections.defaultdict(list)  # by name, as each module has a dozen
-        self._resets: list[tuple[str, Callable[[], object]]] = []
+        self._resets: list[tuple[str, generators.Reset]] = []
 
     @classmethod
     def of(cls, model: object, inputs: object = ()) -> Snapshot:
@@ -159,9 +159,7 @@ class Snapshot:
 
     def changed(self) -> list[Saved]:
         """The containers and attributes that hold something else by now."""
-        filled = [
-            Saved(held, name, was_empty=True) for name, each in self._empty.items() for held in filter(None, each)
-        ]
+        filled = [Saved(held, name, was_empty=True) for name, each in self._empty.items() for held in each if held]
         return [saved for saved in (*self._saved, *filled) if saved.has_changed()]
 
     def changed_names(self) -> list[str]:
@@ -174,9 +172,11 @@ class Snapshot:
         has_imported = any(map(frames.is_users_module, map(namespace_of, list(sys.modules.values())[self._imported :])))
         lost = []
         with paused(), without_overrides():
-            keeping = [(saved, has_imported and self._saved.get(saved, False)) for saved in self.changed()]
-            resets = [(saved.name_of(""), functools.partial(saved.restore, keeps_new)) for saved, keeps_new in keeping]
-            for name, reset in (*resets, *self._resets, *self.tensors.resets()):
+            resets: list[tuple[str, generators.Reset]] = [
+                (saved.name_of(""), functools.partial(saved.restore, has_imported and self._saved.get(saved, False)))
+                for saved in self.changed()
+            ]
+            for name, reset in resets + self._resets + self.tensors.resets():
                 try:
                     reset()
                 except Exception as error:

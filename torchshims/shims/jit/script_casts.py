@@ -24,9 +24,8 @@ def _repair(compiled: Graph) -> bool:
     calls = graphs.find_all(compiled, KINDS)
     for graph, node in calls:
         journal.changing(node)
-        graphs.replace(
-            node, graphs.insert(graph, node, "aten::to", [node.input(), KINDS[node.kind()], False, False, None])
-        )
+        cast = graphs.insert(graph, node, "aten::to", [node.input(), KINDS[node.kind()], False, False, None])
+        graphs.replace(node, cast)
     return bool(calls)
 
 

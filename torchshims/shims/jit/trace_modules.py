@@ -84,9 +84,8 @@ def _hook_stubs(patches: Patches, stock: Function) -> Function:
 def _without_them(module: Module) -> Module:
     journal.note("trace-modules")
     without = copy.copy(module)
-    without._forward_pre_hooks = {
-        key: hook for key, hook in module._forward_pre_hooks.items() if not _computes_a_weight(hook)
-    }
+    hooks = module._forward_pre_hooks.items()
+    without._forward_pre_hooks = {key: hook for key, hook in hooks if not _computes_a_weight(hook)}
     without.training = False
     for hook in filter(_computes_a_weight, module._forward_pre_hooks.values()):
         hook(without, ())  # an exported method reads the weight itself, which may be older than its parts

@@ -61,9 +61,8 @@ def _is_causal(
     """The mask is applied either way. Only the caller's hint holds for every input."""
     if mask is None or is_causal is not None:
         return call.unchanged()
-    return (
-        False if capture is not tracing.TRACER or tracing.depends_on_input(tracing.value_of(mask)) else call.unchanged()
-    )
+    may_vary = capture is not tracing.TRACER or tracing.depends_on_input(tracing.value_of(mask))
+    return False if may_vary else call.unchanged()
 
 
 def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
@@ -72,9 +71,8 @@ def _would_nest(encoder: Module, src: Tensor, capture: Capture) -> bool:
     if hasattr(encoder, "use_nested_tensor") or not torch_is_before("2.1"):
         is_able = getattr(encoder, "use_nested_tensor", False)
     else:
-        is_able = getattr(encoder, "enable_nested_tensor", False) and isinstance(
-            layer, torch.nn.TransformerEncoderLayer
-        )
+        is_stock = isinstance(layer, torch.nn.TransformerEncoderLayer)
+        is_able = getattr(encoder, "enable_nested_tensor", False) and is_stock
         is_able = is_able and layer.self_attn.batch_first and layer.activation_relu_or_gelu and not layer.norm_first
         is_able = is_able and layer.self_attn.num_heads % 2 == 0
     is_trained = _is_trained(capture, (src, *layer.parameters()))

@@ -50,9 +50,8 @@ def is_size(value: Value) -> bool:
 
 
 def _is_empty(value: Value) -> bool:
-    return bool(
-        value.node().kind() == "prim::ListConstruct" and not value.node().inputsSize() and len(value.uses()) == 1
-    )
+    node = value.node()
+    return bool(node.kind() == "prim::ListConstruct" and not node.inputsSize() and len(value.uses()) == 1)
 
 
 def _is_data(value: Value) -> bool:

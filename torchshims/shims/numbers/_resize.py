@@ -49,9 +49,8 @@ def _onnx_scales(input: Tensor, operands: list[Passed], shape: list[Passed]) -> 
     """ONNX's are float32, and may give a step more or less than Python's. Such a one is moved by its last digits."""
 
     def vector(items: list[Passed]) -> Tensor:
-        return torch.stack(
-            [(each if torch.is_tensor(each) else ledger.constant(each, True)[0]).float() for each in items]
-        )
+        tensors = [each if torch.is_tensor(each) else ledger.constant(each, True)[0] for each in items]
+        return torch.stack([each.float() for each in tensors])
 
     scales = vector([each.scalar() if isinstance(each, ledger.Entry) else each for each in operands])
     missing = vector(shape) - (vector(list(input.shape[2:])) * scales).floor()

@@ -98,9 +98,8 @@ def _onnx(job: Job) -> Captured:
         module, args = _flat(job)
     axes = {name: {a: f"{name}_{a}" for i, a in job.dynamic if i == index} for index, name in enumerate(names)}
     opset = job.opset or onnx_runtime.newest_opset()
-    return _in_runtime(
-        "onnx", onnx_runtime.write(module, args, opset, input_names=names, dynamic_axes=axes), opset, job
-    )
+    written = onnx_runtime.write(module, args, opset, input_names=names, dynamic_axes=axes)
+    return _in_runtime("onnx", written, opset, job)
 
 
 def _onnx_dynamo(job: Job) -> Captured:

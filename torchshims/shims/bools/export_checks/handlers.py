@@ -31,9 +31,8 @@ def may_catch(frame: FrameType | None, raising_lines: Iterable[int]) -> bool:
 @functools.lru_cache(maxsize=1024)
 def _guarded(code: CodeType) -> list[range]:
     """The function's lines whose errors may end there."""
-    has_handlers = any(
-        step.opname in ("PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH") for step in dis.get_instructions(code)
-    )
+    steps = {step.opname for step in dis.get_instructions(code)}
+    has_handlers = not steps.isdisjoint(("PUSH_EXC_INFO", "SETUP_FINALLY", "SETUP_WITH"))
     source = "".join(linecache.getlines(code.co_filename)) if has_handlers else ""
     if not source:
         return [range(2**31)] * has_handlers

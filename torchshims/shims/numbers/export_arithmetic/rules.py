@@ -103,9 +103,8 @@ def _to_int(name: str, call: Call, x: Value) -> Value:
     if not _is_arithmetic(_source(x)):  # from a tensor, whose digits are all there
         return call.unchanged()
     operands = _operands(x)
-    if _source(x).target is operator.truediv and all(
-        type(n) is int or getattr(n, "dtype", 0) == _INT for n in operands
-    ):
+    are_ints = all(type(n) is int or getattr(n, "dtype", 0) == _INT for n in operands)
+    if _source(x).target is operator.truediv and are_ints:
         a, b = (op.Constant(value_int=n) if type(n) is int else n for n in operands)
         return (
             op.Div(a, b) if name == "trunc" else _quotient(a, b) if name == "floor" else op.Neg(_quotient(op.Neg(a), b))

@@ -81,9 +81,8 @@ def _median(call: Call, x: Value, dim: int | None = None, keepdim: bool = False)
         return _median_along(x, dim, keepdim, x.dtype) if len(x.shape) else _alone(x)
     flat = op.Reshape(x, [-1])
     if x.dtype.is_floating_point():  # that of no values is NaN
-        flat = op.Concat(
-            flat, op.Expand(op.CastLike(math.nan, x), op.Cast(op.Equal(_size(flat, 0), 0), to=_INT)), axis=0
-        )
+        nan_if_empty = op.Expand(op.CastLike(math.nan, x), op.Cast(op.Equal(_size(flat, 0), 0), to=_INT))
+        flat = op.Concat(flat, nan_if_empty, axis=0)
     return _median_along(flat, 0, False, x.dtype)[0]
 
 

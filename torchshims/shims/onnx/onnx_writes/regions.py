@@ -10,9 +10,8 @@ def are_apart(a: list[Value], b: list[Value]) -> bool:
     if any(x is not y and x.node() is y.node() for x, y in zip(a, b)):  # different pieces of one split
         return True
     ours, theirs = _spans(a), _spans(b)
-    return any(
-        max(ours[axis][0], theirs[axis][0]) >= min(ours[axis][1], theirs[axis][1]) for axis in {*ours} & {*theirs}
-    )
+    shared = {*ours} & {*theirs}
+    return any(max(ours[axis][0], theirs[axis][0]) >= min(ours[axis][1], theirs[axis][1]) for axis in shared)
 
 
 def _spans(chain: list[Value]) -> dict[int, tuple[int, int]]:

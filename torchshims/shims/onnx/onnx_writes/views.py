@@ -139,15 +139,13 @@ class _Family:
         """Where each element of this member lies in the flat base. With no Reshape, which misreads a size of 0."""
         if any(_name(view.node()) == "diagonal" for view in chain):  # its ONNX rule takes only floats
             raise Refusal("ONNX would lose a write through diagonal(): use masked_fill or an indexed assignment")
-        places = self._insert(
-            before, "aten::select", self._insert(before, "aten::arange", 1, 4, None, None, None), 0, 0
-        )
+        only_zero = self._insert(before, "aten::arange", 1, 4, None, None, None)
+        places = self._insert(before, "aten::select", only_zero, 0, 0)
         for axis in range(self._base.type().dim()):
             size = graphs.insert(self._graph, before, "aten::size", [base, axis], torch._C.IntType.get())
             starts = self._insert(before, "aten::mul", self._insert(before, "aten::unsqueeze", places, axis), size)
-            places = self._insert(
-                before, "aten::add", starts, self._insert(before, "aten::arange", size, 4, None, None, None), 1
-            )
+            offsets = self._insert(before, "aten::arange", size, 4, None, None, None)
+            places = self._insert(before, "aten::add", starts, offsets, 1)
         places.setType(self._base.type().with_dtype(torch.int64))
         return self._replay(chain, places, before, keeps_types=False)
 

@@ -21,9 +21,8 @@ def convert(op: Op, a: Term, b: Term | None = None) -> Term:
     powers = [1 << bit for bit in range(limits.max.bit_length())]
     (a_sign, a_bits), (b_sign, b_bits) = (_bits(each.to(torch.int64), powers, limits.min) for each in (a, b))
     # Not by ReduceSum, which some runtimes compute in floats.
-    low = op.CumSum(op.add(kind.title(), [a_bits, b_bits]).where(op.term(powers), 0), op.term(-1)).gather(
-        -1, op.term(-1)
-    )
+    bits = op.add(kind.title(), [a_bits, b_bits]).where(op.term(powers), 0)
+    low = op.CumSum(bits, op.term(-1)).gather(-1, op.term(-1))
     return op.add(kind.title(), [a_sign, b_sign]).where(low + limits.min, low).to(dtype)
 
 
@@ -34,6 +33,5 @@ def _bits(x: Term, powers: list[int], lowest: int) -> tuple[Term, Term]:
     return is_negative, ~(x.op.Concat(low % powers[1:], low, axis=-1) < powers)
 
 
-RULE = Rule(
-    [*(name.format(kind) for name in ("__{}__", "__i{}__", "bitwise_{}") for kind in KINDS), "bitwise_not"], convert
-)
+_NAMES = [name.format(kind) for name in ("__{}__", "__i{}__", "bitwise_{}") for kind in KINDS]
+RULE = Rule([*_NAMES, "bitwise_not"], convert)

@@ -37,9 +37,8 @@ def convert(op: Op, x: Term, grid: Term, mode: Term, padding: Term, align_corner
     for row, row_weight, has_row in neighbours(1, height):
         for column, weight, has_column in columns:
             index = op.Expand(row * width + column, op.vector([batch, channels, count]))
-            parts.append(
-                (has_row & has_column).where(op.GatherElements(pixels, index, axis=2), 0) * (row_weight * weight)
-            )
+            corner = (has_row & has_column).where(op.GatherElements(pixels, index, axis=2), 0)
+            parts.append(corner * (row_weight * weight))
     return functools.reduce(operator.add, parts).reshape(batch, channels, grid.size(1), grid.size(2))
 
 
