@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import sys
 from types import FunctionType
-from typing import Dict, Iterator
+from typing import Dict, Iterator, Sequence
 
 from torchshims.capture.hook import Capture
 from torchshims.capture.snapshot import Snapshot, names
+from torchshims.capture.snapshot.holders import are_same
 from torchshims.core import frames
 from torchshims.core.aliases import Passed
 from torchshims.core.ops import namespace_of
@@ -15,7 +16,7 @@ from torchshims.core.patches import Patches
 
 Namespace = Dict[str, Passed]
 
-_last: tuple[tuple[int, ...], list[Namespace]] = ((), [])  # for which imported modules, and the answer
+_last: tuple[Sequence[object], list[Namespace]] = ((), [])  # for which imported modules, and the answer
 
 
 class _Found:
@@ -37,9 +38,8 @@ def using_torch(snapshot: Snapshot) -> list[Namespace]:
     """Those of the imported modules that use torch, and of the model's own code, which may be in no module."""
     global _last
     modules = list(sys.modules.values())
-    imported = tuple(map(id, modules))
-    if _last[0] != imported:
-        _last = imported, list(filter(names.uses_torch, filter(frames.is_users_module, map(namespace_of, modules))))
+    if not are_same(_last[0], modules):
+        _last = modules, list(filter(names.uses_torch, filter(frames.is_users_module, map(namespace_of, modules))))
     own = filter(frames.is_users_module, (function.__globals__ for function in _functions(snapshot)))
     return list({id(namespace): namespace for namespace in (*_last[1], *own)}.values())
 

@@ -11,6 +11,7 @@ import copy
 import functools
 import inspect
 from contextvars import ContextVar
+from typing import Iterable
 
 import torch
 
@@ -32,17 +33,15 @@ def apply(patches: Patches) -> None:
 def _has_exports(patches: Patches, stock: Function) -> Function:
     def has_exports(mod: Module) -> object:
         kind: type = type(mod)
-        if patches.live and _is_plain_layer(kind) and not any(map(callable, vars(mod).values())):
-            return False  # Reading every attribute of every layer is a tenth of the time that a trace takes.
         try:
+            if patches.live and _is_plain_layer(kind) and not _any_exported(filter(callable, vars(mod).values())):
+                return False  # Reading every attribute of every layer is a tenth of the time that a trace takes.
             return stock(mod)
         except Exception:
             if not patches.live:
                 raise
         journal.note(patches.name)
-        found = (inspect.getattr_static(mod, name, None) for name in dir(mod))
-        modifiers = (torch._jit_internal.get_torchscript_modifier(each) for each in found if inspect.isfunction(each))
-        return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
+        return _any_exported(filter(inspect.isfunction, (inspect.getattr_static(mod, name, None) for name in dir(mod))))
 
     return has_exports
 
@@ -51,9 +50,12 @@ def _has_exports(patches: Patches, stock: Function) -> Function:
 def _is_plain_layer(kind: type) -> bool:
     """One of torch's own classes, with no property to read and no exported method."""
     members = [member for base in kind.__mro__ for member in vars(base).values()]
-    modifiers = map(torch._jit_internal.get_torchscript_modifier, filter(inspect.isfunction, members))
     is_torchs = kind.__module__.startswith("torch.nn.modules.") and property not in map(type, members)
-    return is_torchs and torch._jit_internal.FunctionModifiers.EXPORT not in modifiers
+    return is_torchs and not _any_exported(filter(inspect.isfunction, members))
+
+
+def _any_exported(callables: Iterable[object]) -> bool:
+    return torch._jit_internal.FunctionModifiers.EXPORT in map(torch._jit_internal.get_torchscript_modifier, callables)
 
 
 def _make_module(patches: Patches, stock: Function) -> Function:

@@ -27,7 +27,8 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
         for use in size.uses():
             node = use.user
             if node.kind() in _PROMOTING and node.outputsSize():
-                if any(_is_misread_beside(size, other) for other in node.inputs() if other is not size):
+                inputs = map(node.inputsAt, range(node.inputsSize()))  # torch's iterator ends by a slow C++ exception.
+                if any(_is_misread_beside(size, other) for other in inputs if other is not size):
                     yield sizes.is_size_value(size)
                 result = node.output()
                 held = result.type()
