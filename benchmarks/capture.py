@@ -31,6 +31,14 @@ def transformer(layers):
     return nn.TransformerEncoder(nn.TransformerEncoderLayer(32, 4, 64), layers).eval()
 
 
+def narrow(layers):
+    return nn.Sequential(*[nn.TransformerEncoderLayer(16, 2, 32) for _ in range(layers)]).eval()
+
+
+def unchecked_trace(model, x):
+    return trace(model, x, check_trace=False)
+
+
 def first_script():
     model = transformer(4)
     # torch keeps the types that it has compiled. Without this, only the first round would compile.
@@ -169,6 +177,9 @@ def measure():
     for layers, rounds in (4, 100), (40, 20):
         call = repeated(1, trace, transformer(layers), x)
         yield f"jit.trace, {layers} Transformer layers", shims_against_stock(lambda call=call: call, rounds)
+    for layers, rounds in (4, 100), (40, 20):
+        call = repeated(1, unchecked_trace, narrow(layers), torch.randn(5, 2, 16))
+        yield f"the same with no check, {layers} narrow layers", shims_against_stock(lambda call=call: call, rounds)
     yield "jit.script, 4 Transformer layers", shims_against_stock(first_script, 50)
     yield "jit.script, a function of one line", shims_against_stock(one_line, 50)
     yield "fx.symbolic_trace, 60 layers", shims_against_stock(symbolic, 30)

@@ -1,5 +1,6 @@
 """A capture that is made again starts from where the first attempt did, or else says what it cannot put back."""
 
+import array
 import collections
 import dataclasses
 import functools
@@ -162,6 +163,13 @@ STATEFUL = {
         norm=nn.BatchNorm1d(3),
         held=torch.ones(LARGE - 1),
     ),
+    "a chain map": lambda: Model(
+        lambda self, x: appended(self.held.setdefault("a", []), x), held=collections.ChainMap()
+    ),
+    "a scheduler": lambda: Model(
+        lambda self, x: x * (self.held.step() or self.held.last_epoch),
+        held=torch.optim.lr_scheduler.StepLR(torch.optim.SGD([torch.ones(1)], lr=1), 1),
+    ),
     "a class": by_a_class,
     "a scripted child": lambda: Model(lambda self, x: self.child(x), child=script(Scripted())),
     "an array": lambda: Model(lambda self, x: x * float(self.held.__iadd__(1)[0]), held=np.zeros(2)),
@@ -243,8 +251,20 @@ def test_a_function_that_is_traced_as_a_module():
 )
 def test_an_iterator_that_has_advanced_is_named(held):
     install()
-    with pytest.raises(RuntimeError, match=r"cannot put back: Model\.held \(an iterator"):
+    with pytest.raises(RuntimeError, match=r"cannot put back: Model\.held \(this \w+ cannot go back"):
         trace(Model(lambda self, x: x * bool(next(self.held)), held=held), (torch.ones(3),), check_trace=False)
+
+
+@pytest.mark.parametrize("make", [lambda: np.zeros(LARGE), lambda: np.zeros(3)[::-1], lambda: array.array("f", [0])])
+def test_so_is_an_array_that_was_not_copied_if_it_has_changed(make):
+    def step(self, x):
+        self.held[0] += self.by
+        return x
+
+    install()
+    same(trace(Model(step, held=make(), by=0), (torch.ones(3),), check_trace=False)(torch.zeros(2)), torch.zeros(2))
+    with pytest.raises(RuntimeError, match=r"cannot put back: Model\.held \(this \w*array cannot go back"):
+        trace(Model(step, held=make(), by=1), (torch.ones(3),), check_trace=False)
 
 
 def used_cycle():
