@@ -33,8 +33,9 @@ def apply(patches: Patches) -> None:
 def _has_exports(patches: Patches, stock: Function) -> Function:
     def has_exports(mod: Module) -> object:
         kind: type = type(mod)
+        is_torchs = kind.__module__.startswith("torch.nn.modules.")  # The cache must not keep a user's class alive.
         try:
-            if patches.live and _is_plain_layer(kind) and not _any_exported(filter(callable, vars(mod).values())):
+            if is_torchs and patches.live and _is_plain(kind) and not _any_exported(vars(mod).values()):
                 return False  # Reading every attribute of every layer is a tenth of the time that a trace takes.
             return stock(mod)
         except Exception:
@@ -47,15 +48,15 @@ def _has_exports(patches: Patches, stock: Function) -> Function:
 
 
 @functools.lru_cache(maxsize=1024)
-def _is_plain_layer(kind: type) -> bool:
-    """One of torch's own classes, with no property to read and no exported method."""
+def _is_plain(kind: type) -> bool:
+    """Whether it has no property to read and no exported method."""
     members = [member for base in kind.__mro__ for member in vars(base).values()]
-    is_torchs = kind.__module__.startswith("torch.nn.modules.") and property not in map(type, members)
-    return is_torchs and not _any_exported(filter(inspect.isfunction, members))
+    return property not in map(type, members) and not _any_exported(filter(inspect.isfunction, members))
 
 
-def _any_exported(callables: Iterable[object]) -> bool:
-    return torch._jit_internal.FunctionModifiers.EXPORT in map(torch._jit_internal.get_torchscript_modifier, callables)
+def _any_exported(members: Iterable[object]) -> bool:
+    modifiers = map(torch._jit_internal.get_torchscript_modifier, filter(callable, members))
+    return torch._jit_internal.FunctionModifiers.EXPORT in modifiers
 
 
 def _make_module(patches: Patches, stock: Function) -> Function:
