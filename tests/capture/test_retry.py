@@ -158,6 +158,24 @@ def test_an_objection_to_a_traced_size_is_no_error_of_the_models(test):
     follows(names["model"], *randn(3, 5))
 
 
+@needs("1.8")
+def test_nor_is_a_test_of_a_followed_number_by_identity():
+    def model(x, three=3):
+        if len(x) is not three:
+            raise ValueError("three rows")
+        return x * 2
+
+    install()
+    with pytest.warns(torchshims.ShimWarning, match="without size-builtins"):
+        same(trace(model, (torch.ones(3),))(torch.zeros(3)), torch.zeros(3))
+
+
+@needs("1.8")
+def test_a_followed_number_is_no_sequence():
+    install()
+    follows(lambda x: x * sum(hasattr(len(x), name) for name in ("__len__", "__iter__", "__getitem__")), *randn(3, 5))
+
+
 @needs("2.8")
 @pytest.mark.parametrize("test", ["np.isscalar(n)", "n.__class__ is int"])
 def test_nor_is_one_to_a_symbol(test):

@@ -112,6 +112,34 @@ class Scripted(nn.Module):
         return x * self.count
 
 
+@dataclasses.dataclass
+class Position:
+    model: nn.Module
+
+    def __post_init__(self):
+        self.start = appended(self.model.past, 1)
+
+
+class Streaming(nn.Conv1d):
+    """torch's `forward` calls the override."""
+
+    def __init__(self):
+        super().__init__(1, 1, 1)
+        self.past = [0]
+
+    def _conv_forward(self, x, *weights):
+        return appended(self.past, x)
+
+
+class Indirect(Model):
+    @functools.lru_cache(None)  # noqa: B019
+    def cached(self):
+        return self.past
+
+    def step_by_global(self, x):
+        return appended(CALLS, x)
+
+
 def deep(levels):
     return types.SimpleNamespace(inner=deep(levels - 1)) if levels else []
 
@@ -170,6 +198,13 @@ STATEFUL = {
         lambda self, x: x * (self.held.step() or self.held.last_epoch),
         held=torch.optim.lr_scheduler.StepLR(torch.optim.SGD([torch.ones(1)], lr=1), 1),
     ),
+    "a constructor": lambda: Model(lambda self, x: x * Position(self).start, past=[0]),
+    "an override": lambda: Model(lambda self, x: self.layer(x), layer=Streaming()),
+    "a cached method": lambda: Indirect(lambda self, x: appended(self.cached(), x), past=[0]),
+    "a method whose name is computed": lambda: (
+        CALLS.clear() or Indirect(lambda self, x: getattr(self, "step_by_" + self.mode)(x), mode="global")
+    ),
+    "a builtin method": lambda: Model(lambda self, x: x * self.pop(), pop=[4, 3, 2, 1].pop),
     "a class": by_a_class,
     "a scripted child": lambda: Model(lambda self, x: self.child(x), child=script(Scripted())),
     "an array": lambda: Model(lambda self, x: x * float(self.held.__iadd__(1)[0]), held=np.zeros(2)),

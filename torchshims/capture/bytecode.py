@@ -62,14 +62,12 @@ def takers(code: CodeType, offset: int) -> list[range] | None:
         loads = [each for each, step in enumerate(steps.all) if "LOAD_FAST" in step.opname and step.argval == name]
         # From Python 3.13, one instruction may load two locals.
         pairs = [each for each, step in enumerate(steps.all) if "_LOAD_FAST" in step.opname and name in step.argval]
-        places = [
-            steps.taker(each, below=steps.all[each].argval[-1] != name and each in pairs)[0] for each in loads + pairs
-        ]
+        is_below = {each: steps.all[each].argval[-1] != name for each in pairs}
+        places = [steps.taker(each, below=is_below.get(each, False))[0] for each in loads + pairs]
     if -1 in places:
         return None
-    return [
-        range(steps.all[each].offset, steps.offsets(each + (steps.name(each) == "PRECALL")).stop) for each in places
-    ]
+    ends = (steps.offsets(each + (steps.name(each) == "PRECALL")).stop for each in places)
+    return [range(steps.all[each].offset, end) for each, end in zip(places, ends)]
 
 
 class Steps:

@@ -34,7 +34,7 @@ def is_own(error: Exception) -> bool:
         return False
     users = [frame for frame in stack if frames.is_users(frame.f_code.co_filename)]
     if type(error) is RuntimeError and _SHAPES.search(str(error)):
-        return all({"isinstance", "type"}.isdisjoint(frame.f_code.co_names) for frame in users)
+        return all({"isinstance", "type", "hasattr"}.isdisjoint(frame.f_code.co_names) for frame in users)
     if stack[-1].f_code.co_name == "_assert" and stack[1:]:
         return _is_plain(stack[-2], steps[-2].tb_lineno, steps[-2].tb_lasti + 1)
     frame, code = stack[-1], stack[-1].f_code
@@ -58,4 +58,6 @@ def _is_plain(frame: FrameType, line: int, end: int) -> bool:
     named = (frame.f_locals.get(each.argval) if "LOAD_FAST" in each.opname else each.argval for each in test)
     # A flag may hold the result of an earlier test. `in` may hash a size, and text shows it as a tensor.
     is_special = any(type(each) is bool or (type(each) is str and _SPECIAL.search(each)) for each in named)
+    identical = (a.argval for a, b in zip(test, test[1:]) if b.opname == "IS_OP" or b.argval in ("is", "is not"))
+    is_special |= any(each is not None for each in identical)  # as in `n is not 2`
     return calls <= plain_calls and not is_special and not any(_SPECIAL.search(each.opname) for each in test)

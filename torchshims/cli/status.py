@@ -57,11 +57,8 @@ def run(options: argparse.Namespace) -> int:
     guarding = guards_status()
     if options.json:
         report = {"torchshims": torchshims.__version__, "torch": version, "activation": activation._asdict()}
-        print(
-            json.dumps(
-                {**report, "guards": guarding._asdict(), "shims": [record._asdict() for record in records]}, indent=2
-            )
-        )
+        shims = [record._asdict() for record in records]
+        print(json.dumps({**report, "guards": guarding._asdict(), "shims": shims}, indent=2))
         return 0
     print(output.wrapped(f"torchshims {torchshims.__version__}, torch {version or problem}"))
     is_on = guarding.state == State.APPLIED.value

@@ -157,9 +157,8 @@ def status(shims: Mapping[str, Shim], waiting: Sequence[Request]) -> list[Status
         return _Standing(State.WAITING, "torch has not been imported") if _asked(name, waiting) else _LEFT_OUT
 
     # Programs rely on it that no record is off after `install()`, so the guards have none until they are asked for.
-    standings = {
-        name: standing(name) for name in shims if name != GUARDS or name in _standings or _asked(name, waiting)
-    }
+    listed = (name for name in shims if name != GUARDS or name in _standings or _asked(name, waiting))
+    standings = {name: standing(name) for name in listed}
     return [
         Status(name, shims[name].summary, shims[name].versions, state.value, reason)
         for name, (state, reason) in standings.items()

@@ -57,8 +57,9 @@ def _hook(patches: Patches) -> None:
 def _trace(call: Call) -> FxGraph:
     tracer, model = (*call.args, call.kwargs.get("root"))[:2]
     is_symbolic = all(base.__name__ != "PythonKeyTracer" for base in type(tracer).__mro__)
+    method = getattr(type(model), getattr(tracer, "traced_func_name", "forward"), None)
     # A tracer counts calls, and keeps a stack of modules.
-    snapshot = Snapshot.of(model, (vars(tracer), call.args[2:], call.kwargs)) if is_symbolic else Snapshot()
+    snapshot = Snapshot.of(model, (vars(tracer), method, call.args[2:], call.kwargs)) if is_symbolic else Snapshot()
     with snapshot.tensors.watching():
         for run in TRACER.attempts(snapshot):
             with run, TRACER.swapped():

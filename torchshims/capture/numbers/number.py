@@ -94,7 +94,7 @@ class Number(torch.Tensor):
 
     def __getattribute__(self, name: str) -> object:
         """Where stock torch has a plain number, the model finds no `shape` or `to`. torch's own code still does."""
-        is_public = name != "entry" and not name.startswith("_")
+        is_public = name in ("__len__", "__iter__", "__getitem__") or (name != "entry" and not name.startswith("_"))
         if is_public and frames.is_users(sys._getframe(1).f_code.co_filename) and not hasattr(self.entry.plain, name):
             # Outside its trace `isinstance` says that it is a tensor, so there it has to act as one.
             if self.entry.ledger.is_current() and not _may_be_tensor(self.entry):

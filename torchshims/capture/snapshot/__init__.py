@@ -141,8 +141,7 @@ class Snapshot:
             yield from ((base, "", True) for base in value.__bases__)
             if trees.is_users_class(value):
                 self._saved[Saved(value, value.__name__ + ".")] = True
-                for key, member in vars(value).items():
-                    yield from self._names.if_used(key, (member, f"{value.__name__}.{key}", True))
+                yield from self._names.of_class(value, lambda key, member: (member, f"{value.__name__}.{key}", True))
         elif trees.is_object(value):
             yield type(value), "", True
 

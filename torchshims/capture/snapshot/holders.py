@@ -8,7 +8,7 @@ import functools
 import gc
 import operator
 import threading
-from types import FunctionType, MethodType
+from types import BuiltinMethodType, FunctionType, MethodType
 from typing import Any, Callable, Collection, List, Sequence, Tuple
 
 from torchshims.capture import trees
@@ -18,7 +18,7 @@ ATOMS = {int, float, bool, str, bytes, type(None)}
 Contents = Tuple[List[trees.Key], List[object]]  # The keys are empty for a sequence or a set.
 
 _UNKEYED = (list, set, collections.deque, bytearray)
-_PLAIN_LIBRARIES = ("weakref", "_weakrefset", "collections", "torch.optim")  # whose objects hold only data
+_PLAIN_LIBRARIES = ("weakref", "_weakrefset", "collections", "functools", "torch.optim")  # whose objects hold only data
 
 
 class Saved:
@@ -121,8 +121,8 @@ def fixed_parts(value: Any) -> Sequence[object]:
         return tuple.__getitem__(value, slice(None))
     if kind is FunctionType:
         return value.__defaults__, value.__kwdefaults__
-    if kind is MethodType:
-        return value.__self__, value.__func__
+    if kind in (MethodType, BuiltinMethodType):
+        return value.__self__, getattr(value, "__func__", None)
     if issubclass(kind, functools.partial):
         return value.func, value.args, value.keywords
     if kind in (staticmethod, classmethod, property):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 import sys
 from types import BuiltinFunctionType, CodeType, FunctionType
-from typing import Generic, TypeVar
+from typing import Callable, Generic, TypeVar
 
 import torch
 from torch import nn
@@ -17,15 +18,14 @@ from torchshims.core.ops import namespace_of
 
 Member = TypeVar("Member")
 
-# Python and torch call these without any code naming them.
-_IMPLICIT = "forward __call__ __getitem__ __setitem__ __getattr__ __iter__ __next__ __enter__ __exit__".split()
-_DYNAMIC = ("getattr", "vars", "__dict__", "attrgetter")  # With these, code can reach any of a module's data.
+# With these, code can reach any of a module's data, and a method whose name it has a part of.
+_DYNAMIC = ("getattr", "__getattribute__", "vars", "__dict__", "attrgetter")
 _PARTS_OF_TORCH = set(map(id, (torch, nn, nn.functional, torch.Tensor, nn.Module, nn.Parameter, nn.Linear)))
 
 
 class Names(Generic[Member]):
     def __init__(self, opens_all: bool) -> None:
-        self._used, self._opens_all = set(_IMPLICIT), opens_all
+        self._used, self._opens_all = {"forward"}, opens_all
         self._unused: dict[str, list[Member]] = {}  # the attributes that no code has named so far
 
     def if_used(self, name: str, member: Member, is_data: bool = False) -> list[Member]:
@@ -37,19 +37,30 @@ class Names(Generic[Member]):
             self._unused.setdefault(key, []).append(member)
         return []
 
+    def of_class(self, kind: type, member: Callable[[str, object], Member]) -> list[Member]:
+        """Python calls special methods, and torch overridden ones, without the user's code naming them."""
+        torchs = {key for base in kind.__mro__ if base.__module__.startswith("torch.") for key in vars(base)}
+        # A module's constructor has run already, and names all that it has.
+        called = {key for key in vars(kind) if key in torchs or key.endswith("__")} - (torchs & {"__init__"})
+        pairs = (("forward" if key in called else key, member(key, each)) for key, each in vars(kind).items())
+        return [each for pair in pairs for each in self.if_used(*pair)]
+
     def of_function(self, function: FunctionType) -> tuple[list[Saved], list[Member]]:
         """The globals that it names, and the known attributes that it is the first to name."""
         code, own = function.__code__, function.__globals__
         if not frames.is_users(code.co_filename):
             return [], []
         names = _names_in(code)
-        self._used |= names
+        texts = [each for each in code.co_consts if type(each) is str and "getattr" in names]
+        parts = re.findall(r"\w{4,}", " ".join(texts).replace("%s", " "))
+        used = names.union(name for part in parts for name in self._unused if part in name)
+        self._used |= used
         saved = []
         for each in _namespaces(own, names) if _is_models(own) else ():
             # Our swaps exchange builtin functions, so these are not the model's doing.
             keys = [name for name in (_globals_in(code) if each is own else names) if not _is_builtin(each.get(name))]
             saved.append(Saved(each, f"{each.get('__name__')}.", keys))
-        return saved, [member for name in names for member in self._unused.pop(name, ())]
+        return saved, [member for name in used for member in self._unused.pop(name, ())]
 
 
 @functools.lru_cache(maxsize=4096)
@@ -66,8 +77,8 @@ def _globals_in(code: CodeType) -> frozenset[str]:
 
 def _namespaces(own: dict[str, object], names: frozenset[str]) -> list[dict[str, object]]:
     """Some code's own globals, and those of the user's modules that it names or imports."""
-    found = [own]
-    candidates: list[object] = [sys.modules.get(name) for name in names]
+    found, packages = [own], ("", f"{own.get('__package__')}.")
+    candidates: list[object] = [sys.modules.get(package + name) for package in packages for name in names]
     for namespace in found:
         candidates += map(namespace.get, names)
         for each in filter(None, map(namespace_of, candidates)):

@@ -130,11 +130,11 @@ class Tensors:
                     saved.versions.append((saved.tensor, saved.tensor._version))
         # The filters do the work and say no, so torch's own function is called with no frame of ours around it.
         for name in (*_writing(torch.Tensor), "numpy", "__array__"):
-            patches.wrap_method(torch.Tensor, name, _unchanged, only=self._copy)
+            patches.wrap_method(torch.Tensor, name, Call.unchanged, only=self._copy)
         for module in (torch, torch._C._nn):
             for name in _writing(module):
-                patches.wrap_op(module, name, _unchanged, lambda args, named: self._copy(*args, *named.values()))
-        patches.wrap_property(torch.Tensor, "data", self._data, _unchanged)
+                patches.wrap_op(module, name, Call.unchanged, lambda args, named: self._copy(*args, *named.values()))
+        patches.wrap_property(torch.Tensor, "data", self._data, lambda call, *args: call.unchanged())
 
     def _data(self, call: Call, tensor: Tensor) -> Tensor:
         """Each has a count of its own, so a write that we missed would go unnoticed."""
@@ -149,10 +149,6 @@ class Tensors:
             for saved in self._uncopied.pop(address(tensor), ()):
                 saved.copy()
         return False
-
-
-def _unchanged(call: Call, *args: object, **kwargs: object) -> object:
-    return call.unchanged()
 
 
 @functools.lru_cache(maxsize=None)

@@ -24,9 +24,8 @@ def apply(patches: Patches) -> None:
 
 def _repair(graph: Graph) -> bool:
     views = [] if tracing.for_onnx() else graphs.find(graph, "aten::view")
-    nodes = [
-        node for node in views if node.inputsAt(1).type().kind() == "IntType" and not _recast.is_written_later(node)
-    ]
+    by_dtype = (node for node in views if node.inputsAt(1).type().kind() == "IntType")
+    nodes = [node for node in by_dtype if not _recast.is_written_later(node)]
     journal.changing(*nodes)
     if nodes:
         tracing.hold_outputs()

@@ -123,9 +123,8 @@ def _matched(wanted: list[Passed], example: Arguments) -> dict[str, str]:
     left = [path for path in tensors if path not in {by_name.get(each.name) for each in wanted}]
     found = {}
     for each in wanted:
-        fitting = (
-            [by_name[each.name]] if each.name in by_name else [path for path in left if _fits(each, tensors[path])]
-        )
+        named = [by_name[each.name]] if each.name in by_name else []
+        fitting = named or [path for path in left if _fits(each, tensors[path])]
         if not fitting:
             takes = ", ".join(f"{one.name} ({one.type}, {one.shape})" for one in wanted)
             raise BadValue(f"the example has nothing for the ONNX model's input {each.name}. It takes: {takes}")

@@ -35,9 +35,8 @@ def convert(op: Op, *args: Term) -> Passed:
     if not has_bools(op, *args):
         raise NotCovered("these arguments")
     wide = torch.int64 if op.name == "cumsum" else torch.int32
-    given = [
-        arg.to(wide) if place in VALUES[op.name] else arg for place, arg in enumerate(args[: VALUES[op.name][-1] + 1])
-    ]
+    places = VALUES[op.name]
+    given = [arg.to(wide) if place in places else arg for place, arg in enumerate(args[: places[-1] + 1])]
     first, *others = op.stock(*given)
     return [first.to(op.dtype), *others]
 
