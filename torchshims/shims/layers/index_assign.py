@@ -68,7 +68,9 @@ def _repair(graph: Graph) -> bool:
                 continue
             value = next(view.inputs())
             for _ in range(len(value.type().sizes()) - _target_rank(node)):
-                value = graphs.insert(graph, node, "aten::squeeze", [value, 0])
+                held = value.type()  # ONNX's rules need the rank.
+                held = held.with_sizes(held.sizes()[1:]) if tracing.for_onnx() and hasattr(held, "with_sizes") else None
+                value = graphs.insert(graph, node, "aten::squeeze", [value, 0], held)
             journal.changing(node)
             node.replaceInput(position, value)
             changed = True
