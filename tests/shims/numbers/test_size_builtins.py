@@ -111,6 +111,18 @@ def test_max_of_tensors_is_the_larger():
     repairs("size-builtins", lambda: follows(model, (torch.tensor([1.0, 2]),), (torch.tensor([4.0, 3]),)))
 
 
+@needs("1.11")
+def test_a_frozen_int_beside_a_float32_constant_keeps_its_dtype_in_onnx():
+    scale = torch.tensor(2.0)
+
+    def model(x):
+        width = int(x.size(2))
+        return (scale * width).add_(1), nn.functional.max_pool1d(x, width)
+
+    install()
+    via_onnx(model, *randn((2, 3, 4), (5, 3, 4)))
+
+
 def test_a_modules_own_function_of_that_name_stays():
     names = {"__name__": "theirs", "torch": torch, "len": lambda x: 7}
     exec("def model(x): return x * len(x)", names)

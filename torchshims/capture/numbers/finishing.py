@@ -132,6 +132,8 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
                 user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
         number.replaceAllUsesWith(graphs.source(node))
     if is_frozen:
+        if tracing.for_onnx() and not entry.tensor.is_floating_point():
+            uses.drop_casts(value)
         plain = ledger.constant(entry.plain, entry.tensor.is_floating_point())
         value.replaceAllUsesWith(tracing.constant(plain, value.node()))
     elif entry.exit:

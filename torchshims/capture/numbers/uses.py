@@ -10,7 +10,7 @@ from torchshims.capture import graphs, tracing
 from torchshims.capture.numbers import rebinding
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Node
+from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.shim import torch_is_before
 
 _FILL_VALUES = {("aten::full", 1), ("aten::full_like", 1), ("aten::new_full", 2)}  # the dtype comes next
@@ -63,6 +63,15 @@ def adapt(graph: Graph, entry: Entry) -> None:
         elif (node.kind(), place) == _SLICE_END and entry.plain < 0:
             if any(each.is_tested_for_zero for each in (entry, *entry.parents)):
                 _keep_all_at_zero(graph, unpacking)
+
+
+def drop_casts(number: Value) -> None:
+    """For a frozen int. ONNX makes a float64 of arithmetic on two float constants, if the result is written to."""
+    for cast in [use.user.output() for use in number.uses() if use.user.kind() == "aten::to"]:
+        for use in [use for use in cast.uses() if use.user.kind() in ("aten::add", "aten::sub", "aten::mul")]:
+            other = use.user.inputsAt(1 - use.offset)
+            if getattr(other.toIValue(), "dtype", None) == torch.float32:  # Only a constant has such a value.
+                use.user.replaceInput(use.offset, number)
 
 
 def _state_dtype(graph: Graph, unpacking: Node, fill: Node, place: int) -> None:
