@@ -91,6 +91,9 @@ def stock_torch(monkeypatch):
     monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
     monkeypatch.delenv("TORCHSHIMS_GUARDS", raising=False)
     torchshims.uninstall()
+    # The default ONNX exporter of torch 2.16 leaves its kernels for these in a cache, where later exports find them.
+    for name in ("gru", "lstm") if hasattr(torch, "export") else ():
+        getattr(torch.ops.aten, name).input._dispatch_cache.clear()
     torch.manual_seed(0)
     random.seed(0)
     died = []

@@ -148,5 +148,5 @@ def test_the_log_is_silent_unless_asked_for():
     logging.basicConfig(level=logging.{})
     torch.jit.trace(lambda x: x.new(x.size(0)).zero_(), torch.ones(2))
     """
-    assert "DEBUG:torchshims:legacy-tensors acted at <string>:5" in python(code.format("DEBUG")).stderr
+    assert "DEBUG:torchshims:legacy-tensors acted at <string>:6" in python(code.format("DEBUG")).stderr
     assert "acted" not in python(code.format("INFO")).stderr

@@ -50,6 +50,7 @@ def pooling():
 LOUD = {
     "pad-length": lambda: follows(Encoder(total=lambda x, n: n.max().item()), batch(5, 3, 2), batch(5, 5, 2)),
     "traced-sizes": lambda: trace(lambda x: x[: round(x.size(0) * 0.5)], (torch.ones(4),)),
+    "export-packed": lambda: torch.export.export(Encoder(), batch(5, 5, 3)),  # It quotes the model's source.
     "trace-modules": exported_beside_a_norm,
     "fx-source": keyword_child,
     "size-pooling": pooling,
