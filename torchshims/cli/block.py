@@ -15,9 +15,8 @@ _BODY = b'try:\n    __import__("torchshims.auto")\nexcept ImportError:\n    pass
 _END = b"# <<< torchshims: `torchshims deactivate` removes this block <<<"
 _NEW_FILE, _NEWLINE_ADDED = b", new file", b", newline added"  # notes in the first line
 _NEWLINE = rb"\r\n|\n|\r"
-_BLOCK = re.compile(
-    re.escape(_BEGIN) + rb"(\d+)([^\r\n]*)(.*?)" + re.escape(_END) + rb"[ \t]*(?:" + _NEWLINE + rb")?", re.DOTALL
-)
+_PATTERN = re.escape(_BEGIN) + rb"(\d+)([^\r\n]*)(.*?)" + re.escape(_END) + rb"[ \t]*(?:" + _NEWLINE + rb")?"
+_BLOCK = re.compile(_PATTERN, re.DOTALL)
 
 # Python runs a line of a .pth file if it starts with `import`, and a `try` does not fit on one.
 PTH = _BEGIN + b"1 >>>\nimport sys; exec(" + repr(_BODY.decode()).encode() + b")\n"

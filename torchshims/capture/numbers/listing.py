@@ -81,9 +81,7 @@ def rebind(graph: Graph) -> None:
             item.entry.consume()
     for index, parts in lists.items():
         before = index.uses()[0].user
-        parts = [
-            tracing.constant(ledger.constant(part, False), before) if type(part) is int else part for part in parts
-        ]
+        parts = [tracing.constant(ledger.constant(n, False), before) if type(n) is int else n for n in parts]
         listed = graphs.insert(graph, before, "prim::ListConstruct", parts, torch._C.ListType.ofTensors())
         index.replaceAllUsesWith(graphs.insert(graph, before, "aten::stack", [listed, 0], index.type()))
 

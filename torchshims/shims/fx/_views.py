@@ -16,9 +16,8 @@ _ALIASING = set(
     "atleast_1d atleast_2d atleast_3d dropout dropout1d dropout2d dropout3d alpha_dropout feature_alpha_dropout "
     "checkpoint broadcast_tensors meshgrid".split()
 )
-_METADATA = set(
-    "size shape dim ndim ndimension numel nelement stride dtype device layout is_cuda requires_grad len".split()
-)
+_METADATA = set("size shape dim ndim ndimension numel nelement stride len".split())
+_METADATA |= set("dtype device layout is_cuda requires_grad".split())
 _PYTHON_VALUES = _METADATA | {"item"}
 
 

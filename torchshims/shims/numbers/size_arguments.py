@@ -29,9 +29,8 @@ def apply(patches: Patches) -> None:
 def _swap(patches: Patches) -> None:
     for name in CONVOLUTIONS:
         for module in (torch, torch.nn.functional):
-            patches.wrap_op(
-                module, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[3:], kwargs)
-            )
+            wrapper = functools.partial(_pass, name)
+            patches.wrap_op(module, name, wrapper, lambda args, kwargs: _has_size(args[3:], kwargs))
     for name in ("roll", "max", "min", *numbers.AXES_ARE_OPTIONAL * numbers.may_be_read_as_empty()):
         patches.wrap_op(torch, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[1:], kwargs))
         patches.wrap_method(torch.Tensor, name, functools.partial(_pass, name))

@@ -14,7 +14,7 @@ import torch
 from torch.nn.utils import rnn
 from torch.nn.utils.rnn import pack_padded_sequence
 
-from torchshims.capture import graphs, probing, tracing
+from torchshims.capture import graphs, probing, tracing, trees
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Graph, Module, Passed, Size, Tensor
 from torchshims.core.calls import Call
@@ -101,9 +101,7 @@ def _forward(call: Call, cell: Module, input: Passed, hx: object = None) -> obje
     output, state = call.stock(cell, input._replace(data=data, batch_sizes=batch_sizes), hx)
     padded = rnn._VF._pad_packed_sequence(output.data, batch_sizes, False, 0.0, batch_sizes.size(0))[0]
     nothing = padded[:0, :, : cell.hidden_size]  # the pad has to stay in the graph, even if only the state is used
-    state = (
-        tuple(torch.cat([each, nothing]) for each in state) if isinstance(state, tuple) else torch.cat([state, nothing])
-    )
+    state = trees.replace(state, lambda each: each if isinstance(each, tuple) else torch.cat([each, nothing]))
     return input._replace(data=_rows(padded, lengths)), state
 
 

@@ -106,9 +106,8 @@ def _to_int(name: str, call: Call, x: Value) -> Value:
     are_ints = all(type(n) is int or getattr(n, "dtype", 0) == _INT for n in operands)
     if _source(x).target is operator.truediv and are_ints:
         a, b = (op.Constant(value_int=n) if type(n) is int else n for n in operands)
-        return (
-            op.Div(a, b) if name == "trunc" else _quotient(a, b) if name == "floor" else op.Neg(_quotient(op.Neg(a), b))
-        )
+        rounded = {"trunc": op.Div, "floor": _quotient}.get(name)
+        return rounded(a, b) if rounded else op.Neg(_quotient(op.Neg(a), b))
     exact = _in_float64(x)
     whole = op.Cast(exact, to=_INT)  # older runtimes have no Floor for float64
     if name == "trunc":
@@ -133,9 +132,7 @@ def _beside_a_tensor(name: str, call: Call, tensor: Value, number: object, alpha
 
 def _arange(call: Call, *bounds: object, **options: object) -> Value:
     """torch's rule gives all bounds the type of the symbolic one."""
-    are_floats = {
-        each.dtype.is_floating_point() if isinstance(each, ir.Value) else type(each) is float for each in bounds
-    }
+    are_floats = {n.dtype.is_floating_point() if isinstance(n, ir.Value) else type(n) is float for n in bounds}
     if len(are_floats) == 1 or options.get("dtype") not in (None, -1) or not _has_symbols(bounds):
         return call.unchanged()
     return call.stock(*bounds, **{**options, "dtype": _FLOAT})

@@ -102,9 +102,8 @@ def swap_numpy(patches: Patches) -> None:
     """Inside `np.asarray(lengths)` only a real array will do, so this answers that call itself."""
     run = exporting.EXPORTER.current()  # There is none in a dry run.
     if run:
-        wrappers: dict[tuple[Owner, str], Wrapper] = {
-            (shadows.numpy(), name): _as_array for name in ("array", "asarray")
-        }
+        places = [(shadows.numpy(), name) for name in ("array", "asarray")]
+        wrappers: dict[tuple[Owner, str], Wrapper] = dict.fromkeys(places, _as_array)
         shadows.functions(patches, wrappers, map(vars, run.snapshot.modules))
 
 
