@@ -46,7 +46,7 @@ PLANS = [
     plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
     plan(
         routes.symbolic,
-        [*seeds_of(8, every=3), *about(compiled.FX + basics.IDIOMS + bools.IDIOMS, 9, 10, 11)],
+        [*seeds_of(8, every=3), *about(compiled.FX + basics.IDIOMS + bools.IDIOMS, 9, 10, 11, 15, 16)],
         since="1.8",
     ),
     plan(routes.scripted, [*seeds_of(12, every=5), *about(compiled.IDIOMS, 13, 14)], since="1.8"),
