@@ -1,4 +1,4 @@
-"""The idioms that are known to be silently wrong although guards are on. docs/guards.md describes each.
+"""The idioms that are known to be silently wrong although guards are on. The docs describe each.
 
 A program with one of them is counted in its route's tally, and judged again without it. A test requires that each is
 still a hole, so an entry has to go when its hole is closed.
@@ -42,6 +42,9 @@ HOLES = [
     # Faulty rules of the exporter: for a shift beyond the axis, and for `index_put` of a slice on the same line.
     Hole(".roll({number}, 0)", routes=ONNX, warns=False, before="2.13", after=["{Number} = len(x) + 1"]),
     Hole("[:, 0].index_put(", routes=ONNX, warns=False),
+    # Writes that the tracer of a release with no guards drops, so that stock torch is wrong on the example itself.
+    Hole(".clone(); {Seq}.data", before="1.7"),
+    Hole("torch.zeros(2, 3); {Tmp}[1] =", before="1.1"),
 ]
 
 
