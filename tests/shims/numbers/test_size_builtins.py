@@ -111,7 +111,7 @@ def test_max_of_tensors_is_the_larger():
     repairs("size-builtins", lambda: follows(model, (torch.tensor([1.0, 2]),), (torch.tensor([4.0, 3]),)))
 
 
-@needs("1.11")
+@needs("2.13")  # On torch 1.x the pooling refuses the number, and the export does without the shim.
 def test_a_frozen_int_beside_a_float32_constant_keeps_its_dtype_in_onnx():
     scale = torch.tensor(2.0)
 
