@@ -12,8 +12,8 @@ import torchshims
 
 torch.set_num_threads(1)
 # Each capture makes thousands of wrappers. At the default threshold, that has the collector walk all of torch's objects
-# every few captures, which can take half of a test's time. torch 1.x keeps the default: it can mistake the wrapper of a
-# dead graph, which waits for the collector, for that of a new one.
+# every few captures, which can take half of a test's time. torch 1.x keeps the default: with a higher one, ONNX exports
+# fail at random on 1.13, for a reason that is not known.
 if not torch.__version__.startswith("1."):
     gc.set_threshold(100_000)
 # pytest adds its handlers to a logger that does not propagate. With a handler on this one, torch describes each step of
