@@ -4,8 +4,9 @@ Where stock torch gives the model a constant, as for `len(x)`, a shim `convert`s
 then holds a `Number`: it acts as the int or float, and records what is computed from it. If Python
 itself consumes one, as `range` does, it goes back to stock's constant everywhere.
 
-`ledger` knows each number and `finishing` completes the graph, `arithmetic` computes, `lifting` reads traced
-sizes, and `arguments` passes numbers to torch. They import torch, so shims import them late.
+`ledger` knows each number and `finishing` completes the graph, `arithmetic` computes, `narrowing` finds plainer
+forms, `lifting` reads traced sizes, and `arguments` passes numbers to torch. They import torch, so shims
+import them late.
 """
 
 from __future__ import annotations

@@ -7,7 +7,7 @@ from typing import Callable
 import torch
 
 from torchshims.capture import exits, sizes, tracing, trees
-from torchshims.capture.numbers import arithmetic, ledger, lifting, listing, rebinding
+from torchshims.capture.numbers import arithmetic, ledger, lifting, listing, narrowing, rebinding
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.capture.trees import Tree
 from torchshims.core.aliases import Function, Passed, Tensor
@@ -124,8 +124,7 @@ def _beside(partner: Tensor, entry: Entry) -> Tensor:
         dtype = torch.tensor(plain).dtype if partner is None else torch.result_type(partner, plain)
     if dtype in _HALVES and not tracing.for_onnx():
         dtype = torch.float32  # as eager's kernels take it, and 70000 is no float16
-    scalar = entry.scalar()
-    return scalar.detach() if scalar.dtype == dtype else scalar.to(dtype)
+    return narrowing.cast(entry, dtype)
 
 
 def _index(index: object) -> object:

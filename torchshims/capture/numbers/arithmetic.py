@@ -10,10 +10,9 @@ from typing import Sequence
 import torch
 
 from torchshims.capture import tracing
-from torchshims.capture.numbers import ledger
+from torchshims.capture.numbers import division, ledger, narrowing
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core.aliases import Function, Tensor
-from torchshims.core.shim import torch_is_before
 
 # Before `torch.divide` came, ints and floats did not mix as they do in Python.
 IS_SOUND = hasattr(torch, "divide")
@@ -35,26 +34,7 @@ def _round(x: Tensor) -> Tensor:
 
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    return _round((a - _remainder(a, b)) / b) if a.is_floating_point() else whole_quotient(a, b)
-
-
-def whole_quotient(a: Tensor | int, b: Tensor | int) -> Tensor:
-    """torch's `//` truncates, in ONNX and before torch 1.13."""
-    if not tracing.for_onnx():
-        return torch.div(a, b, rounding_mode="floor")
-    return torch.div(a - _remainder(a, b), b, rounding_mode="trunc")
-
-
-def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    if not tracing.for_onnx():
-        return a % b
-    if tracing.opset() < 10:
-        raise NotImplementedError("ONNX has Mod from opset 10")
-    if isinstance(a, int) or not a.is_floating_point():
-        rest = a % b  # with the sign of `a`, before torch 1.11
-        return rest + b * (rest.double() * b < 0).long() if torch_is_before("1.11") else rest
-    rest = a.fmod(b)
-    return rest + b * (rest * b < 0).double()
+    return _round((a - division.remainder(a, b)) / b) if a.is_floating_point() else division.quotient(a, b)
 
 
 def _logarithm(base: int, x: Tensor) -> Tensor:
@@ -82,10 +62,10 @@ def _in_float32_for_onnx(name: str, x: Tensor) -> Tensor:
 OPS: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg", "abs")},
     "floordiv": _floor_divide,
-    "mod": _remainder,
+    "mod": division.remainder,
     "pow": torch.pow,
     "lshift": lambda a, b: a * (2.0 ** b.double()).long(),
-    "rshift": lambda a, b: whole_quotient(a, (2.0 ** b.double()).long()),
+    "rshift": lambda a, b: division.quotient(a, (2.0 ** b.double()).long()),
     **{name: functools.partial(_extreme, name[:3]) for name in ("min", "max", "minimum", "maximum")},
     "prod": lambda *operands: functools.reduce(operator.mul, operands),
     "pos": lambda x: x.detach(),
@@ -94,7 +74,7 @@ OPS: dict[str, Function] = {
     "trunc": lambda x: x.long(),
     "round": _round,
     "sqrt": torch.sqrt,
-    "isqrt": lambda x: x.double().sqrt().long(),
+    "isqrt": lambda x: division.for_torch_alone(x).double().sqrt().long(),
     "exp": torch.exp,
     "log": lambda x, base=None: x.log() if base is None else x.log() / base.log(),
     "log2": functools.partial(_logarithm, 2),
@@ -104,20 +84,34 @@ OPS: dict[str, Function] = {
     **{name: functools.partial(_in_float32_for_onnx, name) for name in ("sin", "cos", "tan", "tanh", "atan")},
 }
 _ROUNDING = ("floor", "ceil", "trunc", "round")
+_KEEP_NATURAL = {"add", "mul", "prod", "floordiv", "mod", "min", "minimum", "pos", *_ROUNDING}
 
 
 def compute(name: str, plain: Plain, operands: Sequence[Operand]) -> Entry:
     """The entry for an op whose result on the example is `plain`. Raises where it cannot be recorded."""
     entries = [operand for operand in operands if isinstance(operand, Entry)]
     has_floats = any(map(_is_float, operands))
+    whole = narrowing.rounded(name, entries[0]) if name in _ROUNDING and has_floats else None
+    if whole:
+        return whole if ledger.is_int(plain) else compute("pos", plain, [whole])
     as_float = has_floats or not ledger.is_int(plain)
     tensors = [_tensor(operand, as_float) for operand in operands]
-    result = OPS["pos" if name in _ROUNDING and not has_floats else name](*tensors)
+    if not as_float and max(abs(ledger.plain_of(each)) for each in (plain, *entries)) > narrowing.FLOAT32_INTS:
+        tensors = list(map(division.for_torch_alone, tensors))
+    are_natural = [each.is_natural if isinstance(each, Entry) else each >= 0 for each in operands]
+    if name == "floordiv" and not as_float:
+        result = division.quotient(tensors[0], tensors[1], all(are_natural))
+    else:
+        result = OPS["pos" if name in _ROUNDING and not has_floats else name](*tensors)
     if name in _ROUNDING and ledger.is_int(plain):
-        result = (result[0] if result.dim() else result).long()
+        result = result[0] if result.dim() else result
+        result = result.long() if result.is_floating_point() else result
     elif as_float and not result.is_floating_point():  # np.trunc
         result = result.double()
-    return Entry(plain, result, entries)
+    entry = Entry(plain, result, entries)
+    entry.is_natural = any(are_natural) if name[:3] == "max" else name in _KEEP_NATURAL and all(are_natural)
+    entry.operation = name, operands
+    return entry
 
 
 def compare(function: Function, operands: Sequence[Operand]) -> Tensor:
@@ -133,7 +127,7 @@ def _is_float(operand: Operand) -> bool:
 def _tensor(operand: Operand, as_float: bool) -> Tensor:
     if not isinstance(operand, Entry):
         return ledger.constant(operand, as_float)
-    return to_float(operand.tensor) if as_float and not _is_float(operand) else operand.tensor
+    return to_float(division.for_torch_alone(operand.tensor)) if as_float and not _is_float(operand) else operand.tensor
 
 
 def to_float(scalar: Tensor) -> Tensor:

@@ -121,6 +121,10 @@ def _go_on_with(entry: Entry, other: Entry) -> None:
 
 def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
     value = entry.value
+    # Each op was given a `detach` of its own, which has shown whether it took the number.
+    for passed in [use.user.output() for use in value.uses() if use.user.kind() == "aten::detach"]:
+        if entry.parents and not any(passed.unique() == each.unique() for each in entry.number_values):
+            passed.replaceAllUsesWith(value)
     for number in entry.number_values:
         node = number.node()
         if is_frozen:
@@ -136,5 +140,5 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
             uses.drop_casts(value)
         plain = ledger.constant(entry.plain, entry.tensor.is_floating_point())
         value.replaceAllUsesWith(tracing.constant(plain, value.node()))
-    elif entry.exit:
+    elif value.node().kind() == "aten::detach" and entry.parents:
         value.replaceAllUsesWith(graphs.source(value.node()))

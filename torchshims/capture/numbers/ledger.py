@@ -9,7 +9,7 @@ from typing import Callable, Sequence, Union
 
 import torch
 
-from torchshims.capture import exits, leftovers, tracing
+from torchshims.capture import exits, leftovers, sizes, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.numbers import Made, answers
 from torchshims.core.aliases import Tensor, Value
@@ -76,6 +76,9 @@ class Entry:
         self.on_stock: Entry | None = None  # for `min` and `max`: the operand that stock goes on with
         self.is_tensor_on_stock: bool = any(each.is_tensor_on_stock for each in parents)  # as `x.size(0) * len(y)` is
         self.is_provisional: bool = any(each.is_provisional for each in parents)  # frozen, unless a shim calls `keep`
+        self.is_size: bool = all(each.is_size for each in parents) if parents else sizes.is_size_value(self.value)
+        self.is_natural = not parents and self.is_size and not sizes.may_be_negative(self.value)  # on every input
+        self.operation: tuple[str, Sequence[Operand]] = "", ()  # the op that gave it, with the operands
         self.is_frozen = False
         self.is_tested_for_zero = False  # whether a branch has been taken that 0 would not take
         self.number_values: list[Value] = []  # the values of the Numbers that stand for it
@@ -138,6 +141,7 @@ def converted(source: Entry, exit: exits.Exit) -> Entry:
     """`source`, past the place where stock torch makes it a constant. Its `detach` is where to cut, if need be."""
     entry = Entry(source.plain, source.tensor.detach(), [source])
     entry.exit, entry.is_tensor_on_stock, exit.followed = exit, False, True
+    entry.is_natural, entry.operation = source.is_natural, ("pos", [source])
     return entry
 
 

@@ -67,8 +67,9 @@ def of_element(tensor: Tensor) -> Entry:
     """A copy, as the tensor may be written to later."""
     with tracing.paused():
         plain: Plain = tensor.item()
-    scalar = tensor.detach()[(0,) * tensor.dim()] if tensor.dim() else tensor.detach()
+    scalar = tensor.detach() if tensor.is_floating_point() else tensor  # Gradients stop at a Python number.
+    scalar = scalar[(0,) * tensor.dim()] if tensor.dim() else scalar
     scalar = scalar if scalar.device.type == "cpu" else scalar.cpu()
     if tensor.is_floating_point():
         return Entry(plain, arithmetic.to_float(scalar.clone()))
-    return Entry(int(plain), scalar.clone().long())
+    return Entry(int(plain), scalar.clone() if scalar.dtype == torch.int64 else scalar.clone().long())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from torchshims.capture import sizes, tracing
-from torchshims.capture.numbers import arithmetic, conversions, number
+from torchshims.capture.numbers import conversions, division, number
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.shim import torch_is_before
@@ -31,4 +31,4 @@ def divide(name: str, call: Call, left: Passed, right: object) -> object:
             is_needed = bool(left * right < 0)
     if not is_needed:
         return call.unchanged()
-    return arithmetic.whole_quotient(left, right)
+    return division.quotient(left, right)
