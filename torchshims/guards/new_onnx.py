@@ -1,6 +1,6 @@
 """Guards for the default ONNX exporter, which drops those of the exported program, and its assertions.
 
-They become a chain of Gathers, as in `old_onnx`.
+They become the same `signals` as in `old_onnx`.
 """
 
 from __future__ import annotations

@@ -1,8 +1,4 @@
-"""Guards for the TorchScript-based ONNX exporter. ONNX cannot raise, but a Gather with an index out of range can.
-
-Each test gives such a Gather its index, and every output is read at the 0 that the last one gives.
-A runtime reports the failing node's name, so that is the message.
-"""
+"""Guards for the TorchScript-based ONNX exporter: every output waits for the `signals` of all tests."""
 
 from __future__ import annotations
 
@@ -13,27 +9,70 @@ import torch
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.conditions import Test
-from torchshims.core.aliases import Graph, Passed, Tensor, Value
+from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.guards import node_names
+from torchshims.guards import node_names, signals
 
 _MESSAGE = "torchshims_guard"  # an attribute, which carries it through the exporter's passes
 
 
 def guard(graph: Graph, tests: Sequence[tuple[Test, str]]) -> None:
+    _avoid_equal(graph, [test.node for test, _ in tests])
     failures = [_failure(test) for test, _ in tests]
     tracing.hold_outputs()
-    holder, any_tensor = tracing.recording().held[1], torch._C.TensorType.get()  # type: ignore[index]
-    holder.moveBefore(graph.return_node())
+    outputs, holder = tracing.recording().held  # type: ignore[misc]
     # onnxruntime starts with the later of a node's inputs, so a guard speaks before the model fails in its own way.
-    stacked = [graphs.insert(graph, holder, "aten::unsqueeze", [output, 0], any_tensor) for output in holder.inputs()]
-    zero = tracing.value_of(_op().apply([message for _, message in tests], *failures))
+    one, zero = map(tracing.value_of, _op().apply([message for _, message in tests], *failures))
     holder.moveBefore(graph.return_node())
-    index = graphs.insert(graph, holder, "aten::Int", [zero], torch._C.IntType.get())
-    for place, (output, one) in enumerate(zip(list(holder.inputs()), stacked)):
-        holder.replaceInput(place, graphs.insert(graph, holder, "aten::select", [one, 0, index], output.type()))
+
+    for place, (tensor, output) in enumerate(zip(outputs, list(holder.inputs()))):
+        holder.replaceInput(place, _signalled(graph, holder, output, tensor, one, zero))
+
+
+def _signalled(graph: Graph, place: Node, output: Value, example: Tensor, one: Value, zero: Value) -> Value:
+    """`output * one` or `output + zero`, computed in a dtype for which every runtime has the op."""
+    with tracing.paused():
+        dtype, shape, is_float = example.dtype, tuple(example.shape), example.is_floating_point()
+
+    def op(name: str, dtype: torch.dtype, shape: tuple[int, ...], *inputs: object) -> Value:
+        with tracing.paused():
+            held = torch._C.TensorType.create_from_tensor(torch.empty((), dtype=dtype).expand(shape))
+        return graphs.insert(graph, place, f"aten::{name}", inputs, held)
+
+    def cast(value: Value, dtype: torch.dtype, shape: tuple[int, ...]) -> Value:
+        return op("to", dtype, shape, value, graphs.DTYPES[str(dtype).replace("torch.", "")], False, False, None)
+
+    wide = torch.int64 if not is_float else torch.float32 if dtype == torch.bfloat16 else dtype
+    result = output if wide == dtype else cast(output, wide, shape)
+    if not is_float:
+        result = op("add", wide, shape, result, zero, 1)
+    elif shape:
+        result = op("mul", wide, shape, result, one if wide == torch.float32 else cast(one, wide, ()))
+    else:  # The exporter would make a float32 of a product with no axes.
+        product = op("mul", wide, (1,), op("unsqueeze", wide, (1,), result, 0), cast(one, wide, ()))
+        result = op("select", wide, (), product, 0, 0)
+    return result if wide == dtype else cast(result, dtype, shape)
+
+
+def _avoid_equal(graph: Graph, pending: list[Node]) -> None:
+    """Tools that infer shapes go wrong on an Equal of sizes: some crash, and some take it for false."""
+    seen = set()
+    while pending:
+        node = pending.pop()
+        operands = list(node.inputs())[:2]
+        scalars = [each for each in operands if each.type().kind() == "TensorType" and each.type().dim() == 0]
+        pending += [each.node() for each in scalars if each not in seen]
+        seen.update(scalars)
+        is_on_ints = bool(scalars) and all(each.type().scalarType() == "Long" for each in scalars)
+        if node.kind() in ("aten::eq", "aten::ne") and is_on_ints and node.output().type().dim() == 0:
+            truth = node.output().type()
+            sides = [graphs.insert(graph, node, kind, operands, truth) for kind in ("aten::lt", "aten::gt")]
+            result = graphs.insert(graph, node, "aten::__or__", sides, truth)
+            if node.kind() == "aten::eq":
+                result = graphs.insert(graph, node, "aten::bitwise_not", [result], truth)
+            node.output().replaceAllUsesWith(result)
 
 
 def _failure(test: Test) -> Tensor:
@@ -48,17 +87,20 @@ def _failure(test: Test) -> Tensor:
 def _op() -> Passed:
     class Guards(torch.autograd.Function):
         @staticmethod
-        def forward(context: object, messages: list[str], *failures: Tensor) -> Tensor:
-            return torch.zeros((), dtype=torch.int64)
+        def forward(context: object, messages: list[str], *failures: Tensor) -> tuple[Tensor, Tensor]:
+            return torch.ones((), dtype=torch.float32), torch.zeros((), dtype=torch.int64)
 
         @staticmethod
-        def symbolic(graph: Graph, messages: list[str], *failures: Value) -> Value:
-            table, zero = graph.op("Constant", value_t=torch.tensor([0])), None
-            for message, failure in zip(messages, _scalars(graph, failures)):
-                # Each waits for the one before, so that the first to fail is the one that is named.
-                zero = graph.op("Gather", table, failure if zero is None else graph.op("Add", failure, zero), axis_i=0)
-                zero.node().s_(_MESSAGE, message)
-            return zero
+        def symbolic(graph: Graph, messages: list[str], *failures: Value) -> tuple[Value, Value]:
+            gathers, one, zero = signals.of(
+                _scalars(graph, failures),
+                graph.op,
+                constant=lambda value: graph.op("Constant", value_t=torch.tensor(value)),
+                cast=lambda value, code: graph.op("Cast", value, to_i=code),
+            )
+            for gather, message in zip(gathers, messages):
+                gather.node().s_(_MESSAGE, message)
+            return one, zero
 
     return Guards
 
