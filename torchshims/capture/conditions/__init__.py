@@ -6,14 +6,14 @@ Guards turn these conditions into checks, and the verifier looks for inputs that
 
 from __future__ import annotations
 
-from typing import Hashable, NamedTuple
+from typing import Hashable, NamedTuple, Sequence
 
-from torchshims.capture import exits, graphs, tracing
+from torchshims.capture import dependence, exits, graphs, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.conditions.assumptions import Assumption, watch
 from torchshims.capture.conditions.flow import Flow
 from torchshims.capture.numbering import Numbering
-from torchshims.core.aliases import Graph, Node
+from torchshims.core.aliases import Graph, Node, Value
 
 
 class Test(NamedTuple):
@@ -28,9 +28,10 @@ class Condition(NamedTuple):
     is_on_values: bool = True  # and not on sizes alone
 
 
-def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
+def of_trace(graph: Graph, by_line: bool = False, among: Sequence[Assumption] | None = None) -> list[Condition]:
     """The model's own conditions, each once, or once for each line. Ask when every shim has repaired the graph."""
-    unfollowed = [assumption for assumption in assumptions.recorded() if not assumption.exit.followed]
+    recorded = assumptions.recorded() if among is None else among
+    unfollowed = [assumption for assumption in recorded if not assumption.exit.followed]
     if not unfollowed:
         return []
     flow, found = Flow(graph), []
@@ -42,7 +43,7 @@ def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
             if tracing.for_onnx() and not assumption.has_own_rule:
                 found.append(Condition(assumption.exit, "it is inside an autograd Function", []))
             continue
-        tests = [Test(value.node(), side) for value, side in assumption.tests if flow.varies(value)]
+        tests = [Test(value.node(), side) for value, side in assumption.tests if _varies(flow, value)]
         obstacle = _obstacle(assumption) if tests else None
         if obstacle:
             found.append(Condition(assumption.exit, obstacle, []))
@@ -55,6 +56,13 @@ def of_trace(graph: Graph, by_line: bool = False) -> list[Condition]:
             is_on_values = any(flow.has_values(test.node.output()) for test in tests)
             found.append(Condition(assumption.exit, assumption.words, tests, is_on_values))
     return found
+
+
+def _varies(flow: Flow, test: Value) -> bool:
+    """An ONNX file itself refuses another size on an axis that is not dynamic."""
+    if tracing.for_onnx() and flow.varies(test) and not flow.has_values(test):
+        return bool(dependence.of(test))
+    return flow.varies(test)
 
 
 def _obstacle(assumption: Assumption) -> str | None:

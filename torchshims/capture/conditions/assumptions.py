@@ -82,7 +82,7 @@ def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
     try:
         with _tracer_on():
             words, truths = state()
-            tests = [(_copy(each), side) for each, side in truths]
+            tests = [(copy(each), side) for each, side in truths]
     except Exception as error:
         tracing.TRACER.recover()
         obstacle = str(error) if isinstance(error, Untestable) else "torch cannot compare such a tensor"
@@ -93,8 +93,8 @@ def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
         now.assumptions.append(Assumption(exit, words, tests, obstacle, tracing.for_onnx() and _is_in_own_rule()))
 
 
-def _copy(test: Tensor) -> Value:
-    # ONNX's checks come at the end, when the tensor may have been written to, so they get a copy.
+def copy(test: Tensor) -> Value:
+    """ONNX's checks come at the end, when the tensor may have been written to. For a trace, a node marks the place."""
     return tracing.value_of(test.bool().long() if tracing.for_onnx() else test.detach())
 
 

@@ -1,7 +1,7 @@
 """The hook on the tracer, which serves `jit.trace` and the TorchScript-based ONNX exporter."""
 
 from torchshims.capture.tracing import entries, onnx_entry
-from torchshims.capture.tracing.onnx_entry import Export, has_dynamic_axes, opset, while_converting
+from torchshims.capture.tracing.onnx_entry import Export, dynamic_axes, has_dynamic_axes, opset, while_converting
 from torchshims.capture.tracing.tracer import (
     TRACER,
     Entry,

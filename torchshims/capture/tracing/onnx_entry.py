@@ -8,7 +8,7 @@ import inspect
 import sys
 import warnings
 from types import FrameType
-from typing import Callable, Sequence
+from typing import Callable, Collection, Sequence
 
 import torch
 
@@ -18,7 +18,7 @@ from torchshims.capture.retry import Plan
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
 from torchshims.capture.tracing import names
-from torchshims.capture.tracing.tracer import TRACER
+from torchshims.capture.tracing.tracer import TRACER, for_onnx
 from torchshims.core import imports, warn
 from torchshims.core.aliases import Function, Graph, Owner, Passed
 from torchshims.core.patches import Patches, Scope
@@ -34,6 +34,7 @@ class Export:
     def __init__(self) -> None:
         self.is_pending = False  # whether its trace is still to come
         self.has_dynamic_axes = False
+        self.axes_by_input: list[Collection[int]] = []  # the dynamic ones, as far as the inputs have names
         self.opset = 0
         self.args: object = ()
 
@@ -48,6 +49,14 @@ def while_converting(shim: Patches, swap: ConversionSwap) -> None:
 
 def has_dynamic_axes() -> bool:
     return TRACER.run().state(Export).has_dynamic_axes
+
+
+def dynamic_axes(place: int) -> Collection[int] | None:
+    """Those of one input of the graph. None if any may be one, as in every trace that is not for ONNX."""
+    export = TRACER.run().state(Export)
+    if place < len(export.axes_by_input):
+        return export.axes_by_input[place]
+    return () if for_onnx() and not export.has_dynamic_axes else None
 
 
 def opset() -> int:
@@ -87,7 +96,9 @@ def _step(patches: Patches, stock: Function) -> Function:
                 with run:
                     export = run.state(Export)
                     export.is_pending, export.args = True, example
-                    export.has_dynamic_axes = any((given.get("dynamic_axes") or {}).values())
+                    axes = given.get("dynamic_axes") or {}
+                    export.has_dynamic_axes = any(axes.values())
+                    export.axes_by_input = [axes.get(name) or () for name in given.get("input_names") or ()]
                     _swap_in(run, sys.modules[stock.__module__])
                     converted = stock(*args, **kwargs)
             if run.acted and len(given.get("input_names") or ()) < len(trees.tensors(example)):
