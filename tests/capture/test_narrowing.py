@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import Wrapped, follows, install, needs, randn, to_onnx, trace, via_onnx
+from tests.support import Wrapped, agrees, follows, install, needs, randn, to_onnx, torch_in, trace, via_onnx
+from torchshims.capture import onnx_runtime
 from torchshims.capture.numbers.ratios import Ratio
 
 pytestmark = needs("1.8")
@@ -28,6 +29,7 @@ IN_INTS = {
 IN_FLOATS = {
     "int(n * 0.7)": lambda n, m: int(float(n) * 0.7),
     "two roundings": lambda n, m: int(float(n) / 49 * 49),
+    "floor and ceil": lambda n, m: math.floor(float(n) * -0.7) * 100 + math.ceil(float(n) * 1.1),
     "a tie": lambda n, m: round(float(n) / 4),
 }
 SHAPES = [(n, m) for n in (1, 2, 4, 7, 8, 9, 10, 12, 90) for m in (1, 4)]
@@ -49,6 +51,8 @@ def test_it_gives_pythons_result(name):
     install()
     follows(model, example, *randn(*SHAPES))
     via_onnx(model, example, *randn(*SHAPES))
+    if torch_in("1.11"):  # Older exporters give a remainder the wrong sign.
+        agrees(onnx_runtime.export(trace(Wrapped(model), example), example), model, *randn(*SHAPES))
 
 
 @pytest.mark.parametrize("name", IN_INTS)

@@ -19,9 +19,7 @@ IS_SOUND = hasattr(torch, "divide")
 
 
 def _floor(x: Tensor) -> Tensor:
-    if not tracing.for_onnx():
-        return x.floor()
-    whole = x.long().double()  # older runtimes have no Floor for float64
+    whole = x.long().double()  # Older ONNX runtimes have no Floor for float64, and a trace may be exported later.
     return whole - (whole > x).double()
 
 
@@ -43,7 +41,13 @@ def _logarithm(base: int, x: Tensor) -> Tensor:
     # ONNX has the natural one alone, by which log10(1000) comes out just under 3.
     result = x.log() / ledger.constant(math.log(base), True)
     nearest = _floor(result + 0.5)
-    return torch.where((result - nearest).abs() < 1e-14, nearest, result)
+    return torch.where((ledger.constant(base, True) ** nearest - x).abs() < x * 1e-15, nearest, result)
+
+
+def _power(a: Tensor, b: Tensor) -> Tensor:
+    if a.is_floating_point() or not tracing.for_onnx() or tracing.opset() < 11:
+        return torch.pow(a, b)
+    return torch.pow(to_float(a), to_float(b)).round()[0].long()  # OpenCV is silently wrong on a Pow of ints.
 
 
 def _extreme(name: str, *operands: Tensor) -> Tensor:
@@ -63,18 +67,18 @@ OPS: dict[str, Function] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "truediv", "neg", "abs")},
     "floordiv": _floor_divide,
     "mod": division.remainder,
-    "pow": torch.pow,
+    "pow": _power,
     "lshift": lambda a, b: a * (2.0 ** b.double()).long(),
     "rshift": lambda a, b: division.quotient(a, (2.0 ** b.double()).long()),
     **{name: functools.partial(_extreme, name[:3]) for name in ("min", "max", "minimum", "maximum")},
     "prod": lambda *operands: functools.reduce(operator.mul, operands),
     "pos": lambda x: x.detach(),
     "floor": _floor,
-    "ceil": lambda x: -_floor(-x) if tracing.for_onnx() else x.ceil(),
+    "ceil": lambda x: -_floor(-x),
     "trunc": lambda x: x.long(),
     "round": _round,
     "sqrt": torch.sqrt,
-    "isqrt": lambda x: division.for_torch_alone(x).double().sqrt().long(),
+    "isqrt": lambda x: to_float(x).sqrt()[0].long(),
     "exp": torch.exp,
     "log": lambda x, base=None: x.log() if base is None else x.log() / base.log(),
     "log2": functools.partial(_logarithm, 2),
@@ -127,8 +131,9 @@ def _is_float(operand: Operand) -> bool:
 def _tensor(operand: Operand, as_float: bool) -> Tensor:
     if not isinstance(operand, Entry):
         return ledger.constant(operand, as_float)
-    return to_float(division.for_torch_alone(operand.tensor)) if as_float and not _is_float(operand) else operand.tensor
+    return to_float(operand.tensor) if as_float and not _is_float(operand) else operand.tensor
 
 
 def to_float(scalar: Tensor) -> Tensor:
-    return scalar.unsqueeze(0).double() if tracing.for_onnx() else scalar.double()
+    """With one axis. ONNX would make a float32 of one with none, and pnnx would compute it itself, also in float32."""
+    return scalar.unsqueeze(0).double()

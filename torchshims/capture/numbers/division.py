@@ -29,13 +29,12 @@ def remainder(a: Tensor, b: Tensor) -> Tensor:
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
-    if not tracing.for_onnx():
-        return a % b
-    if tracing.opset() < 10:
+    if tracing.for_onnx() and tracing.opset() < 10:
         raise NotImplementedError("ONNX has Mod from opset 10")
     if isinstance(a, int) or not a.is_floating_point():
-        rest = a % b  # with the sign of `a`, before torch 1.11
-        return rest + b * (rest.double() * b < 0).long() if torch_is_before("1.11") else rest
+        rest = a % b
+        has_sign_of_a = tracing.for_onnx() and torch_is_before("1.11")
+        return rest + b * (rest.double() * b < 0).long() if has_sign_of_a else rest
     rest = a.fmod(b)
     return rest + b * (rest * b < 0).double()
 
