@@ -10,6 +10,7 @@ import torchshims
 from tests.shims.onnx import op_cases
 from tests.support import (
     Wrapped,
+    agrees,
     extra,
     install,
     leaves,
@@ -18,6 +19,7 @@ from tests.support import (
     same,
     to_onnx,
     torch_in,
+    trace,
     via_onnx,
     where_applied,
 )
@@ -169,3 +171,18 @@ def test_torchs_own_samples(name, monkeypatch):
             assert got.dtype == want.dtype
         checked += 1
     assert checked
+
+
+@pytest.mark.parametrize("mode", ["nearest", "bilinear", "bicubic"])
+def test_a_trace_whose_scale_factor_follows_can_be_exported(mode):
+    def model(x):
+        return F.interpolate(x, scale_factor=x.size(2) * 0.1, mode=mode)
+
+    # A ramp, since noise would magnify the rounding of each position.
+    (example,), *others = [(torch.linspace(0, 1, h * w).view(1, 1, h, w),) for h, w in [(20, 4), (7, 90), (30, 5)]]
+    install("size-arguments")
+    traced = trace(Wrapped(model), (example,))
+    with pytest.raises(RuntimeError):
+        onnx_runtime.export(traced, [example])
+    install()
+    agrees(onnx_runtime.export(traced, [example]), model, *others)

@@ -12,6 +12,7 @@ from torchshims.core.aliases import DType, Function, Graph, Node, Passed, Value
 # By ONNX's number for each, and by TorchScript's name.
 _CODES = {1: "Float", 2: "Byte", 3: "Char", 5: "Short", 6: "Int", 7: "Long", 9: "Bool", 10: "Half", 11: "Double"}
 _DTYPES = {name: getattr(torch, f"{name}Tensor").dtype for name in _CODES.values()}
+_SETTERS = {torch.Tensor: "t_", list: "is_", int: "i_", float: "f_", str: "s_"}  # by the type of an attribute
 _TESTS = ("Less", "Greater", "Equal", "IsNaN")
 
 
@@ -64,7 +65,7 @@ class Op:
     def add(self, kind: str, inputs: Sequence[Term], dtype: DType = None, **attributes: object) -> Term:
         node = self._graph.insertNode(self._graph.create(f"onnx::{kind}", [each.value for each in inputs]))
         for name, value in attributes.items():
-            {torch.Tensor: node.t_, list: node.is_, int: node.i_}[type(value)](name, value)
+            getattr(node, _SETTERS[type(value)])(name, value)
         torch._C._jit_pass_onnx_node_shape_type_inference(node, {}, self.opset)
         return Term(self, node.output(), dtype=dtype or (torch.bool if kind in _TESTS else inputs[0].dtype))
 
