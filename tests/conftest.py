@@ -12,8 +12,8 @@ import torchshims
 
 torch.set_num_threads(1)
 # Each capture makes thousands of wrappers. At the default threshold, that has the collector walk all of torch's objects
-# every few captures, which can take half of a test's time. torch 1.x keeps the default: with a higher one, ONNX exports
-# fail at random on 1.13, for a reason that is not known.
+# every few captures, which can take half of a test's time. torch 1.x keeps the default. There the traceback of a failed
+# ONNX export makes later exports fail while it waits to be collected, also on stock torch.
 if not torch.__version__.startswith("1."):
     gc.set_threshold(100_000)
 # pytest adds its handlers to a logger that does not propagate. With a handler on this one, torch describes each step of
@@ -68,6 +68,7 @@ SLOW = [
     "test_every_schema_with_a_scalar",
     "test_an_interrupt_at_any_call",
     "differential/test_guards.py::test_no_program",
+    "differential/test_static.py",
     *(f"_with_shims[{route}" for route in ("saved", "closure", "onnx_unnamed", "symbolic", "scripted", "exported")),
     *(f"_as_on_stock[{route}" for route in ("saved", "traced", "onnx", "symbolic", "exported")),
 ]
@@ -92,6 +93,7 @@ def pytest_configure():
 def stock_torch(monkeypatch):
     monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
     monkeypatch.delenv("TORCHSHIMS_GUARDS", raising=False)
+    monkeypatch.delenv("TORCHSHIMS_STATIC", raising=False)
     torchshims.uninstall()
     # The default ONNX exporter of torch 2.16 leaves its kernels for these in a cache, where later exports find them.
     for name in ("gru", "lstm") if hasattr(torch, "export") else ():

@@ -33,6 +33,8 @@ def is_allowed(module, name):
         return layer in ("cli", "__main__") or name[:1] != ["cli"]
     if module == ("shims", "table") and name == ["guards"]:  # It lists them after the shims.
         return True
+    if module == ("shims", "numbers", "static") and name[:1] == ["guards"]:  # Its repair is a guard.
+        return True
     if not name or name[0] not in MAY_IMPORT[layer]:
         return False
     if (layer, name[0]) != ("shims", "shims") or place in (["table"], ["early"]):

@@ -23,15 +23,18 @@ def install(
     skip: "Iterable[str] | None" = None,
     strict: bool = False,
     guards: bool = False,
+    static: "bool | None" = None,
 ) -> None:
     """Apply the shims that this torch needs: now if it is imported, or else as soon as it is.
 
     `only` and `skip` take shim names, and an unknown one is a ValueError. Calls add up: none
     removes what an earlier one applied. A shim that cannot apply gives a ShimWarning, or with
     `strict` a ShimError. With `guards`, or TORCHSHIMS_GUARDS=1, a captured model raises on an
-    input for which its capture does not hold. TORCHSHIMS_DISABLE wins over all of these.
+    input for which its capture does not hold. With `static`, or TORCHSHIMS_STATIC=1, a trace keeps
+    the example's sizes and devices as guarded constants, which converters need. By default it does so
+    where it is plainly for one shape. TORCHSHIMS_DISABLE wins over all of these.
     """
-    installer.install(_shims, _wait_for_capture, only, skip, strict, guards)
+    installer.install(_shims, _wait_for_capture, only, skip, strict, guards, static)
 
 
 def uninstall() -> None:

@@ -85,12 +85,12 @@ def outcome(case, route):
     return Outcome(True, results, getattr(captured, "inputs", {}), left_behind, [])
 
 
-def with_shims(case, route, guards=False):
+def with_shims(case, route, guards=False, static=None):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", torchshims.ShimWarning)
         try:
-            torchshims.install(guards=guards, strict=True)
+            torchshims.install(guards=guards, static=static, strict=True)
             ours = outcome(case, route)
             failed = [record for record in torchshims.status() if record.state == "failed"]
         finally:

@@ -24,7 +24,7 @@ def test_the_range_is_where_stock_torch_has_the_fault(name):
     if stock["result"] == "unavailable":
         pytest.skip(stock["detail"])
     assert (stock["result"] == "fault") == SHIMS[name].covers(torch.__version__), stock
-    install(name)
+    install(name, *["size-builtins"] * (name == "static"))  # That one guards what others would have followed.
     SHIMS[name].probe()
 
 

@@ -38,6 +38,17 @@ def expect_same(got: Tensor, eager: Tensor) -> None:
         raise AssertionError("values differ from eager's")
 
 
+def expect_refusal(captured: Function, x: Tensor, fault: str) -> None:
+    """By a guard, which names the probe's line."""
+    try:
+        captured(x)
+    except Exception as error:
+        if "<probe>" not in str(error).strip().splitlines()[-1]:
+            raise
+    else:
+        raise AssertionError(fault)
+
+
 def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
     """Trace on `example`, and compare with eager on `other`."""
     model = frames.as_users(model) if inspect.isfunction(model) else model

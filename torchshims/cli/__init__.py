@@ -30,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Repairs faults in PyTorch's model capture (trace, script, FX, ONNX, export) at run time.",
         epilog="Start with `torchshims doctor`. In a program: `import torchshims; torchshims.install()`. "
         "TORCHSHIMS_DISABLE=1 turns every shim off, and TORCHSHIMS_DISABLE=name,name some. "
-        "TORCHSHIMS_GUARDS=1 turns the guards on.",
+        "TORCHSHIMS_GUARDS=1 turns the guards on, and TORCHSHIMS_STATIC=1 makes traces for a converter.",
     )
     parser.add_argument("--version", action="version", version=f"torchshims {torchshims.__version__}")
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")

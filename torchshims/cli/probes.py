@@ -40,7 +40,7 @@ def main(mode: str, names: Sequence[str]) -> NoReturn:
 
     torch.set_num_threads(1)
     if mode == SHIMMED:
-        torchshims.install()
+        torchshims.install(static=False)  # The probes ask whether a size follows the input.
         registry.stop_waiting(SHIMS.values())
     states = {record.name: (record.state, record.reason) for record in (*torchshims.status(), guards_status())}
     send({"torch": str(torch.__version__), "states": states})

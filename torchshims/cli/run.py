@@ -19,8 +19,9 @@ STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--guards] -- COMMAND [ARGUMENT ...]"
+    parser.usage = "%(prog)s [--guards] [--static] -- COMMAND [ARGUMENT ...]"
     parser.add_argument("--guards", action="store_true", help="make captured models raise where they would be wrong")
+    parser.add_argument("--static", action="store_true", help="keep sizes and devices constant, for a converter")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
 
@@ -32,6 +33,8 @@ def run(options: argparse.Namespace) -> int:
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(paths))
     if options.guards:
         environment["TORCHSHIMS_GUARDS"] = "1"
+    if options.static:
+        environment["TORCHSHIMS_STATIC"] = "1"
     try:
         if sys.platform == "win32":  # its exec returns to the shell at once
             return subprocess.call([_on_path(command[0]), *command[1:]], env=environment)

@@ -1,6 +1,7 @@
 """The machinery under the shims. It knows no fault."""
 
 GUARDS = "guards"  # the one entry of the table that is off unless asked for
+STATIC = "static"  # the shim that `install(static=True)` needs
 
 
 class ShimWarning(UserWarning):

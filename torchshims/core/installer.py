@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 
-from torchshims.core import GUARDS
+from torchshims.core import GUARDS, STATIC
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,6 +24,8 @@ _lock = _thread.RLock()
 # One (names or None for all shims, strict) per call of install() that has not been carried out yet.
 _requests: "list[tuple[set[str] | None, bool]]" = []
 _postponed: "list[Postponed]" = []
+static: "bool | None" = None  # None leaves the choice to each capture.
+_is_static_given = False  # An argument outlasts the calls that have none, and wins over the variable.
 
 
 class _TorchFinder:
@@ -56,7 +58,12 @@ def install(
     skip: "Iterable[str] | None",
     strict: bool,
     guards: bool,
+    is_static: "bool | None",
 ) -> None:
+    global static, _is_static_given
+    if is_static not in (None, True, False):
+        raise TypeError(f"static= takes True, False or None, not {is_static!r}")
+    wanted = is_static if is_static is not None else static if _is_static_given else _switch("TORCHSHIMS_STATIC")
     names, skipped = None, set()
     # Checking names loads every shim's module, which the usual start can do without.
     if only is not None or skip is not None or os.environ.get("TORCHSHIMS_DISABLE", "") not in ("", "0", "1"):
@@ -65,25 +72,27 @@ def install(
         known = table()
         names = set(known) - {GUARDS} if only is None else settings.chosen("only", only, known)
         skipped = set() if skip is None else settings.chosen("skip", skip, known)
-        names -= skipped
+        names = (names | {STATIC} if wanted else names) - skipped
         settings.disabled(known)  # warns of a misspelt name now, not only if torch comes
     requests = [(names, strict)]
-    if (guards or _has_guards_set()) and GUARDS not in skipped:
+    if (guards or _switch("TORCHSHIMS_GUARDS")) and GUARDS not in skipped:
         requests.append(({GUARDS}, strict))
     with _lock:
+        static = None if wanted is None else bool(wanted)
+        _is_static_given |= is_static is not None
         if not _requests and sys.modules.get("torch") is None:
             sys.meta_path.insert(0, _TorchFinder(table, wait))
         _requests.extend(request for request in requests if request not in _requests)
     _carry_out(table)
 
 
-def _has_guards_set() -> bool:
-    value = os.environ.get("TORCHSHIMS_GUARDS", "")
+def _switch(variable: str) -> "bool | None":
+    value = os.environ.get(variable, "")
     if value in ("", "0", "1"):
-        return value == "1"
+        return value == "1" if value else None
     from torchshims.core import settings
 
-    return settings.is_on("TORCHSHIMS_GUARDS")
+    return settings.switch(variable)
 
 
 def _postpone(table: "Table", wait: "Waiter") -> None:
@@ -122,9 +131,11 @@ def _carry_out(table: "Table") -> None:
 
 
 def uninstall() -> None:
+    global static, _is_static_given
     from torchshims.core import registry
 
     with _lock:
+        static, _is_static_given = None, False
         _stop_waiting()
         _requests.clear()
         registry.undo()

@@ -119,6 +119,10 @@ def note_attempt(reason: str) -> None:
     _log.debug("the capture is made again, since %s", reason)
 
 
+def note_static(reason: str) -> None:
+    _log.debug("the capture is static, since %s", reason)
+
+
 def _publish(repairs: Iterable[tuple[str, Place | None]]) -> None:
     for shim, place in repairs:
         text = f"{place[0]}:{place[1]}" if place else ""

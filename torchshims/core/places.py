@@ -34,6 +34,10 @@ def node_in_conversion() -> FxNode:
     return None
 
 
+def of_users_node(node: Node) -> Place | None:
+    return next((place for place in of_node(node) if frames.is_users(place[0])), None)
+
+
 def of_node(node: Node | FxNode) -> list[Place]:
     """All that a node knows, innermost first. They may be torch's."""
     if hasattr(node, "op"):

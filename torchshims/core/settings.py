@@ -10,7 +10,7 @@ from torchshims.core import warn
 _EVERYTHING = {"1", "all", "true", "yes", "y", "on"}
 _NOTHING = {"0", "false", "no", "n", "off"}
 
-_warned: set[str] = set()
+_warned: set[str | tuple[str, str]] = set()
 
 
 def _words(text: str) -> list[str]:
@@ -38,14 +38,16 @@ def disabled(names: Collection[str], setting: str | None = None) -> set[str]:
     return words.intersection(names)
 
 
-def is_on(variable: str) -> bool:
-    """A switch. A value that is neither a yes nor a no gives a warning, and counts as no."""
+def switch(variable: str) -> bool | None:
+    """None if it is not set. So is a value that is neither a yes nor a no, which gives a warning."""
     value = os.environ.get(variable, "")
-    words = set(_words(value))
-    if words and not (words <= _EVERYTHING or words <= _NOTHING) and value not in _warned:
-        _warned.add(value)
-        warn(f"{variable}={value!r} is neither a yes (1, true, on) nor a no (0, false, off), so it counts as no")
-    return bool(words) and words <= _EVERYTHING
+    words = set(_words(value)) - {"auto", "none"}
+    if words and (words <= _EVERYTHING or words <= _NOTHING):
+        return words <= _EVERYTHING
+    if words and (variable, value) not in _warned:
+        _warned.add((variable, value))
+        warn(f"{variable}={value!r} is neither a yes (1, true, on) nor a no (0, false, off), so it is ignored")
+    return None
 
 
 def chosen(argument: str, given: Iterable[str], names: Collection[str]) -> set[str]:

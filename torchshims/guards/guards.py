@@ -24,10 +24,4 @@ def probe() -> None:
 
     trace = jit.function("trace")(frames.as_users(model), (torch.ones(3),))
     probing.expect_same(trace(torch.ones(5)), model(torch.ones(5)))
-    try:
-        trace(torch.ones(4))
-    except Exception as error:
-        if "<probe>" not in str(error).strip().splitlines()[-1]:
-            raise
-    else:
-        raise AssertionError("the example's side of a branch is taken in silence")
+    probing.expect_refusal(trace, torch.ones(4), "the example's side of a branch is taken in silence")

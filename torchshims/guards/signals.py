@@ -2,7 +2,7 @@
 
 A Gather whose index is out of range makes onnxruntime raise on the CPU, and it prints the node's name. Runtimes
 that do not check an index still compute 0 / 0, which makes a float output NaN. An int has no such value, so it
-waits for a sum of two vectors, whose lengths then differ.
+waits for a Reshape, which is then impossible.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import Callable, NamedTuple, Sequence
 
 from torchshims.core.aliases import Value
 
-_FLOAT = 1  # ONNX's code for float32
+_FLOAT, _INT64 = 1, 7  # ONNX's codes
 
 
 class Signals(NamedTuple):
@@ -35,6 +35,8 @@ def of(
     count = functools.reduce(functools.partial(op, "Add"), failures)
     passed = cast(op("Less", count, constant(1)), _FLOAT)
     one = op("Add", op("Div", passed, passed), cast(gathers[-1], _FLOAT))
-    # A Reshape would be simpler, but optimisers take it for granted that one succeeds, and remove it.
-    steps = op("Range", constant(0), op("Add", op("Add", count, gathers[-1]), constant(2)), constant(1))
-    return Signals(gathers, one, op("Gather", op("Add", steps, constant([0, 1])), gathers[-1]))
+    # An unchecked Gather gives any number, so only its sign may count here. It makes the Reshape wait for the name.
+    extra = op("Add", count, cast(op("Less", constant(0), gathers[-1]), _INT64))
+    # The length is computed, and not the shape: optimisers would put the only possible one in its place.
+    steps = op("Range", constant(0), op("Add", extra, constant(2)), constant(1))
+    return Signals(gathers, one, op("Gather", op("Reshape", steps, constant([2])), constant(0)))

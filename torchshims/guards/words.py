@@ -9,6 +9,7 @@ from typing import Iterable
 from torchshims.core import warn
 
 PREFIX = "torchshims guard"
+REMEDY = "Capture the model again on such an input, or rewrite that line."
 
 
 def place(file: str, line: int) -> str:
@@ -16,11 +17,9 @@ def place(file: str, line: int) -> str:
     return f"{os.path.basename(file)}:{line}" + (f" ({code})" if code else "")
 
 
-def failure(assumed: str, file: str, line: int) -> str:
-    text = (
-        f"{PREFIX}: at {place(file, line)} the capture assumed {assumed}, which does not hold for this input. "
-        "Capture the model again on such an input, or rewrite that line."
-    )
+def failure(assumed: str, file: str, line: int, remedy: str = REMEDY) -> str:
+    cause = f"at {place(file, line)} the capture assumed {assumed}, which does not hold for this input"
+    text = f"{PREFIX}: {cause}. {remedy}"
     return text.encode("ascii", "backslashreplace").decode()  # not every runtime can show more
 
 

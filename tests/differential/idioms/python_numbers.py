@@ -43,6 +43,11 @@ IDIOMS = [
     "{Number}, {Tmp} = divmod(int({number}) + 3, 3); {Out} = x * {Tmp}",
     "{Number} = int({number} * 0.7) + 1",
     "{Number} = int({number} / 49 * 49) + 1",
+    # These are computed in ints.
+    "{Number} = int({number} * 0.3 + 1.5) + math.ceil({number} / {number2})",
+    "{Out} = x * (int(({number} - 5) / 2 + 1) + 3 * math.floor(1 - float({number}) / 4) + 19 * {number})",
+    # No shape of the input settles this one.
+    "{Number} = len({seq}[{seq} > 0]) + 1",
     "{Real} = {number} / 3",
     "{Real} = {number} ** -0.5",
     "{Real} = {real} * 5 // 1.1 + 1",

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Callable
 
 import torch
 
-from torchshims.capture import exits, sizes, tracing, trees
-from torchshims.capture.numbers import arithmetic, ledger, lifting, listing, narrowing, rebinding
-from torchshims.capture.numbers.ledger import Entry
+from torchshims.capture import exits, sizes, static, tracing, trees
+from torchshims.capture.numbers import arithmetic, fixing, ledger, lifting, listing, narrowing, rebinding
+from torchshims.capture.numbers.ledger import Entry, Operand
 from torchshims.capture.trees import Tree
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.frames import as_caller
@@ -21,6 +22,7 @@ _POINTWISE = set(
 )
 # Given a tensor, these mean something else than given a number.
 AMBIGUOUS = {"max", "min", "normal", "histogram", "bernoulli", "tensor_split", "searchsorted", "bucketize"}
+COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _HALVES = (torch.float16, getattr(torch, "bfloat16", None))
 
 
@@ -33,14 +35,28 @@ def mapped(tree: Tree, change: Callable[[Entry], object], sizes_too: bool = Fals
     """`tree`, with each number in it changed."""
 
     def changed(value: object) -> object:
-        entry = lifting.of_size(value) if sizes_too and sizes.is_size(value) else entry_of(value)
+        entry = _entry_or_size(value, sizes_too)
         return change(entry) if entry else value
 
     return trees.replace(tree, changed)
 
 
+def _entry_or_size(value: object, sizes_too: bool) -> Entry | None:
+    return lifting.of_size(value) if sizes_too and sizes.is_size(value) else entry_of(value)
+
+
 def entries_in(tree: object, sizes_too: bool = False) -> list[Entry]:
     return trees.find(mapped(tree, lambda entry: entry, sizes_too), Entry)
+
+
+def fixed(tree: Tree, fix: Callable[[Entry], Operand], sizes_too: bool = False) -> Tree:
+    """`tree`, with a plain number for each that a static trace does not follow."""
+
+    def changed(value: object) -> object:
+        entry = _entry_or_size(value, sizes_too)
+        return value if entry is None or fix(entry) is entry else entry.plain
+
+    return trees.replace(tree, changed) if static.choice().needs else tree
 
 
 def consumed(tree: Tree) -> Tree:
@@ -61,6 +77,13 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
     entries = entries_in((args, kwargs))
     if not entries or not arithmetic.IS_SOUND or not all(entry.ledger.is_recording() for entry in entries):
         return function(*consumed(args), **consumed(kwargs))
+    # To compare a number with a traced size gives no op a constant.
+    is_test = name in COMPARISONS and any(map(sizes.is_size, args))
+    if any(entry.may_be_fixed for entry in entries) and not is_test:
+        args, kwargs = fixed((args, kwargs), fixing.as_on_stock)
+        entries = entries_in((args, kwargs))
+        if not entries:
+            return function(*args, **kwargs)
     if name in ("getitem", "setitem") and entries_in(args[1]):
         listing.check(args[1])
     if name not in AMBIGUOUS:
@@ -73,7 +96,8 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
 
 def with_plain_numbers(name: str, function: Function, args: Passed, kwargs: Passed, sizes_too: bool = False) -> Passed:
     """Call as in eager code, and then put the numbers into the recorded node."""
-    given = {key: mapped(value, lambda entry: entry, sizes_too) for key, value in (*enumerate(args), *kwargs.items())}
+    fix = functools.partial(fixing.fixed, is_option=not fixing.takes_sizes(name))
+    given = {key: mapped(value, fix, sizes_too) for key, value in (*enumerate(args), *kwargs.items())}
     plain = trees.replace(given, ledger.plain_of)
     result = function(*(plain[key] for key in range(len(args))), **{key: plain[key] for key in kwargs})
     for key, value in given.items():

@@ -6,7 +6,7 @@ from typing import Sequence
 
 import torch
 
-from torchshims.capture import exits, sizes, tracing
+from torchshims.capture import dependence, exits, sizes, static, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arithmetic, ledger, lifting
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
@@ -14,8 +14,9 @@ from torchshims.capture.numbers.number import Number, make_number, operand_of
 from torchshims.core.aliases import Function, Passed, Tensor
 
 
-def sizes_vary() -> bool:
-    return not tracing.for_onnx() or tracing.has_dynamic_axes()
+def may_change(tensor: Tensor, shape_alone: bool = False) -> bool:
+    """False for what the input's shape settles, in a capture that is for one shape."""
+    return not static.is_for_one_shape() or dependence.On.VALUES in dependence.of(tracing.value_of(tensor), shape_alone)
 
 
 def varies(tensor: Tensor) -> bool:
@@ -24,7 +25,7 @@ def varies(tensor: Tensor) -> bool:
         return tensor.entry.ledger.is_recording()
     if type(tensor) is not torch.Tensor or not tracing.is_activation(tensor):
         return False
-    return (sizes_vary() or not sizes.is_size(tensor)) and tracing.depends_on_input(tracing.value_of(tensor))
+    return tracing.depends_on_input(tracing.value_of(tensor)) and may_change(tensor)
 
 
 def has_one_number(tensor: Tensor) -> bool:

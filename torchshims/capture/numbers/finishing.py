@@ -8,7 +8,7 @@ import torch
 
 from torchshims.capture import exits, graphs, numbers, tracing
 from torchshims.capture.numbering import Numbering
-from torchshims.capture.numbers import ledger, listing, rebinding, uses
+from torchshims.capture.numbers import fixing, ledger, listing, rebinding, uses
 from torchshims.capture.numbers.ledger import Entry, Ledger
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
@@ -134,11 +134,15 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
             node.replaceInput(0, tracing.constant(example, node))
             for user in [use.user for use in number.uses() if use.user.kind() == "aten::Int"]:
                 user.output().replaceAllUsesWith(graphs.constant(graph, user, int(entry.plain)))
+        else:
+            fixing.fix_takers(graph, entry, number)
         number.replaceAllUsesWith(graphs.source(node))
     if is_frozen:
         if tracing.for_onnx() and not entry.tensor.is_floating_point():
             uses.drop_casts(value)
         plain = ledger.constant(entry.plain, entry.tensor.is_floating_point())
         value.replaceAllUsesWith(tracing.constant(plain, value.node()))
-    elif value.node().kind() == "aten::detach" and entry.parents:
+        return
+    fixing.fix_takers(graph, entry, value)
+    if value.node().kind() == "aten::detach" and entry.parents:
         value.replaceAllUsesWith(graphs.source(value.node()))

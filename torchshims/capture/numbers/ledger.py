@@ -9,7 +9,7 @@ from typing import Callable, Sequence, Union
 
 import torch
 
-from torchshims.capture import exits, leftovers, sizes, tracing
+from torchshims.capture import dependence, exits, leftovers, sizes, static, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.numbers import Made, answers
 from torchshims.core.aliases import Tensor, Value
@@ -65,7 +65,7 @@ def current() -> Ledger:
 
 
 class Entry:
-    """`tensor` is an int64 with no axes, or a float64. For ONNX a float has one axis, or it would become a float32."""
+    """`tensor` is an int64 with no axes, or a float64 with one."""
 
     def __init__(self, plain: Plain, tensor: Tensor, parents: Sequence[Entry] = ()) -> None:
         self.plain, self.tensor, self.parents = plain, tensor, parents
@@ -78,6 +78,9 @@ class Entry:
         self.is_provisional: bool = any(each.is_provisional for each in parents)  # frozen, unless a shim calls `keep`
         self.is_size: bool = all(each.is_size for each in parents) if parents else sizes.is_size_value(self.value)
         self.is_natural = not parents and self.is_size and not sizes.may_be_negative(self.value)  # on every input
+        # Whether a float that it comes from was rounded to an int, which another precision may do differently.
+        self.is_rounded: bool = any(each.is_rounded or _rounds(each.tensor, tensor) for each in parents)
+        self.may_be_fixed: bool = all(each.may_be_fixed for each in parents) if parents else _may_be_fixed(self.value)
         self.operation: tuple[str, Sequence[Operand]] = "", ()  # the op that gave it, with the operands
         self.is_frozen = False
         self.is_tested_for_zero = False  # whether a branch has been taken that 0 would not take
@@ -129,6 +132,15 @@ class Entry:
 Operand = Union[Entry, Plain]
 
 
+def _rounds(operand: Tensor, result: Tensor) -> bool:
+    return bool(operand.is_floating_point() and not result.is_floating_point())
+
+
+def _may_be_fixed(value: Value) -> bool:
+    """What the input's values can change goes on following them, also in a static trace."""
+    return bool(static.choice().needs) and dependence.On.VALUES not in dependence.of(value)
+
+
 def is_int(plain: object) -> bool:
     return isinstance(plain, numbers.Integral)
 
@@ -148,5 +160,5 @@ def converted(source: Entry, exit: exits.Exit) -> Entry:
 def constant(plain: Plain, as_float: bool) -> Tensor:
     with tracing.paused():
         if as_float:
-            return torch.tensor([plain] if tracing.for_onnx() else plain, dtype=torch.float64, device="cpu")
+            return torch.tensor([plain], dtype=torch.float64, device="cpu")
         return torch.tensor(int(plain), dtype=torch.int64, device="cpu")

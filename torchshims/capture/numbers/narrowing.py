@@ -15,7 +15,8 @@ from torchshims.core.aliases import Tensor
 from torchshims.core.shim import torch_is_before
 
 FLOAT32_INTS = 2**24  # Larger ints do not survive a float32.
-# Each of these, on float32 operands, gives the float64 result rounded to float32.
+# Each of these, on float32 operands, gives the float64 result rounded to float32. Some builds of torch miss the last
+# digit of a root that is no whole number.
 _IN_FLOAT32 = {"pos": lambda x: x, "sqrt": torch.sqrt, "mul": torch.mul, "truediv": torch.div}
 
 
@@ -29,7 +30,7 @@ def rounded(name: str, number: Entry) -> Entry | None:
     tensor, is_natural = found
     # It needs a node of its own, since it may be frozen while the size goes on following.
     entry = Entry(int(getattr(math, name, round)(number.plain)), tensor.detach(), [number])
-    entry.is_natural = is_natural
+    entry.is_natural, entry.is_rounded = is_natural, number.is_rounded
     return entry
 
 

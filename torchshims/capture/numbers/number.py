@@ -20,11 +20,11 @@ from torchshims.capture.conditions import statements
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.traced import place as current_line
 from torchshims.capture.numbers import arguments, arithmetic, ledger, lifting, listing
+from torchshims.capture.numbers.arguments import COMPARISONS
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Passed
 
-_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _CONSUMERS: dict[Function, Way] = {int: Way.INT, float: Way.FLOAT, complex: Way.FLOAT}
 _CONSUMERS.update(dict.fromkeys((hash, repr, str), Way.ITEM))
 _UFUNCS = dict(subtract="sub", multiply="mul", divide="truediv", true_divide="truediv", power="pow", rint="round")
@@ -182,9 +182,9 @@ def apply(name: str, function: Function, args: Sequence[Passed]) -> object:
 def _binary(name: str, left: object, right: Passed) -> object:
     function = getattr(operator, f"__{name}__")
     tensor = next((each for each in (left, right) if isinstance(each, torch.Tensor) and type(each) is not Number), None)
-    if tensor is not None and (name in _COMPARISONS or operand_of(tensor) is None):
+    if tensor is not None and (name in COMPARISONS or operand_of(tensor) is None):
         return arguments.call(function, (left, right), {})
-    return _compare(name, left, right) if name in _COMPARISONS else apply(name, function, [left, right])
+    return _compare(name, left, right) if name in COMPARISONS else apply(name, function, [left, right])
 
 
 def _compare(name: str, left: object, right: Passed) -> object:
@@ -210,7 +210,7 @@ for _name in "add sub mul truediv floordiv mod pow lshift rshift and or xor".spl
     _define(_name, lambda self, other, name=_name: _binary(name, self, other))
     _define(f"i{_name}", lambda self, other, name=_name: _binary(name, self, other))
     _define(f"r{_name}", lambda self, other, name=_name: _binary(name, other, self))
-for _name in _COMPARISONS:
+for _name in COMPARISONS:
     _define(_name, lambda self, other, name=_name: _binary(name, self, other))
 for _home, _names in (operator, ("neg", "pos", "abs", "invert")), (math, ("floor", "ceil", "trunc")):
     for _name in _names:

@@ -11,8 +11,8 @@ import functools
 
 import torch
 
-from torchshims.capture import exits, graphs, jit, tracing
-from torchshims.core import journal
+from torchshims.capture import exits, graphs, jit, static, tracing, trees
+from torchshims.core import journal, places
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -84,7 +84,7 @@ def _make(name: str, call: Call, *args: object, **kwargs: object) -> object:
 
 def _follow(graph: Graph) -> bool:
     """Not before now: the nodes of an autograd Function move to a graph of their own, and are gone from this one."""
-    has_changed = False
+    has_changed, is_static = False, static.choice().needs is static.Needs.EVERYTHING
     for node, value in tracing.run().state(_Asked).by_node:
         try:
             inputs = list(node.inputs()) if value.node().isBefore(node) else []
@@ -92,10 +92,23 @@ def _follow(graph: Graph) -> bool:
             continue
         for place, given in enumerate(inputs):
             if given.type().kind() == "DeviceObjType" and given.node().kind() == "prim::Constant":
+                if is_static:
+                    _assume_devices(graph, node)
+                    return False
                 journal.changing(node)
                 node.replaceInput(place, graphs.insert(graph, node, "prim::device", [value], given.type()))
                 has_changed = True
     return has_changed
+
+
+def _assume_devices(graph: Graph, asking: Node) -> None:
+    """A model that is moved gets its inputs on the new device, so it is enough to test those."""
+    end, truth = graph.return_node(), torch._C.BoolType.get()
+    for tensor in trees.tensors(tracing.recording().inputs):
+        device = graphs.insert(graph, end, "prim::device", [tracing.value_of(tensor)], torch._C.DeviceObjType.get())
+        is_same = graphs.insert(graph, end, "aten::eq", [device, tensor.device], truth)
+        marker = graphs.insert(graph, end, "aten::__not__", [is_same], truth)
+        static.assume(f"an input on the device {tensor.device}", marker, places.of_users_node(asking))
 
 
 def probe() -> None:

@@ -30,6 +30,7 @@ SHIMS = [
         error=r"must be (a )?(bool|tuple of ints|int)\b.*Tensor|invalid combination of arguments - got \(.*Tensor",
         **FOR_TRACE,
     ),
+    declare("static", "sizes that a converter needs fixed go unchecked", **{**FOR_TRACE, "since": "1.9"}),
     declare(
         "export-constants",
         "torch.export cannot read a constant tensor",

@@ -24,7 +24,7 @@ def divide(name: str, call: Call, left: Passed, right: object) -> object:
 
     if has_floats:
         return number.apply(name, sizes.OPERATORS[name], operands)
-    if conversions.sizes_vary():
+    if any(type(each) is not int and conversions.may_change(each) for each in operands):
         is_needed = any(n < 0 if type(n) is int else sizes.may_be_negative(tracing.value_of(n)) for n in operands)
     else:
         with tracing.paused():

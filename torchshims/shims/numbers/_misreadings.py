@@ -7,7 +7,7 @@ import re
 from typing import Iterator
 
 from torchshims.capture import graphs, sizes
-from torchshims.core import frames, places
+from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Value
 
 _LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
@@ -60,5 +60,5 @@ def _indexing(graph: Graph) -> Iterator[Node]:
 
 def _has_list_as_index(node: Node) -> bool:
     """The graph cannot tell `x[[a, b]]` from `x[a, b]`. The source can."""
-    place = next((place for place in places.of_node(node) if frames.is_users(place[0])), None)
+    place = places.of_users_node(node)
     return bool(place and _LIST_AS_INDEX.search(linecache.getline(*place)))

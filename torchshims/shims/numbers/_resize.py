@@ -9,7 +9,7 @@ import operator
 import torch
 
 from torchshims.capture import numbers, sizes, tracing, trees
-from torchshims.capture.numbers import arguments, ledger, number, rebinding
+from torchshims.capture.numbers import arguments, fixing, ledger, number, rebinding
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.core.aliases import Function, Graph, Passed, Tensor, Value
 from torchshims.core.calls import Call
@@ -27,6 +27,10 @@ def interpolate(
 
     options.update(zip(("mode", "align_corners", "recompute_scale_factor", "antialias"), args))
     plain = arguments.mapped(scales, lambda entry: float(entry.plain), sizes_too=True)
+    scales = arguments.fixed(scales, functools.partial(fixing.fixed, is_option=True), sizes_too=True)
+    if not trees.tensors(scales):
+        with call.checking():
+            return call.stock(input, size, plain, **options)
     with tracing.paused(), call.checking():
         example = call.stock(input, size, plain, **options)
     pairs = zip(input.shape[2:], scales)

@@ -65,7 +65,7 @@ def _numel(call: Call, input: Tensor) -> object:
 
 def _may_change_shape(tensor: Tensor) -> bool:
     is_plain = type(tensor) is torch.Tensor and not getattr(tensor, "is_nested", False)
-    return is_plain and tensor.dim() > 0 and conversions.sizes_vary() and conversions.varies(tensor)
+    return is_plain and tensor.dim() > 0 and conversions.varies(tensor) and conversions.may_change(tensor, True)
 
 
 def probe() -> None:

@@ -14,6 +14,7 @@ import torch
 
 from torchshims.capture import numbers, probing, tracing
 from torchshims.capture.conditions import assumptions
+from torchshims.capture.numbers import arguments, fixing
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -72,14 +73,19 @@ def _is_single(value: object) -> bool:
     return False
 
 
+def _fixed(value: Passed) -> Passed:
+    """A static trace keeps a single size constant, as the releases do that take it at all."""
+    return arguments.fixed(value, functools.partial(fixing.fixed, is_option=True), sizes_too=True)
+
+
 def _pool(names: list[str | None], axes: int, call: Call, *args: object, **kwargs: object) -> object:
     places = {place for place, name in enumerate(names, 1) if name and place < len(args) and _is_single(args[place])}
-    named = {name: (value,) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
+    named = {name: (_fixed(value),) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
     if tracing.for_onnx() and numbers.may_be_read_as_empty() and numbers.among([*args, *kwargs.values()]):
         return call.stock(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
     if not places and not named:
         return call.unchanged()
-    args = tuple((value,) * axes if place in places else value for place, value in enumerate(args))
+    args = tuple((_fixed(value),) * axes if place in places else value for place, value in enumerate(args))
     return call.stock(*args, **{**kwargs, **named})
 
 
@@ -88,7 +94,7 @@ def _plain(value: Passed) -> Passed:
 
 
 def _tuple(axes: int, call: Call, value: Passed) -> object:
-    return call.stock((value,) * axes) if _is_single(value) else call.unchanged()
+    return call.stock((_fixed(value),) * axes) if _is_single(value) else call.unchanged()
 
 
 def probe() -> None:

@@ -12,7 +12,7 @@ import re
 import torch
 
 from torchshims.capture import exits, graphs, numbers, probing, sizes, tracing, trees
-from torchshims.capture.numbers import arguments
+from torchshims.capture.numbers import arguments, fixing
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
@@ -56,16 +56,15 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
 
+    # A static trace makes constants of these. They are still copied, or a write would last into the next call.
+    leaves = arguments.fixed(leaves, fixing.fixed, sizes_too=True)
     args, kwargs = arguments.mapped((args, kwargs), lambda entry: entry.plain, sizes_too=True)
     with tracing.paused():  # stock torch still decides dtype, device and shape, and raises what it would
         example = call.stock(*args, **kwargs)
         shape, constants = tuple(example.shape), [number.clone() for number in example.reshape(-1)]
     if len(constants) != len(leaves):
         return call.unchanged()
-    parts = [
-        _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
-        for leaf, is_traced, constant in zip(leaves, traced, constants)
-    ]
+    parts = [_part(leaf, each) if is_traced else each for leaf, is_traced, each in zip(leaves, traced, constants)]
     # Before 1.4 a list with a constant among its tensors cannot be loaded. A bare number would be the result of
     # `to`, which counts as a view: the ONNX exporter loses a write to its `.data`, and old optimisers miss any write.
     if is_bare or torch_is_before("1.4"):
@@ -75,6 +74,10 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     exit.value = tracing.value_of(parts[0])
     tracing.run().state(_Results).all.append((exit, parts[0], example))
     return parts[0]
+
+
+def _part(leaf: object, example: Tensor) -> Tensor:
+    return (_copy(leaf).detach() if isinstance(leaf, torch.Tensor) else example).to(example.device, example.dtype)
 
 
 def _copy(leaf: Tensor) -> Tensor:

@@ -1,0 +1,48 @@
+"""Computes the tests of a trace after the model's last op, for a converter that translates all ops before that one.
+
+Stock's graph does not have the ops of a test, so the converter may have no rule for them.
+"""
+
+from __future__ import annotations
+
+import re
+from typing import Callable, Iterable
+
+from torchshims.capture import graphs, tracing
+from torchshims.capture.conditions.flow import Flow
+from torchshims.core.aliases import Graph, Node, Value
+
+_PURE = re.compile(r"prim::(NumToTensor|ListConstruct)$|aten::(?!.*(rand|normal|bernoulli|multinomial|dropout))")
+
+
+def defer(graph: Graph, markers: list[Node]) -> None:
+    """Move these nodes to the end, with copies of the ops that only they need, as far as no write comes between."""
+    tracing.hold_outputs()
+    flow, needed = Flow(graph), set(_sources([tracing.recording().held[1]], lambda node: True))  # type: ignore[index]
+
+    def may_wait(node: Node) -> bool:
+        # To read a size later would keep its tensor alive.
+        is_ours = node not in needed and _PURE.match(node.kind()) and node.kind() not in graphs.SIZES
+        return bool(is_ours) and node.outputsSize() == 1 and not any(map(flow.is_written, node.inputs()))
+
+    markers = list(filter(may_wait, markers))
+    copies: dict[Value, Value] = {}
+    for node in _sources(markers, may_wait):
+        copy = graph.appendNode(graph.createClone(node, lambda value: copies.get(value, value)))
+        copies[node.output()] = copy.output()
+    for marker in markers:
+        marker.moveBefore(graph.return_node())
+        marker.replaceInput(0, copies.get(graphs.source(marker), graphs.source(marker)))
+
+
+def _sources(nodes: list[Node], is_wanted: Callable[[Node], bool]) -> Iterable[Node]:
+    """The nodes that these are computed from, each after its own sources."""
+    found: dict[Node, None] = {}
+    pending = [(value.node(), False) for node in nodes for value in node.inputs()]
+    while pending:
+        node, has_sources = pending.pop()
+        if has_sources:
+            found[node] = None
+        elif node not in found and is_wanted(node):
+            pending += [(node, True), *((value.node(), False) for value in node.inputs())]
+    return found
