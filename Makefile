@@ -16,7 +16,7 @@ ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 
-.PHONY: doctor test quick lint bench matrix models
+.PHONY: doctor test quick lint bench matrix models converters
 
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
@@ -27,10 +27,10 @@ test: $(CACHE)/tools/bin/tox
 
 # Tests the checkout on the first release in TORCH. tests/conftest.py lists the slow tests that it leaves out.
 # With PYTHONDONTWRITEBYTECODE, each interpreter would compile torch anew. tox drops that variable too.
-QUICK = t$(subst .,_,$(firstword $(TORCH)))
+FIRST = t$(subst .,_,$(firstword $(TORCH)))
 quick: $(CACHE)/tools/bin/tox
-	test -x $(CACHE)/envs/$(QUICK)/bin/pytest || $(TOX) -q -e $(QUICK) --notest
-	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/$(QUICK)/bin/python -m pytest -m "not slow" $(ONLY)
+	test -x $(CACHE)/envs/$(FIRST)/bin/pytest || $(TOX) -q -e $(FIRST) --notest
+	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/$(FIRST)/bin/python -m pytest -m "not slow" $(ONLY)
 
 lint: $(CACHE)/tools/bin/tox
 	$(TOX) -e lint
@@ -48,6 +48,12 @@ matrix: $(CACHE)/tools/bin/tox
 models: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e t2_13_0 --notest
 	$(CACHE)/envs/t2_13_0/bin/python -m models --cache $(CACHE) --jobs $(JOBS) $(if $(RESUME),--resume) $(if $(ONLY),--only '$(value ONLY)')
+
+# The real converters, for docs/converters.md. QUICK=1 takes a few idioms, and ONLY those tools or idioms whose names
+# hold its text. Both leave the page alone.
+converters: $(CACHE)/tools/bin/tox
+	test -x $(CACHE)/envs/t2_13_0/bin/pytest || $(TOX) -q -e t2_13_0 --notest
+	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/t2_13_0/bin/python -m converters --cache $(CACHE) --jobs $(JOBS) $(if $(QUICK),--quick) --only '$(value ONLY)'
 
 $(CACHE)/tools/bin/tox:
 	python3 -m venv $(CACHE)/tools

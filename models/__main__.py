@@ -35,7 +35,7 @@ def main():
     options = arguments()
     warnings.simplefilter("ignore")
     os.environ["HF_HUB_OFFLINE"] = "1"
-    for name in ("TORCHSHIMS_DISABLE", "TORCHSHIMS_GUARDS"):
+    for name in ("TORCHSHIMS_DISABLE", "TORCHSHIMS_GUARDS", "TORCHSHIMS_STATIC"):
         os.environ.pop(name, None)  # each cell chooses for itself
     try:
         sys.path.append(str(packages.install("peer", options.cache)))

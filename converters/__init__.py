@@ -1,0 +1,1 @@
+"""Gives captured models to the real converters. `make converters` runs it."""
