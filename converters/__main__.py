@@ -61,7 +61,7 @@ def main():
         print(
             f"{name} ({seconds:.0f} s)", *(f"  {marks(column[each]):14}{each}" for each in idioms), sep="\n", flush=True
         )
-        faults += [f"{name}, {each}, {fault}" for each in idioms for fault in cells.faults(name, column[each])]
+        faults += [f"{name}, {each}, {fault}" for each in idioms for fault in cells.faults(name, each, column[each])]
         if len(idioms) > 1 and not any(each["stock"].on_example == cells.RIGHT for each in column.values()):
             faults.append(f"{name} converts nothing, even from stock torch: {column[idioms[0]]['stock'].why}")
     if not options.quick and not options.only:

@@ -16,6 +16,8 @@ from models import processes
 MODES = ("stock", "shims", "guards")
 RIGHT, FAILS, WRONG = "ok", "F", "W"
 SECONDS = 300
+# OpenVINO computes an ONNX file's float64 in float32. The page has this among its limits.
+KNOWN = {("default ONNX, OpenVINO", "`int(n * 0.7)`")}
 
 
 class Cell(NamedTuple):
@@ -62,11 +64,19 @@ def column(name, idioms):
     """For a process of its own, since an imported converter changes how a trace is made."""
     for module in TOOLS[name].imports.split():
         importlib.import_module(module)
+    TOOLS[name].warm_up()
     return {idiom: {mode: isolated(TOOLS[name], idiom, mode) for mode in MODES} for idiom in idioms}
 
 
-def faults(name, cells):
+def faults(name, idiom, cells):
     """What the shims have done wrong in one place of the table."""
+    found = list(_faults(name, cells))
+    if (name, idiom) in KNOWN:
+        return [] if found else ["this is no fault any more, so take it out of KNOWN"]
+    return found
+
+
+def _faults(name, cells):
     stock = cells["stock"]
     for mode in MODES[1:]:
         cell = cells[mode]

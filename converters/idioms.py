@@ -52,8 +52,11 @@ STEPS = {
     "`floor((n - 3) / 2 + 1)`": resized(lambda n: math.floor((n - 3) / 2 + 1), lambda n: int((n - 5) / 2 + 1) * 2),
     "`-(-int(n) // 4)`": resized(lambda n: -(-int(n) // 3), lambda n: int(n) // 4 * 2 + -int(n) % 7),
     "`int(sqrt(n))`, `log2`": resized(lambda n: int(math.sqrt(n)), lambda n: math.ceil(math.log2(n))),
-    "`2 ** int(n)`": resized(lambda n: 2 ** int(n / 4), lambda n: int(n / 16) ** 2),
+    "`2 ** int(n)`": resized(lambda n: 2 ** int(n / 4), lambda n: int(n / 30) ** 2),
     "`min(h, w)`": lambda x: x[..., : min(x.shape[2:])].relu()[:, :, : min(x.size(2), 5)],
+    "`min(n, 512)`": lambda x: x[..., : min(x.size(3), 512)],
+    "centre crop": lambda x: x[..., int((x.size(3) - 4) / 2) :] * int((3 - x.size(3)) / 4),
+    "`n % 2.5`": lambda x: x * (x.size(3) % 2.5 + x.size(3) / 2 // 2),
     "same padding": same_padding,
     "`x / sqrt(n)`": lambda x: x / math.sqrt(x.size(3)),
     "`x * float(n) ** -0.5`": lambda x: x * float(x.size(3)) ** -0.5 + math.log(x.size(2)),
@@ -85,10 +88,10 @@ STEPS = {
 class Step(nn.Module):
     def __init__(self, step):
         super().__init__()
-        self.conv, self.step = nn.Conv2d(3, 4, 1), step
+        self.step = step
 
     def forward(self, x):
-        return self.step(self.conv(x))
+        return self.step(x)
 
 
 def efficientnet(image_size):
@@ -102,7 +105,7 @@ def efficientnet(image_size):
 
 
 def small(step):
-    return lambda: (Step(step).eval(), torch.randn(EXAMPLE), torch.randn(OTHER))
+    return lambda: (nn.Sequential(nn.Conv2d(3, 4, 1), Step(step)).eval(), torch.randn(EXAMPLE), torch.randn(OTHER))
 
 
 # Each makes a model, its example, and an input of another size.

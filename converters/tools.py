@@ -16,6 +16,7 @@ class Tool(NamedTuple):
     imports: str  # the modules that the converting script has loaded
     is_dynamic: bool = False  # whether the result takes other sizes
     is_later: bool = False  # whether the trace was made where no converter was imported
+    warm_up: Callable = lambda: None  # loads once what each cell would else load for itself
 
 
 def saved_trace(model, example):
@@ -130,7 +131,8 @@ TOOLS = {
     "ONNX, quantization": Tool(quantization, "onnxruntime.quantization", is_dynamic=True),
     "default ONNX, OpenVINO": Tool(
         lambda *given: in_openvino(default_onnx_file(*given)),
-        "openvino torch._dynamo torch.onnx._internal.exporter._core onnxscript.function_libs.torch_lib.ops",
+        "openvino",
         is_dynamic=True,
+        warm_up=lambda: torch.onnx.export(torch.nn.Conv1d(1, 1, 1), (torch.ones(1, 1, 2),)),
     ),
 }

@@ -4,13 +4,14 @@ import pytest
 import torch
 
 import torchshims
-from tests.support import follows, needs, via_onnx
+from tests.support import follows, needs, script, via_onnx
 from torchshims.capture import dependence
 
 pytestmark = needs("1.11")
 
 SELECTIONS = {
     "a mask": lambda x: x[x > 0],
+    "a mask with two axes": lambda x: x.view(2, 2)[x.view(2, 2) > 0],
     "nonzero": lambda x: (x > 0).nonzero(),
     "where": lambda x: torch.where(x > 0)[0],
     "a slice": lambda x: x[: (x > 0).sum()],
@@ -28,6 +29,23 @@ def test_a_count_follows(name):
     via_onnx(model, EXAMPLE, OTHER)
     torchshims.install(static=True)
     follows(model, EXAMPLE, OTHER)
+
+
+def written(x):
+    mask = torch.zeros(4, dtype=torch.bool)
+    mask[:] = x > 0
+    return torch.arange(4.0)[mask]
+
+
+def positive(x):
+    return x[x > 0]
+
+
+@pytest.mark.parametrize("is_scripted", [False, True])
+def test_so_does_one_that_the_graph_hides(is_scripted):
+    select = script(positive) if is_scripted else written
+    torchshims.install(strict=True)
+    via_onnx(lambda x: x * torch.tensor([select(x).size(0)]), EXAMPLE, OTHER)
 
 
 @needs("2.0")

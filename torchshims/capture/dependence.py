@@ -23,6 +23,7 @@ SHAPED_BY_VALUES = frozenset(
 # Of these that is so if the second argument is a tensor.
 _SHAPED_BY_SECOND = ("aten::repeat_interleave", "aten::tensor_split")
 _OPAQUE = ("prim::PythonOp", "prim::CallFunction", "prim::CallMethod", "prim::If", "prim::Loop", "prim::fork")
+_GIVEN = ("prim::Constant", "prim::TracedAttr", "prim::GetAttr")
 _NUMBERS = ("IntType", "FloatType", "NumberType", "BoolType")
 
 
@@ -56,10 +57,17 @@ def of(value: Value, shape_alone: bool = False) -> On:
     return known[value.unique(), shape_alone]
 
 
+def has_found_a_shape_of_values() -> bool:
+    """Whether a number that was asked about has such a shape behind it."""
+    return any(
+        is_shape and On.VALUES in answer for (_, is_shape), answer in tracing.run().state(_Answers).known.items()
+    )
+
+
 def _step(value: Value, is_shape: bool) -> tuple[On, list[_Question]]:
     node, held = value.node(), value.type()
     kind, is_shape = node.kind(), is_shape and held.kind() not in _NUMBERS
-    if not tracing.depends_on_input(value) and kind not in _OPAQUE:
+    if _is_given(value):
         return On.NOTHING, []
     if kind == "prim::Param":
         return (_on_axis(value, None) if is_shape else On.VALUES), []
@@ -78,6 +86,12 @@ def _step(value: Value, is_shape: bool) -> tuple[On, list[_Question]]:
     return On.NOTHING if is_known else On.UNKNOWN_OP, [(each, True) for each in inputs]
 
 
+def _is_given(value: Value) -> bool:
+    """Whether this is a constant or a weight."""
+    kind = value.node().kind()
+    return kind in _GIVEN or (kind == "prim::Param" and not tracing.depends_on_input(value))
+
+
 def _on_axis(given: Value, axis: int | None) -> On:
     """With no axis, on any."""
     dynamic = tracing.dynamic_axes(given.offset())
@@ -87,7 +101,7 @@ def _on_axis(given: Value, axis: int | None) -> On:
 
 
 def _is_shaped_by_values(node: Node, inputs: list[Value]) -> bool:
-    """Values that come from weights and constants alone do not count."""
+    """Any computed tensor counts, even `torch.zeros(4)`, since the input may be written into it."""
     kind, deciding = node.kind(), []
     if kind in SHAPED_BY_VALUES or (kind == "aten::where" and len(inputs) == 1):
         deciding = inputs
@@ -97,4 +111,4 @@ def _is_shaped_by_values(node: Node, inputs: list[Value]) -> bool:
     elif kind == "aten::index":
         indices = (each for each in inputs[1].node().inputs() if each.type().kind() == "TensorType")
         deciding = [each for each in indices if each.type().scalarType() not in ("Long", "Int")]
-    return any(map(tracing.depends_on_input, deciding))
+    return not all(map(_is_given, deciding))

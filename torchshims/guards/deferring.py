@@ -6,13 +6,14 @@ Stock's graph does not have the ops of a test, so the converter may have no rule
 from __future__ import annotations
 
 import re
-from typing import Callable, Iterable
+from typing import Callable
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.conditions.flow import Flow
 from torchshims.core.aliases import Graph, Node, Value
 
-_PURE = re.compile(r"prim::(NumToTensor|ListConstruct)$|aten::(?!.*(rand|normal|bernoulli|multinomial|dropout))")
+_RANDOM = "rand|normal|bernoulli|multinomial|dropout"
+_PURE = re.compile(f"prim::(Constant|NumToTensor|ListConstruct)$|aten::(?!.*({_RANDOM}))")
 
 
 def defer(graph: Graph, markers: list[Node]) -> None:
@@ -27,15 +28,19 @@ def defer(graph: Graph, markers: list[Node]) -> None:
 
     markers = list(filter(may_wait, markers))
     copies: dict[Value, Value] = {}
-    for node in _sources(markers, may_wait):
+    originals = _sources(markers, may_wait)
+    for node in originals:
         copy = graph.appendNode(graph.createClone(node, lambda value: copies.get(value, value)))
         copies[node.output()] = copy.output()
     for marker in markers:
         marker.moveBefore(graph.return_node())
         marker.replaceInput(0, copies.get(graphs.source(marker), graphs.source(marker)))
+    for node in reversed(originals):  # torch would keep a dead op's operands, if they come from a child module.
+        if not node.output().uses() and node.kind() != "prim::Constant":  # The tracer may use a constant again.
+            node.destroy()
 
 
-def _sources(nodes: list[Node], is_wanted: Callable[[Node], bool]) -> Iterable[Node]:
+def _sources(nodes: list[Node], is_wanted: Callable[[Node], bool]) -> list[Node]:
     """The nodes that these are computed from, each after its own sources."""
     found: dict[Node, None] = {}
     pending = [(value.node(), False) for node in nodes for value in node.inputs()]
@@ -45,4 +50,4 @@ def _sources(nodes: list[Node], is_wanted: Callable[[Node], bool]) -> Iterable[N
             found[node] = None
         elif node not in found and is_wanted(node):
             pending += [(node, True), *((value.node(), False) for value in node.inputs())]
-    return found
+    return list(found)

@@ -3,7 +3,7 @@
 IDIOMS = [
     # Conversions.
     "{Number} = len({seq})",
-    "{Number} = len({lengths})",
+    "{Number} = len({lengths}) + len(x[x > 0]) % 2",
     "{Number} = len({held})",
     "{Number} = {seq}.numel()",
     "{Number} = {seq}.shape[1:].numel()",
@@ -22,7 +22,7 @@ IDIOMS = [
     "{Number} = min({seq}.shape[:2], key=lambda size: -size)",
     "{Real} = max({real}, 1.5)",
     # math and numpy.
-    "{Number} = math.ceil({number} / 2)",
+    "{Number} = math.ceil({number} / 2) + int({number} * 0.3 + 0.5) * math.floor({number} / x.size(2))",
     "{Number} = math.floor({real}) + 1",
     "{Number} = ceil({real})",
     "{Number} = int(math.log2({number})) + 1",
@@ -33,7 +33,7 @@ IDIOMS = [
     "{Real} = math.pow({number}, -0.5) * math.pi",
     "{Number} = int(np.ceil({number} / 2))",
     "{Real} = np.floor({real}) + 0.5",
-    "{Number} = int(floor({number} / 2)) + 1",
+    "{Number} = int(floor({number} / 2)) + 3 + int(({number} - 5) / 2) - math.floor(1 - float({number}) / 4) + 1",
     "{Number} = int(np.prod({seq}.shape[1:]))",
     # Python floors, and computes in float64. The offsets keep a number at 1 or more where torch truncates.
     "{Number} = 1 - (-{number} // 4)",
@@ -43,11 +43,6 @@ IDIOMS = [
     "{Number}, {Tmp} = divmod(int({number}) + 3, 3); {Out} = x * {Tmp}",
     "{Number} = int({number} * 0.7) + 1",
     "{Number} = int({number} / 49 * 49) + 1",
-    # These are computed in ints.
-    "{Number} = int({number} * 0.3 + 1.5) + math.ceil({number} / {number2})",
-    "{Out} = x * (int(({number} - 5) / 2 + 1) + 3 * math.floor(1 - float({number}) / 4) + 19 * {number})",
-    # No shape of the input settles this one.
-    "{Number} = len({seq}[{seq} > 0]) + 1",
     "{Real} = {number} / 3",
     "{Real} = {number} ** -0.5",
     "{Real} = {real} * 5 // 1.1 + 1",

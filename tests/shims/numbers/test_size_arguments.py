@@ -2,7 +2,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import follows, install, needs, randn, repairs, via_onnx, where_applied
+from tests.support import Wrapped, follows, install, needs, randn, repairs, via_onnx, where_applied
 
 pytestmark = where_applied("size-arguments")
 FAULTS = AssertionError, RuntimeError, TypeError
@@ -42,3 +42,11 @@ def test_a_converted_number_as_an_argument():
 
     install()
     follows(model, *randn(*INPUTS))
+
+
+@needs("1.11")
+def test_a_scale_follows_in_onnx_behind_a_layer_that_is_trained():
+    layer = torch.nn.Conv1d(1, 1, 1)
+    model = torch.nn.Sequential(layer, Wrapped(lambda x: F.interpolate(x, scale_factor=16 / x.size(2))))
+    install()
+    via_onnx(model, *randn((1, 1, 8), (1, 1, 4)))

@@ -11,7 +11,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import onnx, refusal, saved, traced
-from tests.support import Wrapped, agrees, needs, randn, run, states, to_onnx, trace, where_applied
+from tests.support import Wrapped, agrees, needs, randn, reloaded, run, states, to_onnx, trace, where_applied
 
 pytestmark = where_applied("static")
 
@@ -96,12 +96,43 @@ def test_a_crash_is_still_repaired(route):
         lambda x: x * 2 if len(x) > 0 and len(x) == x.size(0) else x,
         lambda x: x[..., : min(x.size(3), 99)],
         lambda x: x.reshape(x.size(0) * int(x.size(1) / 2), -1),
+        lambda x: x.reshape(x.size(0) * int(math.sqrt(x.size(2))), -1),
+        lambda x: x / torch.tensor(x.size(0)),
         lambda x: x[..., : int(x.size(3) / 20) + 2],
     ],
 )
 def test_what_stock_gets_right_on_other_sizes_is_not_refused(model):
     torchshims.install(static=True, strict=True)
     agrees(saved(model, EXAMPLE), model, ANOTHER_BATCH, WIDER)
+
+
+def test_the_size_that_has_won_stays_and_is_guarded():
+    def model(x):
+        return x[..., : min(x.size(3), 12)]
+
+    torchshims.install(static=True, strict=True)
+    captured = saved(model, EXAMPLE)
+    assert "aten::min" not in needed_ops(captured)
+    agrees(captured, model, *randn((1, 2, 8, 11)))
+    assert "the same operand wins" in refusal(captured, WIDER)
+
+
+def test_a_child_module_returns_its_result_alone(imported):
+    imported("pnnx")
+    torchshims.install(strict=True)
+    captured = reloaded(trace(nn.Sequential(Wrapped(MODELS["a size"])), EXAMPLE))
+    agrees(getattr(captured, "0"), MODELS["a size"], EXAMPLE)
+
+
+@traced
+def test_a_count_of_chunks_is_guarded_in_any_trace(route):
+    def model(x):
+        return x.chunk(len(x) + 1, 3)[0]
+
+    torchshims.install(strict=True)
+    captured = route(model, EXAMPLE, ANOTHER_BATCH, WIDER)
+    agrees(captured, model, WIDER)
+    assert "static" not in refusal(captured, ANOTHER_BATCH).partition("assumed")[2]
 
 
 def test_the_value_is_pythons_where_stocks_is_not():

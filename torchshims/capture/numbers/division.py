@@ -15,9 +15,9 @@ def quotient(a: Tensor | int, b: Tensor | int, are_natural: bool = False, trunca
     torch's `//` truncates in ONNX and before torch 1.13, and pnnx overlooks a `rounding_mode`. So unless `//`
     will do, the remainder is taken off first, and then the mode makes no difference.
     """
-    if tracing.for_onnx() and (are_natural or truncates):
-        return torch.div(a, b, rounding_mode="trunc")
-    if are_natural and not torch_is_before("1.13"):
+    if (are_natural or truncates) and (tracing.for_onnx() or torch_is_before("1.13")):
+        return torch.div(a if isinstance(a, int) else for_torch_alone(a), b, rounding_mode="trunc")
+    if are_natural:
         return torch.floor_divide(a, b)
     a, b = _copied_if_negative(a, b)
     return torch.div(a - (torch.fmod(a, b) if truncates else _remainder(a, b)), b, rounding_mode="trunc")
@@ -35,6 +35,8 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
         rest = a % b
         has_sign_of_a = tracing.for_onnx() and torch_is_before("1.11")
         return rest + b * (rest.double() * b < 0).long() if has_sign_of_a else rest
+    if not tracing.for_onnx():
+        return a % b
     rest = a.fmod(b)
     return rest + b * (rest * b < 0).double()
 

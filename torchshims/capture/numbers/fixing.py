@@ -7,12 +7,12 @@ from __future__ import annotations
 
 from typing import Iterator
 
-from torchshims.capture import graphs, static
+from torchshims.capture import graphs, static, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import ledger, rebinding
 from torchshims.capture.numbers.ledger import Entry, Operand
 from torchshims.capture.static import Needs
-from torchshims.core import places
+from torchshims.core import STATIC, places
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.places import Place
 
@@ -41,11 +41,7 @@ def fixed(entry: Entry, is_option: bool = False) -> Operand:
 
 def as_on_stock(entry: Entry) -> Operand:
     """Like `fixed`, except that what stock torch computes in the graph stays there."""
-    return entry if _follows_on_stock(entry) else fixed(entry)
-
-
-def _follows_on_stock(entry: Entry) -> bool:
-    return entry.is_tensor_on_stock and not entry.is_rounded
+    return entry if entry.is_tensor_on_stock else fixed(entry)
 
 
 def _assume(entry: Entry, place: Place | None = None) -> None:
@@ -72,21 +68,50 @@ def _has_to_be_constant(entry: Entry, is_option: bool) -> bool:
 
 def fix_takers(graph: Graph, entry: Entry, value: Value) -> None:
     """For the ops that have taken the entry as a number, by this value of the finished graph."""
-    if _follows_on_stock(entry) or not entry.may_be_fixed:
-        return
     for unpacking in [use.user for use in value.uses() if use.user.kind() in rebinding.UNPACKING]:
         number = unpacking.output()
         takers = list(_takers(number))
-        if takers and _has_to_be_constant(entry, any(_is_option(*taker) for taker in takers)):
-            _assume(entry, places.of_users_node(takers[0][0]))
+        is_option = entry.may_be_fixed and any(_is_option(*taker) for taker in takers)
+        if not takers or not (_has_to_be_constant(entry, is_option) or all(map(_counts_results, takers))):
+            continue
+        place, count = places.of_users_node(takers[0][0]), len(static.assumptions())
+        newest = tracing.value_of(ledger.constant(0, False))
+        _take_winner(unpacking, entry, place) if entry.is_tensor_on_stock else _assume(entry, place)
+        for assumption in static.assumptions()[count:]:
+            _move(assumption.tests[0][0], newest, unpacking)
+        if not entry.is_tensor_on_stock:
             is_int = ledger.is_int(entry.plain) and number.type().kind() != "FloatType"
             number.replaceAllUsesWith(graphs.constant(graph, unpacking, (int if is_int else float)(entry.plain)))
+
+
+def _move(test: Value, newest: Value, place: Node) -> None:
+    """Move the test's own nodes into the child module that it is about, which would else have to return its sizes."""
+    if test.unique() > newest.unique():
+        for operand in test.node().inputs():
+            _move(operand, newest, place)
+        test.node().moveBefore(place)
+
+
+def _take_winner(unpacking: Node, entry: Entry, place: Place | None) -> None:
+    """After `min` or `max`, stock torch goes on with the size that has won on the example."""
+    winner = entry
+    while winner.on_stock:
+        winner = winner.on_stock
+    if winner is not entry and winner.tensor.dtype == entry.tensor.dtype:
+        words, ((test, _),) = entry.equals(winner)
+        static.assume(words, assumptions.copy(test), place)
+        unpacking.replaceInput(0, winner.value)
 
 
 def _takers(number: Value) -> Iterator[tuple[Node, int]]:
     """Each op that takes this, alone or in a list, and at which position."""
     for use in number.uses():
         yield from _takers(use.user.output()) if use.user.kind() == "prim::ListConstruct" else [(use.user, use.offset)]
+
+
+def _counts_results(taker: tuple[Node, int]) -> bool:
+    """No trace can follow that, and a computed count keeps it from ONNX. So it is fixed also where nothing else is."""
+    return (taker[0].kind(), taker[1]) == ("aten::chunk", 1) and tracing.TRACER.has(STATIC)
 
 
 def _is_option(op: Node, position: int) -> bool:

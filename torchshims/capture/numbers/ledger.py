@@ -138,7 +138,10 @@ def _rounds(operand: Tensor, result: Tensor) -> bool:
 
 def _may_be_fixed(value: Value) -> bool:
     """What the input's values can change goes on following them, also in a static trace."""
-    return bool(static.choice().needs) and dependence.On.VALUES not in dependence.of(value)
+    if not static.choice().needs:
+        return False
+    # A file for one shape loses nothing by following a size that a custom op may have changed.
+    return not dependence.of(value) if static.is_for_one_shape() else dependence.On.VALUES not in dependence.of(value)
 
 
 def is_int(plain: object) -> bool:

@@ -19,7 +19,7 @@ from torchshims.capture import exits, printing, sizes, tracing
 from torchshims.capture.conditions import statements
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.traced import place as current_line
-from torchshims.capture.numbers import arguments, arithmetic, ledger, lifting, listing
+from torchshims.capture.numbers import arguments, arithmetic, fixing, ledger, lifting, listing
 from torchshims.capture.numbers.arguments import COMPARISONS
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core import frames
@@ -171,6 +171,8 @@ def apply(name: str, function: Function, args: Sequence[Passed]) -> object:
     if not entries or any(operand is None for operand in operands) or name not in arithmetic.OPS:
         return function(*arguments.consumed(args))
     plain = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
+    if any(entry.is_tensor_on_stock for entry in entries):  # The result follows, so this is where to fix the others.
+        operands = [fixing.as_on_stock(each) if isinstance(each, Entry) else each for each in operands]
     if arithmetic.IS_SOUND and isinstance(plain, numbers.Real) and not isinstance(plain, bool):
         try:
             return make_number(arithmetic.compute(name, plain, operands))  # type: ignore[arg-type]

@@ -39,12 +39,7 @@ def needs_constant(entry: Entry) -> bool:
 
 
 def _is_wrong_in_onnx(node: Node, place: int) -> bool:
-    """A pad's value would keep its own dtype, an old `linspace` may gain an element, and `unfold` assumes NCHW.
-
-    A computed number of chunks gives a sequence, which few runtimes have.
-    """
-    if (node.kind(), place) == ("aten::chunk", 1):
-        return True
+    """A pad's value would keep its own dtype, an old `linspace` may gain an element, and `unfold` assumes NCHW."""
     if node.kind() == "aten::unfold":
         return bool((graphs.source(node).type().dim(), node.inputsAt(1).toIValue()) != (4, 2))
     return (node.kind(), place) in _PAD_VALUES or (node.kind() == "aten::linspace" and torch_is_before("1.13"))

@@ -32,7 +32,7 @@ def interpolate(
         with call.checking():
             return call.stock(input, size, plain, **options)
     with tracing.paused(), call.checking():
-        example = call.stock(input, size, plain, **options)
+        example = call.stock(input.detach(), size, plain, **options)
     pairs = zip(input.shape[2:], scales)
     shape = [number.apply("floor", math.floor, [number.apply("mul", operator.mul, pair)]) for pair in pairs]
     shape = arguments.mapped(shape, arguments.as_tensor)
@@ -53,11 +53,11 @@ def _onnx_scales(input: Tensor, operands: list[Passed], shape: list[Passed]) -> 
     """ONNX's are float32, and may give a step more or less than Python's. Such a one is moved by its last digits."""
 
     def vector(items: list[Passed]) -> Tensor:
-        tensors = [each if torch.is_tensor(each) else ledger.constant(each, True)[0] for each in items]
+        tensors = [each if isinstance(each, torch.Tensor) else ledger.constant(each, True)[0] for each in items]
         return torch.stack([each.float() for each in tensors])
 
     scales = vector([each.scalar() if isinstance(each, ledger.Entry) else each for each in operands])
-    missing = vector(shape) - (vector(list(input.shape[2:])) * scales).floor()
+    missing = vector(shape) - (vector(arguments.mapped(list(input.shape[2:]), arguments.as_tensor)) * scales).floor()
     return torch.cat([scales.new_ones(2), scales * (1 + missing * 2.0**-22)])
 
 
@@ -68,7 +68,7 @@ def _onnx_op() -> Passed:
 
         @staticmethod
         def forward(context: object, input: Tensor, scales: Tensor, mode: str, example: Function) -> Tensor:
-            return example()
+            return example().clone()  # A result that needs gradients has to come from a recorded op.
 
         @staticmethod
         def symbolic(graph: Graph, input: Value, scales: Value, mode: str, example: Function) -> Value:

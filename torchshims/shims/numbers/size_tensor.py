@@ -56,15 +56,22 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
 
-    # A static trace makes constants of these. They are still copied, or a write would last into the next call.
-    leaves = arguments.fixed(leaves, fixing.fixed, sizes_too=True)
+    leaves = arguments.fixed(leaves, fixing.as_on_stock if is_bare else fixing.fixed, sizes_too=True)
+    traced = [is_traced and isinstance(leaf, torch.Tensor) for is_traced, leaf in zip(traced, leaves)]
     args, kwargs = arguments.mapped((args, kwargs), lambda entry: entry.plain, sizes_too=True)
     with tracing.paused():  # stock torch still decides dtype, device and shape, and raises what it would
         example = call.stock(*args, **kwargs)
         shape, constants = tuple(example.shape), [number.clone() for number in example.reshape(-1)]
     if len(constants) != len(leaves):
         return call.unchanged()
-    parts = [_part(leaf, each) if is_traced else each for leaf, is_traced, each in zip(leaves, traced, constants)]
+    parts = [
+        _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
+        for leaf, is_traced, constant in zip(leaves, traced, constants)
+    ]
+    if not any(traced):  # A static trace still copies its constant, or a write would last into the next call.
+        with tracing.paused():
+            whole = example.clone()
+        parts, shape, is_bare = [whole.to(example.device, example.dtype)], (), True
     # Before 1.4 a list with a constant among its tensors cannot be loaded. A bare number would be the result of
     # `to`, which counts as a view: the ONNX exporter loses a write to its `.data`, and old optimisers miss any write.
     if is_bare or torch_is_before("1.4"):
@@ -74,10 +81,6 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     exit.value = tracing.value_of(parts[0])
     tracing.run().state(_Results).all.append((exit, parts[0], example))
     return parts[0]
-
-
-def _part(leaf: object, example: Tensor) -> Tensor:
-    return (_copy(leaf).detach() if isinstance(leaf, torch.Tensor) else example).to(example.device, example.dtype)
 
 
 def _copy(leaf: Tensor) -> Tensor:

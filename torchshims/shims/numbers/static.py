@@ -14,7 +14,7 @@ from torchshims.core import frames, installer, journal
 from torchshims.core.aliases import Graph, Module, Tensor
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.guards import traced
+from torchshims.guards import traced, words
 
 
 def apply(patches: Patches) -> None:
@@ -35,7 +35,7 @@ def _guard(graph: Graph) -> bool:
         tracing.run().on_success.append(lambda: journal.note_static(reason))
     assumed = conditions.of_trace(graph, among=static.assumptions())
     remedy = f"It is static, since {reason}. Make it with static=False, or TORCHSHIMS_STATIC=0, to take other inputs."
-    return traced.enforce(graph, assumed, remedy)
+    return traced.enforce(graph, assumed, remedy if needs else words.REMEDY)
 
 
 def probe() -> None:

@@ -7,9 +7,11 @@ constants. With dynamic axes, we leave it only the rank.
 
 from __future__ import annotations
 
+import functools
+
 import torch
 
-from torchshims.capture import probing, tracing
+from torchshims.capture import dependence, probing, tracing
 from torchshims.core.aliases import Graph, Node, Owner, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -21,8 +23,14 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    if tracing.has_dynamic_axes():
-        patches.reroute(exporter, "_run_symbolic_function", _convert)
+    # With no dynamic axis, only a size that follows the data or is guarded can come to harm.
+    is_needed = functools.lru_cache(1)(lambda: tracing.has_dynamic_axes() or dependence.has_found_a_shape_of_values())
+    patches.reroute(exporter, "_run_symbolic_function", _convert, only=lambda args, kwargs: _is_ours() and is_needed())
+
+
+def _is_ours() -> bool:
+    """Another thread may be exporting a scripted model meanwhile."""
+    return tracing.TRACER.current() is not None
 
 
 def _is_tensor(value: Value) -> bool:
