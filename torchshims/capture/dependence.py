@@ -57,11 +57,10 @@ def of(value: Value, shape_alone: bool = False) -> On:
     return known[value.unique(), shape_alone]
 
 
-def has_found_a_shape_of_values() -> bool:
-    """Whether a number that was asked about has such a shape behind it."""
-    return any(
-        is_shape and On.VALUES in answer for (_, is_shape), answer in tracing.run().state(_Answers).known.items()
-    )
+def has_met_shape_of_values() -> bool:
+    """Whether a number that was asked about comes from a shape that the input's values decide."""
+    known = tracing.run().state(_Answers).known
+    return any(is_shape and On.VALUES in answer for (_, is_shape), answer in known.items())
 
 
 def _step(value: Value, is_shape: bool) -> tuple[On, list[_Question]]:

@@ -2,7 +2,7 @@
 
 Symptom: silently, `torch.zeros_like(x.squeeze())` keeps the example's shape.
 Cause: where it cannot infer a result's shape, it keeps the traced one, and later folds that into
-constants. With dynamic axes, we leave it only the rank.
+constants. Where a shape can change, we leave it only the rank.
 """
 
 from __future__ import annotations
@@ -23,14 +23,14 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    # With no dynamic axis, only a size that follows the data or is guarded can come to harm.
-    is_needed = functools.lru_cache(1)(lambda: tracing.has_dynamic_axes() or dependence.has_found_a_shape_of_values())
-    patches.reroute(exporter, "_run_symbolic_function", _convert, only=lambda args, kwargs: _is_ours() and is_needed())
+    run = tracing.run()
+    # With no dynamic axis, only a size that follows the data or is guarded can come to harm. That shows in the trace.
+    is_needed = functools.lru_cache(1)(lambda: tracing.has_dynamic_axes() or dependence.has_met_shape_of_values())
 
+    def only(*call: object) -> bool:
+        return tracing.TRACER.current() is run and is_needed()
 
-def _is_ours() -> bool:
-    """Another thread may be exporting a scripted model meanwhile."""
-    return tracing.TRACER.current() is not None
+    patches.reroute(exporter, "_run_symbolic_function", _convert, only)
 
 
 def _is_tensor(value: Value) -> bool:
