@@ -55,6 +55,7 @@ def test_it_gives_pythons_result(name):
         agrees(onnx_runtime.export(trace(Wrapped(model), example), example), model, *randn(*SHAPES))
 
 
+@needs("1.9")
 @pytest.mark.parametrize("name", IN_INTS)
 def test_what_ints_can_compute_has_no_float(name):
     kinds, _ = ops(times(IN_INTS[name]), torch.zeros(11, 3))

@@ -38,8 +38,8 @@ def _signalled(graph: Graph, place: Node, output: Value, example: Tensor, one: V
 
     def op(name: str, dtype: torch.dtype, shape: tuple[int, ...], *inputs: object) -> Value:
         with tracing.paused():
-            held = torch._C.TensorType.create_from_tensor(torch.empty((), dtype=dtype).expand(shape))
-        return graphs.insert(graph, place, f"aten::{name}", inputs, held)
+            like = torch.empty((), dtype=dtype).expand(shape)
+        return graphs.insert(graph, place, f"aten::{name}", inputs, tracing.value_of(like).type())
 
     def cast(value: Value, dtype: torch.dtype, shape: tuple[int, ...]) -> Value:
         return op("to", dtype, shape, value, graphs.DTYPES[str(dtype).replace("torch.", "")], False, False, None)

@@ -22,7 +22,8 @@ _IN_FLOAT32 = {"pos": lambda x: x, "sqrt": torch.sqrt, "mul": torch.mul, "truedi
 
 def rounded(name: str, number: Entry) -> Entry | None:
     """`floor`, `ceil`, `trunc` or `round` of a float, computed in ints. None where that might give another result."""
-    if torch_is_before("1.8") or (tracing.for_onnx() and tracing.opset() < 10):
+    # Older exporters have no rule for a rounding mode, and older opsets no remainder.
+    if torch_is_before("1.9") or (tracing.for_onnx() and tracing.opset() < 10):
         return None
     found = _of_two_sizes(name, number) or _of_one_size(name, number)
     if found is None:
