@@ -34,6 +34,8 @@ CASES = {
     "`broadcast_to`": lambda x: torch.broadcast_to(x[0], x.shape),
     "`nan_to_num`": lambda x: (x.sqrt().nan_to_num(), (x / 0).nan_to_num(1.0, 2.0, 3.0)),
     "`bucketize`": lambda x: torch.bucketize(x.round(), torch.tensor([-1.0, 0, 1])),
+    "`//`, `>>` of negative values": lambda x: (ints(x) >> 1, *((ints(x) // 4, x // 0.5) if torch_in("1.13") else ())),
+    "`roll` beyond the axis": lambda x: (x.roll(23, 1), x.roll((-17, 1), (1, 2))),
     "in-place logic": in_place_logic,
     # The `* 2` parts two casts, which onnxruntime 1.16 wrongly merges.
     "`logical_not`, `logical_xor`": lambda x: (x.logical_not(), torch.logical_xor(x, ints(x) * 2)),

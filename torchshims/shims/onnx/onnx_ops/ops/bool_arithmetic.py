@@ -32,6 +32,8 @@ def _is_of_two(op: Op, args: tuple[Term, ...]) -> bool:
 def convert(op: Op, *args: Term) -> Passed:
     if _is_of_two(op, args):
         return extremes.convert(op, *args)
+    if _is_widened(op):
+        return op.stock(*(arg.to(torch.int64) for arg in args[:2]))[0].to(op.dtype)
     if not has_bools(op, *args):
         raise NotCovered("these arguments")
     wide = torch.int64 if op.name == "cumsum" else torch.int32
@@ -41,7 +43,15 @@ def convert(op: Op, *args: Term) -> Passed:
     return [first.to(op.dtype), *others]
 
 
+def _is_widened(op: Op) -> bool:
+    """The exporter makes an int64 of a number and a narrower int with no axes."""
+    is_narrow = op.name in ("add", "mul") and op.dtype in (torch.int32, torch.int16, torch.int8, torch.uint8)
+    return is_narrow and next(op.node.outputs()).type().dim() == 0
+
+
 def has_bools(op: Op, *args: Term) -> bool:
+    if _is_widened(op):
+        return True
     if _is_of_two(op, args):
         return extremes.is_refused(op, *args)
     if op.name == "mul" and not torch_is_before("1.13"):  # from then on it is an And
