@@ -102,3 +102,25 @@ def test_a_view_of_the_written_base_goes_to_index_put():
 
     install()
     via_onnx(model, *randn((3, 2), (4, 2)))
+
+
+def test_index_put_of_a_slice_is_no_write():
+    def model(x):
+        return x[:, 0].index_put((torch.tensor([0]),), torch.tensor(5.0)), x * 1
+
+    repairs("onnx-writes", lambda: via_onnx(model, *randn((3, 4), (2, 5))))
+
+
+@pytest.mark.parametrize(
+    "view, opset",
+    [(lambda y: y.as_strided((2,), (1,)), None), (lambda y: y.unfold(0, 2, 1), None), (lambda y: y.t(), 9)],
+)
+def test_a_write_that_would_be_lost_is_refused(view, opset):
+    def model(x):
+        y = x * 2
+        view(y).add_(1)
+        return y
+
+    install("onnx-writes")
+    with pytest.raises(NotImplementedError, match="ONNX would lose a write.*test_onnx_writes.py"):
+        via_onnx(model, *randn((2, 2), (2, 2)), opset=opset)

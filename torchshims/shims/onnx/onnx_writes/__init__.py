@@ -29,7 +29,7 @@ def _swap(patches: Patches, exporter: Owner) -> None:
 def _rewrite(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
     from torchshims.shims.onnx.onnx_writes import masks, views
 
-    if tracing.opset() >= 11 and any([views.rewrite(graph), masks.rewrite(graph)]):
+    if any([views.copy_before_index_put(graph), views.rewrite(graph), tracing.opset() >= 11 and masks.rewrite(graph)]):
         tracing.TRACER.credit(name)
     return call.unchanged()
 

@@ -8,16 +8,19 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs
+from torchshims.capture import graphs, tracing
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
+from torchshims.core.places import of_users_node
 from torchshims.shims.onnx.onnx_writes import regions
 
 _VIEWS = set(
     """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
     chunk split split_with_sizes unbind numpy_T""".split()
 )
+_OVERLAPPING = {"expand", "expand_as", "as_strided", "unfold"}
+_SLICES = ("select", "slice")
 _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
 _CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
 _RESHAPE_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "as_strided_"}
@@ -65,11 +68,29 @@ def rewrite(graph: Graph) -> bool:
     order = {node: place for place, node in enumerate(nodes)}
     for base in bases.values():
         family = _Family(graph, base, nodes, order)
-        if family.is_plain and family.loses_a_write():
+        family.refuse_if_overlapping()
+        if family.is_in_order and family.loses_a_write():
+            if not family.is_plain or tracing.opset() < 11:
+                raise _refusal(base, "into a tensor whose shape is changed in place, or before opset 11")
             family.spell_out()
             rewrite(graph)  # the other families, in the graph as it is now
             return True
     return False
+
+
+def _refusal(base: Value, how: str) -> Refusal:
+    file, line = of_users_node(base.node()) or ("the model", 0)
+    return Refusal(f"ONNX would lose a write {how}, to the tensor from {file}:{line}. Compute a new tensor instead.")
+
+
+def copy_before_index_put(graph: Graph) -> bool:
+    """The exporter takes `x[:, 0].index_put(...)`, which gives a new tensor, for a write into `x`."""
+    nodes = [node for node in graphs.find(graph, "aten::index_put") if _name(graphs.source(node).node()) in _SLICES]
+    for node in nodes:
+        journal.changing(node)
+        sliced = graphs.source(node)
+        node.replaceInput(0, graphs.insert(graph, node, "aten::clone", [sliced, None], sliced.type()))
+    return bool(nodes)
 
 
 class _Family:
@@ -87,10 +108,19 @@ class _Family:
                 ):
                     pending += [each for each in use.user.outputs()]
         # With an empty example, torch 1.11 would divide by zero.
-        self.is_plain = base.isCompleteTensor() and 0 not in base.type().sizes()
-        self.is_plain &= all(user in order and _name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
+        self.is_in_order = base.isCompleteTensor() and 0 not in base.type().sizes()
+        self.is_in_order &= all(user in order for user, _, _ in uses)
+        self.is_plain = all(_name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
         self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
         self._chains = {value.unique(): _chain(value) for _, _, value in uses}
+
+    def refuse_if_overlapping(self) -> None:
+        """The base may itself be a view that reaches some places twice, which no scatter can stand for."""
+        if _name(self._base.node()) in _OVERLAPPING:
+            first = min(self._order.get(user, 0) for user, offset, _ in self._uses if not offset and _is_write(user))
+            users = (use.user for value in _chain(graphs.source(self._base.node())) for use in value.uses())
+            if any(self._order.get(user, 0) > first and user.kind() not in _READ_NO_VALUES for user in users):
+                raise _refusal(self._base, f"through {_name(self._base.node())}()")
 
     def loses_a_write(self) -> bool:
         """Whether a tensor is read after a write to another member, and the exporter does not connect the two."""
@@ -174,7 +204,7 @@ class _Family:
 def _reaches_base(write: Node, chain: list[Value]) -> bool:
     """The exporter writes to the base of the slices that were taken on the same line of source."""
     views = [view.node() for view in chain[1:]]
-    if not all(_name(view) in ("select", "slice") for view in views):
+    if not all(_name(view) in _SLICES for view in views):
         return False
     # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
     is_seen = not _name(write).startswith("__") and all(view.sourceRange() == write.sourceRange() for view in views)
