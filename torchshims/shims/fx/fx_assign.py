@@ -1,4 +1,4 @@
-"""`fx.symbolic_trace` refuses `y[:, 0] = 1`.
+"""`fx.symbolic_trace` refuses `y[:, 0] = 1`, and silently loses `y.data = z`.
 
 Symptom: "'Proxy' object does not support item assignment".
 Cause: a proxy has no `__setitem__`. We record `operator.setitem`, which FX knows how to write out.
@@ -19,6 +19,7 @@ from torchshims.shims.fx import _ordering
 
 def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
+    fx_tracing.TRACER.during(patches, _swap_data)
     fx_tracing.after(patches, _order)
 
 
@@ -36,6 +37,20 @@ def _swap(patches: Patches) -> None:
 
     if not hasattr(Proxy, "__setitem__"):
         patches.set(Proxy, "__setitem__", assign)
+
+
+def _swap_data(patches: Patches) -> None:
+    def read(proxy: FxProxy) -> FxProxy:
+        return vars(proxy)["data"] if "data" in vars(proxy) else proxy.__getattr__("data")
+
+    def assign(proxy: FxProxy, value: Passed) -> None:
+        if patches.scope.includes(patches.name) and proxy.tracer is fx_tracing.tracer():
+            fx_tracing.record(proxy.tracer, setattr, proxy, "data", value, writes=True)
+            patches.scope.credit(patches.name)
+        else:
+            proxy.__dict__["data"] = value
+
+    patches.set(Proxy, "data", property(read, assign))
 
 
 def probe() -> None:

@@ -9,13 +9,14 @@ from __future__ import annotations
 import builtins
 import copy
 import functools
+import operator
 from typing import Sequence
 
 import torch
 from torch.fx import Proxy
 
 from torchshims.capture import fx_tracing, probing, shadows
-from torchshims.core.aliases import FxProxy
+from torchshims.core.aliases import FxProxy, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 
@@ -33,6 +34,22 @@ class _Number(Proxy):
 
 def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
+    fx_tracing.TRACER.during(patches, lambda swaps: shadows.builtin(swaps, "isinstance", _is_size, _is_instance))
+    patches.is_optional = True
+
+
+def _is_size(args: Sequence[Passed]) -> bool:
+    if not issubclass(type(args[0]), Proxy) or type(args[0]).__name__.endswith("Attribute"):
+        return False
+    node = args[0].node
+    whole = node.args[0] if node.target is operator.getitem and type(node.args[1]) is int else None
+    is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))  # type: ignore[union-attr]
+    return is_item or node.target in ("numel", "dim") or (node.target == "size" and len(node.args) > 1)
+
+
+def _is_instance(call: Call, size: FxProxy, kinds: Passed) -> object:
+    """A size is an int whenever the graph runs. Stock torch would silently take the other branch."""
+    return call.unchanged() or issubclass(int, kinds)
 
 
 def _swap(patches: Patches) -> None:
