@@ -30,7 +30,7 @@ def interpolate(
     scales = arguments.fixed(scales, functools.partial(fixing.fixed, is_option=True), sizes_too=True)
     if not trees.tensors(scales):
         with call.checking():
-            return call.stock(input, size, plain, **options)
+            return call.stock(input, size, _for_float32(input, plain) if tracing.for_onnx() else plain, **options)
     with tracing.paused(), call.checking():
         example = call.stock(input.detach(), size, plain, **options)
     pairs = zip(input.shape[2:], scales)
@@ -47,6 +47,15 @@ def interpolate(
         for entry in trees.find(operands, Entry):
             arguments.freeze(entry)
     return result
+
+
+def _for_float32(input: Tensor, scales: list[float]) -> list[float]:
+    """Like `_onnx_scales`, for constants."""
+    with tracing.paused():
+        counts = input.shape[2:]
+        in_onnx = (torch.tensor(counts, device="cpu") * torch.tensor(scales, dtype=torch.float32, device="cpu")).floor()
+        missing = [math.floor(count * scale) - step for count, scale, step in zip(counts, scales, in_onnx.tolist())]
+    return [scale * (1 + step * 2.0**-22) for scale, step in zip(scales, missing)]
 
 
 def _onnx_scales(input: Tensor, operands: list[Passed], shape: list[Passed]) -> Tensor:
