@@ -38,14 +38,16 @@ class Method:
 class Property:
     """Like `Method`, for a property."""
 
-    def __init__(self, owner: type, name: str, read: Route, write: Route, is_near: Callable[[], object]) -> None:
+    def __init__(
+        self, owner: type, name: str, read: Route, write: Route, is_near: Callable[[], object], only: Filter = None
+    ) -> None:
         self._stock = stock = _inherited(owner, name)
-        self._is_near = is_near
+        self._is_near, self._only = is_near, only
         self._read = read(lambda instance: as_caller(stock.__get__)(instance, type(instance)))
         self._write = write(lambda instance, value: as_caller(stock.__set__)(instance, value))
 
     def __get__(self, instance: object, owner: type | None = None) -> object:
-        if instance is None or not self._is_near():
+        if instance is None or not self._is_near() or (self._only and not self._only(instance)):
             return self._stock.__get__(instance, owner)
         return self._read(instance)
 

@@ -89,6 +89,11 @@ def as_caller(function: Function) -> Function:
     return functools.partial(FunctionType(code, frame.f_globals), function)
 
 
+def named(function: Function, name: str) -> Function:
+    """`function`, called from a frame that has this text for its name."""
+    return functools.partial(FunctionType(_moved(_CALL, "<guard>", name, 1), {}), function)
+
+
 def as_users(function: Function) -> Function:
     """A copy of one of our functions that counts as the user's code. Probes need that."""
     code = _moved(function.__code__, "<probe>", function.__name__, 1)

@@ -113,6 +113,11 @@ class Patches(Changes):
         read, write = (functools.partial(self._around, wrapper) for wrapper in (getter, setter))
         self.set(owner, name, disguises.Property(owner, name, read, write, self.scope.is_near))
 
+    def watch_property(self, owner: type, name: str, getter: Wrapper, only: disguises.Filter) -> None:
+        """Like `wrap_property`, for reading. `only` spares most tensors the wrapper's cost."""
+        read = functools.partial(self._around, getter)
+        self.set(owner, name, disguises.Property(owner, name, read, lambda stock: stock, self.scope.is_near, only))
+
     def reroute(self, owner: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         """Like `wrap`, for a Python function that users import by name: it stays the same object.
 
@@ -194,7 +199,7 @@ class DryRun(Patches):
     def hook(self, owner: Owner, name: str, *handlers: Handler, **options: object) -> None:
         getattr(owner, name)
 
-    wrap_op = wrap_method = wrap_property = hook  # type: ignore[assignment]
+    wrap_op = wrap_method = wrap_property = watch_property = hook  # type: ignore[assignment]
 
     def reroute(self, owner: Owner, name: str, wrapper: Wrapper, only: ops.Filter = None) -> None:
         earlier = _as_imported.get(owner)

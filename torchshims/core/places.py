@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import linecache
 import re
 import sys
 from traceback import walk_stack
@@ -36,6 +37,12 @@ def node_in_conversion() -> FxNode:
 
 def of_users_node(node: Node) -> Place | None:
     return next((place for place in of_node(node) if frames.is_users(place[0])), None)
+
+
+def text_at(place: Place) -> str:
+    """For a traced node's line. On Python 3.10 the tracer may give the one before."""
+    lines = range(place[1], place[1] + 1 + (sys.version_info[:2] == (3, 10)))
+    return "".join(linecache.getline(place[0], line) for line in lines)
 
 
 def of_node(node: Node | FxNode) -> list[Place]:
