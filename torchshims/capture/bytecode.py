@@ -38,6 +38,20 @@ def called_names(code: CodeType) -> dict[int, str]:
 
 
 @functools.lru_cache(maxsize=4096)
+def callees(code: CodeType) -> dict[int, str]:
+    """What each instruction calls, by its name, or `[]` for a subscript. An attribute has a dot in front."""
+    steps, names, found = Steps(code), called_names(code), {}
+    for place, step in enumerate(steps.all):
+        if step.offset in names:
+            call, name = steps.taker(place)[0], "." * (step.opname != "LOAD_GLOBAL") + names[step.offset]
+            for each in {call, call + (steps.name(call) == "PRECALL")} - {-1}:
+                found.update(dict.fromkeys(steps.offsets(each), name))
+        elif step.opname.endswith(("_SUBSCR", "Y_SLICE", "E_SLICE")) or step.argrepr == "[]":
+            found.update(dict.fromkeys(steps.offsets(place), "[]"))
+    return found
+
+
+@functools.lru_cache(maxsize=4096)
 def index_items(code: CodeType) -> dict[int, int]:
     """The instructions whose result goes straight into a list that is an index, each with its place in the list."""
     steps, found = Steps(code), {}
@@ -56,18 +70,42 @@ def takers(code: CodeType, offset: int) -> list[range] | None:
     """Where this instruction's result is used, at once or by way of one local. None if that cannot be told."""
     steps = Steps(code)
     place = steps.at(offset)
-    places = [steps.taker(place + (steps.name(place) == "PRECALL"))[0]]
-    if steps.name(places[0]) == "STORE_FAST":
-        name = steps.all[places[0]].argval
-        loads = [each for each, step in enumerate(steps.all) if "LOAD_FAST" in step.opname and step.argval == name]
-        # From Python 3.13, one instruction may load two locals.
-        pairs = [each for each, step in enumerate(steps.all) if "_LOAD_FAST" in step.opname and name in step.argval]
-        is_below = {each: steps.all[each].argval[-1] != name for each in pairs}
-        places = [steps.taker(each, below=is_below.get(each, False))[0] for each in loads + pairs]
+    taker = steps.taker(place + (steps.name(place) == "PRECALL"))[0]
+    is_stored = steps.name(taker) == "STORE_FAST"
+    return _spans(steps, _takers_of_local(steps, steps.all[taker].argval, taker + 1) if is_stored else [taker])
+
+
+@functools.lru_cache(maxsize=4096)
+def takers_of_argument(code: CodeType, name: str) -> list[range] | None:
+    steps = Steps(code)
+    return None if name in code.co_cellvars else _spans(steps, _takers_of_local(steps, name, 0))
+
+
+def _takers_of_local(steps: Steps, name: str, start: int) -> list[int]:
+    """Until it is bound again. No jump leads to a handler, so those count from the start."""
+    seen, found = set(), []
+    pending = [start, *(place for place, step in enumerate(steps.all) if step.opname == "PUSH_EXC_INFO")]
+    while pending:
+        place = pending.pop()
+        if place in seen or place >= len(steps.all):
+            continue
+        seen.add(place)
+        step = steps.all[place]
+        names = step.argval if type(step.argval) is tuple else (step.argval,)  # From Python 3.13 it may load two.
+        if "LOAD_FAST" in step.opname and name in names:
+            found.append(steps.taker(place, below=names[-1] != name)[0])
+        if (step.opname, step.argval) != ("STORE_FAST", name):
+            pending += [place + 1, *([steps.places[step.argval]] if step.opcode in JUMPS else [])]
+    return found
+
+
+def _spans(steps: Steps, places: list[int]) -> list[range] | None:
     if -1 in places:
         return None
+    calls = {each: steps.taker(each)[0] for each in places if steps.name(each) == "BUILD_TUPLE"}  # as in `f(a, **b)`
+    places = [calls[each] if steps.name(calls.get(each, -1)) == "CALL_FUNCTION_EX" else each for each in places]
     ends = (steps.offsets(each + (steps.name(each) == "PRECALL")).stop for each in places)
-    return [range(steps.all[each].offset, end) for each, end in zip(places, ends)]
+    return [range(steps.all[each].offset, max(end, steps.all[each].offset + 1)) for each, end in zip(places, ends)]
 
 
 class Steps:

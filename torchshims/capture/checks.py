@@ -7,12 +7,12 @@ import functools
 from types import CodeType
 from typing import NamedTuple
 
-from torchshims.capture.bytecode import JUMPS, Steps
+from torchshims.capture.bytecode import JUMPS, Steps, callees
 
 _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT")
-_SIGNALS = ("StopIteration", "AttributeError")  # Python itself catches these, in `for` and `getattr`
 # Builtins that test a tensor, and the answers that every tensor has to give for that result.
 _SIDES = {"bool": (True, False), "all": (True,), "any": (False,)}
+ITEMS = "items"  # As `called`, this lets the comparison of two shapes count, which asks whether each pair is equal.
 _steps = functools.lru_cache(maxsize=1)(Steps)  # `checks_in` asks about one function's jumps in a row
 
 
@@ -30,7 +30,10 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     place += steps.name(place) in ("PRECALL", "EXTENDED_ARG")
     sides, is_negated = _SIDES["bool"], False
     if steps.name(place).startswith("CALL"):
-        sides = sides if called else _SIDES.get(_callee(steps, place), ())
+        sides = sides if called not in ("", ITEMS) else _SIDES.get(callees(code).get(offset, ""), ())
+        place += 1
+    elif steps.name(place) == "COMPARE_OP" and called == ITEMS:
+        sides, is_negated = (True,) * (steps.all[place].argval in ("==", "!=")), steps.all[place].argval == "!="
         place += 1
     while steps.name(place) in ("TO_BOOL", "EXTENDED_ARG", "NOP", "UNARY_NOT"):
         is_negated ^= steps.name(place) == "UNARY_NOT"
@@ -42,12 +45,16 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     path, side = jumped or fallen, bool(fallen) ^ jump.endswith("_FALSE") ^ is_negated
     if bool(jumped) == bool(fallen) or side not in sides:
         return None
-    is_signal = {*_SIGNALS, *["IndexError"] * (code.co_name == "__getitem__")}.__contains__
-    if any(step.opname == "LOAD_GLOBAL" and is_signal(step.argval) for step in path):
+    if any(step.opname == "LOAD_GLOBAL" and step.argval in signals_in(code) for step in path):
         return None
     lines = frozenset(line_at(code, step.offset) for step in path if step.opname == "RAISE_VARARGS")
     words = [step.argval for step in path if step.opname == "LOAD_CONST" and type(step.argval) is str]
     return Check(side, lines, "...".join(words)[:300])
+
+
+def signals_in(code: CodeType) -> list[str]:
+    """The errors that Python itself catches, in `for` and `getattr`."""
+    return ["StopIteration", "AttributeError", *["IndexError"] * (code.co_name == "__getitem__")]
 
 
 def checks_in(code: CodeType) -> list[tuple[int, Check]]:
@@ -59,13 +66,6 @@ def checks_in(code: CodeType) -> list[tuple[int, Check]]:
 
 def line_at(code: CodeType, offset: int) -> int:
     return max([(0, 0), *((start, line) for start, line in dis.findlinestarts(code) if line and start <= offset)])[1]
-
-
-def _callee(steps: Steps, call: int) -> str:
-    """The name of the global that this instruction calls."""
-    takers = (call, call - 1) if steps.name(call - 1) == "PRECALL" else (call,)
-    loads = (place for place in range(call) if steps.name(place) == "LOAD_GLOBAL" and steps.taker(place)[0] in takers)
-    return next((steps.all[place].argval for place in loads), "")
 
 
 def _raising(steps: Steps, start: int) -> list[dis.Instruction]:

@@ -12,14 +12,14 @@ import inspect
 import itertools
 import sys
 from types import FunctionType
-from typing import Iterable, Iterator, Sized, Tuple
+from typing import Iterable, Iterator, Sized, Tuple, TypeVar
 
 import torch
 
 from torchshims.capture import trees
 from torchshims.capture.snapshot import generators, holders
 from torchshims.capture.snapshot.holders import ATOMS, Saved
-from torchshims.capture.snapshot.names import Names
+from torchshims.capture.snapshot.names import REGISTERED, Names
 from torchshims.capture.snapshot.tensors import ROOM, Tensors
 from torchshims.capture.values import paused, without_overrides
 from torchshims.core import frames
@@ -29,8 +29,8 @@ from torchshims.core.ops import namespace_of
 MOST_ITEMS = 10_000  # A larger container is a vocabulary or a data set. It is saved, but its items are not opened.
 MOST_OBJECTS = 100_000
 
+Kind = TypeVar("Kind")
 _PLAIN = {dict, collections.OrderedDict, list, set}
-_REGISTERED = ("_parameters", "_buffers", "_modules")
 _Found = Tuple[object, str, bool]  # a value, its name for messages, and whether it lies outside the model's objects
 
 
@@ -114,8 +114,8 @@ class Snapshot:
         self._saved[Saved(own, owner)] = False
         for key, held in own.items():
             if type(held) in _PLAIN and not held:
-                self._empty[owner if key in _REGISTERED else owner + key].append(held)
-            elif key in _REGISTERED:
+                self._empty[owner if key in REGISTERED else owner + key].append(held)
+            elif key in REGISTERED:
                 if isinstance(held, dict):  # A ScriptModule has views instead.
                     self._saved[Saved(held, owner)] = False
                 yield from ((each, owner + inner, False) for inner, each in held.items())
@@ -155,6 +155,16 @@ class Snapshot:
 
     def knows(self, value: object) -> bool:
         return id(value) in self._seen
+
+    def find(self, kind: type[Kind]) -> list[Kind]:
+        return [each for each in self._seen.values() if type(each) is kind]
+
+    def keys_of(self, value: object) -> list[object]:
+        """The attributes, variables and keys that held this value at the start, with None for any other holder."""
+        places = ((saved, itertools.zip_longest(*saved.before)) for saved in self._saved)
+        keys = [saved.variable_of(key) for saved, pairs in places for key, each in pairs if each is value]
+        fixed = (each for each in self._seen.values() if not hasattr(type(each), "__next__"))
+        return keys + [None for each in fixed for part in holders.fixed_parts(each) if part is value]
 
     def changed(self) -> list[Saved]:
         """The containers and attributes that hold something else by now."""

@@ -36,6 +36,10 @@ class Saved:
     def name_of(self, key: object) -> str:
         return f"{self._name}{key}" if self._name.endswith(".") else self._name
 
+    def variable_of(self, key: object) -> object:
+        """What code calls it, which for a cell is not its key."""
+        return self._name.partition(" ")[0] if key == "cell_contents" else key
+
     def read(self) -> Contents:
         holder, base = self.holder, self._base
         if base in _UNKEYED:

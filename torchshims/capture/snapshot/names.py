@@ -19,7 +19,8 @@ from torchshims.core.ops import namespace_of
 Member = TypeVar("Member")
 
 # With these, code can reach any of a module's data, and a method whose name it has a part of.
-_DYNAMIC = ("getattr", "__getattribute__", "vars", "__dict__", "attrgetter")
+DYNAMIC = ("getattr", "__getattribute__", "vars", "__dict__", "attrgetter")
+REGISTERED = ("_parameters", "_buffers", "_modules")
 _PARTS_OF_TORCH = set(map(id, (torch, nn, nn.functional, torch.Tensor, nn.Module, nn.Parameter, nn.Linear)))
 
 
@@ -30,7 +31,7 @@ class Names(Generic[Member]):
 
     def if_used(self, name: str, member: Member, is_data: bool = False) -> list[Member]:
         """An attribute that is not named yet comes out of `of_function` once it is."""
-        keys = (name, *_DYNAMIC * is_data)
+        keys = (name, *DYNAMIC * is_data)
         if self._opens_all or not self._used.isdisjoint(keys):
             return [member]
         for key in keys:
@@ -50,7 +51,7 @@ class Names(Generic[Member]):
         code, own = function.__code__, function.__globals__
         if not frames.is_users(code.co_filename):
             return [], []
-        names = _names_in(code)
+        names = in_code(code)
         texts = [each for each in code.co_consts if type(each) is str and "getattr" in names]
         parts = re.findall(r"\w{4,}", " ".join(texts).replace("%s", " "))
         used = names.union(name for part in parts for name in self._unused if part in name)
@@ -64,9 +65,9 @@ class Names(Generic[Member]):
 
 
 @functools.lru_cache(maxsize=4096)
-def _names_in(code: CodeType) -> frozenset[str]:
+def in_code(code: CodeType) -> frozenset[str]:
     """Of globals and attributes, also in the functions that it defines."""
-    return frozenset(code.co_names).union(*(_names_in(each) for each in code.co_consts if type(each) is CodeType))
+    return frozenset(code.co_names).union(*(in_code(each) for each in code.co_consts if type(each) is CodeType))
 
 
 @functools.lru_cache(maxsize=4096)

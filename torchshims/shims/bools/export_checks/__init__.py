@@ -14,12 +14,12 @@ import os
 import torch
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
-from torchshims.capture import checks, exits, exporting, probing
+from torchshims.capture import checks, exits, exporting, handlers, harmless, probing
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.shims.bools.export_checks import fixed_sizes, handlers
+from torchshims.shims.bools.export_checks import fixed_sizes
 
 
 def apply(patches: Patches) -> None:
@@ -47,8 +47,16 @@ def _check(called: str = "") -> tuple[bool, str] | None:
     return check.side, f"A check of the model has failed at {os.path.basename(file)}:{line}: {code} {words}".strip()
 
 
+def _is_conditional() -> bool:
+    """As in `if n > 4: assert ...`, where the guards let the program take any `n`."""
+    frame = frames.caller()
+    return harmless.is_unenforced(exporting.run(), (frame.f_code.co_filename, frame.f_lineno))
+
+
 def _record(holds: Tensor, check: tuple[bool, str]) -> bool:
     side, message = check
+    if _is_conditional():
+        return side
     holds = holds if holds.device.type == "cpu" else holds.cpu()  # on a GPU it would end the CUDA context
     torch._assert_async(holds if side else holds.logical_not(), message)
     return side
@@ -68,7 +76,8 @@ def _symbol(call: Call, symbol: Passed) -> object:
         return call.unchanged()
     if not all(each.is_integer for each in symbol.node.expr.free_symbols):  # torch can lose its own check of a float
         return _record(torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu"), check)
-    torch._check(symbol if check[0] else torch.sym_not(symbol))
+    if not _is_conditional():
+        torch._check(symbol if check[0] else torch.sym_not(symbol))
     return check[0]
 
 
