@@ -8,7 +8,7 @@ from __future__ import annotations
 import enum
 import functools
 import operator
-from typing import Tuple
+from typing import Iterator, Tuple
 
 from torchshims.capture import graphs, tracing
 from torchshims.core.aliases import Node, Value
@@ -40,6 +40,7 @@ _Question = Tuple[Value, bool]  # a value, and whether only its shape is asked a
 class _Answers:
     def __init__(self) -> None:
         self.known: dict[tuple[int, bool], On] = {}  # by the number of a graph value
+        self.is_open: dict[_Question, bool] = {}
 
 
 def of(value: Value, shape_alone: bool = False) -> On:
@@ -57,6 +58,19 @@ def of(value: Value, shape_alone: bool = False) -> On:
     return known[value.unique(), shape_alone]
 
 
+def is_open(value: Value) -> bool:
+    """`bool(of(value))`, which stops at the first reason that it finds."""
+    known = tracing.run().state(_Answers).is_open
+
+    def parts(question: _Question) -> Iterator[_Question] | None:
+        own, questions = _step(*question)
+        if On.VALUES in own:
+            tracing.run().state(_Answers).known[question[0].unique(), question[1]] = own
+        return None if own else iter(questions)
+
+    return graphs.reaches((value, False), parts, known)
+
+
 def has_met_shape_of_values() -> bool:
     """Whether a number that was asked about comes from a shape that the input's values decide."""
     known = tracing.run().state(_Answers).known
@@ -70,7 +84,7 @@ def _step(value: Value, is_shape: bool) -> tuple[On, list[_Question]]:
         return On.NOTHING, []
     if kind == "prim::Param":
         return (_on_axis(value, None) if is_shape else On.VALUES), []
-    inputs = list(map(node.inputsAt, range(node.inputsSize())))
+    inputs = graphs.inputs_of(node)
     if kind == "aten::size" and inputs[0].node().kind() == "prim::Param" and len(inputs) == 2:
         return _on_axis(inputs[0], inputs[1].toIValue()), []
     if kind in graphs.SIZES:

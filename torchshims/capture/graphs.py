@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Callable, Collection, Iterator, Sequence
+from typing import Callable, Collection, Iterator, Sequence, TypeVar
 
 import torch
 
@@ -12,9 +12,15 @@ from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
 from torchshims.core.shim import torch_is_before
 
+Step = TypeVar("Step")
 Repair = Callable[[Graph], bool]  # edits a graph in place, and says whether it did
 
 SIZES = ("aten::size", "aten::numel")  # These read no values.
+# The nodes by which torch's parser passes a tensor on as a number, on every release.
+UNPACKING = {
+    *(f"aten::{name}" for name in ("Int", "Float", "ScalarImplicit", "IntImplicit", "FloatImplicit")),
+    *(f"prim::{name}" for name in ("Int", "Float", "TensorToNum", "ImplicitTensorToNum")),
+}
 # The graph's code for each dtype.
 DTYPES = dict(uint8=0, int8=1, int16=2, int32=3, int64=4, float16=5, float32=6, float64=7, bool=11, bfloat16=15)
 # The same, by the name in `torch.LongTensor` and in a traced value's type.
@@ -38,9 +44,38 @@ def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
     return in_block(graph)
 
 
+def in_order(block: Graph) -> Iterator[Node]:
+    """Every node of a running trace, after those inside it."""
+    for node in block.nodes():
+        for inner in node.blocks():
+            yield from in_order(inner)
+        yield node
+
+
+def inputs_of(node: Node) -> list[Value]:
+    """torch's iterator ends by a slow C++ exception."""
+    return list(map(node.inputsAt, range(node.inputsSize())) if hasattr(node, "inputsSize") else node.inputs())
+
+
 def source(node: Node) -> Value:
     """Its first input. The oldest releases have no `node.input()`."""
     return next(iter(node.inputs()))
+
+
+def reaches(start: Step, following: Callable[[Step], Iterator[Step] | None], known: dict[Step, bool]) -> bool:
+    """Whether some way leads to a step for which `following` gives None. `known` keeps the answers."""
+    path = [] if start in known else [(start, following(start))]
+    while path:
+        steps = path[-1][1]
+        step = None if steps is None else next(steps, None)
+        if steps is None or (step is not None and known.get(step)):
+            known.update((each, True) for each, _ in path)
+            break
+        if step is None:
+            known[path.pop()[0]] = False
+        elif step not in known:
+            path.append((step, following(step)))
+    return known[start]
 
 
 def replace(node: Node, value: Value) -> None:
@@ -112,9 +147,11 @@ def insert(graph: Graph, before: Node, kind: str, inputs: Sequence[object], resu
 def constant(graph: Graph, before: Node, value: Passed) -> Value:
     if isinstance(value, list):
         return insert(graph, before, "prim::ListConstruct", value, torch._C.ListType.ofInts())
-    if type(value) is int:  # old releases have no insertConstant
-        output = insert(graph, before, "prim::Constant", [], torch._C.IntType.get())
-        output.node().i_("value", value)
+    if type(value) is int or not hasattr(graph, "insertConstant"):  # Old releases need no other kinds.
+        kind = {int: "IntType", bool: "BoolType", type(None): "NoneType"}[type(value)]
+        output = insert(graph, before, "prim::Constant", [], getattr(torch._C, kind).get())
+        if value is not None:
+            output.node().i_("value", int(value))
         return output
     output = graph.insertConstant(value)
     output.node().moveBefore(before)

@@ -23,14 +23,14 @@ class Numbering:
             key: Hashable = value.unique()
             is_op = node.kind().startswith(("aten::", "prim::NumTo", "prim::ListC"))
             if node.kind() == "prim::Constant":
-                key = _held(node)
-            elif depth and is_op and len(list(node.outputs())) == 1:
-                key = (node.kind(), *(self.of(each, node, depth - 1) for each in node.inputs()))
+                key = held_by(node)
+            elif depth and is_op and node.outputsSize() == 1:
+                key = (node.kind(), *(self.of(each, node, depth - 1) for each in graphs.inputs_of(node)))
             self._numbers[value.unique()] = self._keys.setdefault(key, len(self._keys))
         return self._numbers[value.unique()]
 
 
-def _held(constant: Node) -> Hashable:
+def held_by(constant: Node) -> Hashable:
     if not constant.hasAttribute("value"):
         return "None"
     kind = constant.kindOf("value")

@@ -43,7 +43,8 @@ def expect_refusal(captured: Function, x: Tensor, fault: str) -> None:
     try:
         captured(x)
     except Exception as error:
-        if "<probe>" not in str(error).strip().splitlines()[-1]:
+        # The error may list the graph's code, with every guard's text. Old releases have that text as a frame.
+        if "<probe>" not in str(error).strip().splitlines()[-1] and "<guard>" not in str(error):
             raise
     else:
         raise AssertionError(fault)

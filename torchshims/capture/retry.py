@@ -9,10 +9,11 @@ from __future__ import annotations
 import enum
 from typing import Any, Callable, FrozenSet, Mapping, NamedTuple, Sequence
 
+from torchshims.core import GUARDS
 from torchshims.core.aliases import Owner
 from torchshims.core.places import Place
 
-MOST_ATTEMPTS = 10  # The last one is made without any shim.
+MOST_ATTEMPTS = 10  # The last one is made with the guards alone.
 
 
 class Plan(NamedTuple):
@@ -25,6 +26,7 @@ class Plan(NamedTuple):
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
     as_module: bool = False  # A function is traced as the `forward` of the modules that it uses.
     checks_with_swaps: bool = False  # The second trace of `check_trace` has the swaps, also if no shim has acted.
+    checks_apart: bool = False  # `check_trace` compares two traces without guards, and a third has them.
     # For the TorchScript-based ONNX exporter:
     unguarded_lines: frozenset[Place] = frozenset()
     keeps_bools: bool = False
@@ -61,6 +63,7 @@ class Fact(enum.Enum):
     WRITTEN_STATE = "the graph writes to a tensor that was read before"
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
+    GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"
     TRAINABLE_CLOSURE = "a function uses trainable modules"
     GUARDED_ONNX = "the exporter may lack an op of a guard"
     BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
@@ -111,6 +114,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
 # These are guesses at the cause of an error, the cheapest loss first. None ends the search.
 AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.SPARED_CHECK, _turn_on("checks_with_swaps")),
+    (Fact.GUARDED_CHECK, _turn_on("checks_apart")),
     (Fact.TRAINABLE_CLOSURE, _turn_on("as_module")),
     (Fact.GUARDED_ONNX, _add_to("unguarded_lines")),
     (Fact.BOOL_AS_TENSOR, _turn_on("keeps_bools")),
@@ -145,7 +149,7 @@ def next_plan(attempts: Sequence[Attempt], shims: frozenset[str]) -> tuple[Fact,
             start = last.plan if fact is Fact.GUARDED_ONNX else last.plan._replace(unguarded_lines=frozenset())
             plan = change(start, last.facts[fact])
             if plan != start and not any(_repeats(plan, each) for each in attempts):
-                plan = plan if len(attempts) + 1 < MOST_ATTEMPTS else Plan(without=shims)
+                plan = plan if len(attempts) + 1 < MOST_ATTEMPTS else Plan(without=shims - {GUARDS})
                 return None if any(plan == each.plan for each in attempts) else (fact, plan)
     return None
 

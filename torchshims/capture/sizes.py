@@ -95,7 +95,8 @@ def _operand(value: Value) -> Passed:
     if value.node().kind() != "prim::Constant":
         return value
     with tracing.paused():
-        constant = value.toIValue()
+        node = value.node()
+        constant = value.toIValue() if hasattr(value, "toIValue") else getattr(node, node.kindOf("value"))("value")
         return constant.item() if hasattr(constant, "item") else constant
 
 

@@ -80,8 +80,8 @@ def is_for_one_shape() -> bool:
 def assume(words: str, test: Value, place: Place | None = None) -> None:
     """`test` is the result of a node whose first input has to be true. The place is by default the present line."""
     exit = exits.Exit(exits.Way.ITEM, test, past_torch=True)
-    exit.file, exit.line = place or (exit.file, exit.line)
-    assumptions().append(Assumption(exit, words, [(test, True)], None, False))
+    exit.file, exit.line = exit.cause = place or exit.cause
+    assumptions().append(Assumption(exit, words, [(test, True)]))
 
 
 def assumptions() -> list[Assumption]:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-from typing import Callable, ContextManager, Iterator, TypeVar
+from typing import Callable, ContextManager, Iterator, Sequence, TypeVar
 
 import torch
 
-from torchshims.core.aliases import Node, Tensor, Value
+from torchshims.core.aliases import DType, Node, Tensor, Value
 
 Result = TypeVar("Result")
 
@@ -31,6 +31,14 @@ def constant(tensor: Tensor, before: Node) -> Value:
     value = value_of(tensor)
     value.node().moveBefore(before)
     return value
+
+
+def tensor_for(value: Value, number: int = 0, shape: Sequence[int] = (), dtype: DType = None) -> Tensor:
+    """A tensor that the tracer takes for this value, so that more ops can be recorded on it."""
+    with paused():
+        tensor = torch.tensor(number, dtype=dtype, device="cpu").expand(tuple(shape))
+    torch._C._set_value_trace(tensor, value)
+    return tensor
 
 
 def read(tensor: Tensor, method: Callable[[], Result]) -> Result:

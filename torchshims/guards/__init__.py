@@ -1,9 +1,8 @@
 """A captured model is silently wrong on an input that would have taken another way through Python.
 
 Symptom: none. A branch keeps the example's side, a loop its count, and a number or an array its value.
-No shim can repair that, but the graph can check it and raise. This is off unless asked for, as a
-branch may not matter. `traced` serves traces, with `old_onnx`, and `exported` serves exports,
-with `drafts`.
+No shim can repair that, but the graph can check it and raise. `traced` serves traces, with `old_onnx`,
+and `exported` serves exports, with `drafts`.
 """
 
 from torchshims.core import GUARDS
@@ -13,7 +12,7 @@ SHIM = Shim.in_package(
     __name__,
     GUARDS,
     "a capture is silently wrong where Python has decided",
-    since="1.9",
+    since="1.0",
     serves=(*TRACED, Route.EXPORT),
     starts_late=True,
 )

@@ -9,22 +9,28 @@ import re
 from typing import Callable
 
 from torchshims.capture import graphs, tracing
-from torchshims.capture.conditions.flow import Flow
+from torchshims.capture.conditions import flow
 from torchshims.core.aliases import Graph, Node, Value
 
 _RANDOM = "rand|normal|bernoulli|multinomial|dropout"
 _PURE = re.compile(f"prim::(Constant|NumToTensor|ListConstruct)$|aten::(?!.*({_RANDOM}))")
 
 
-def defer(graph: Graph, markers: list[Node]) -> None:
-    """Move these nodes to the end, with copies of the ops that only they need, as far as no write comes between."""
+def defer(graph: Graph, markers: list[Node], with_sizes: bool = False) -> bool:
+    """Move these nodes to the end, with copies of the ops that only they need, as far as no write comes between.
+
+    To read a size later keeps its tensor alive, so that waits only `with_sizes`. True if no such op has stayed behind.
+    """
     tracing.hold_outputs()
-    flow, needed = Flow(graph), set(_sources([tracing.recording().held[1]], lambda node: True))  # type: ignore[index]
+    needed = set(_sources([tracing.recording().held[1]], lambda node: True))  # type: ignore[index]
+    stuck: list[Node] = []
 
     def may_wait(node: Node) -> bool:
-        # To read a size later would keep its tensor alive.
-        is_ours = node not in needed and _PURE.match(node.kind()) and node.kind() not in graphs.SIZES
-        return bool(is_ours) and node.outputsSize() == 1 and not any(map(flow.is_written, node.inputs()))
+        is_size = node.kind() in graphs.SIZES
+        is_ours = node not in needed and _PURE.match(node.kind()) and node.outputsSize() == 1
+        can_wait = bool(is_ours) and (with_sizes if is_size else not any(map(flow.of(graph).is_written, node.inputs())))
+        stuck.extend([] if can_wait or node in needed or node.kind() == "prim::Param" else [node])
+        return can_wait
 
     markers = list(filter(may_wait, markers))
     copies: dict[Value, Value] = {}
@@ -38,6 +44,7 @@ def defer(graph: Graph, markers: list[Node]) -> None:
     for node in reversed(originals):  # torch would keep a dead op's operands, if they come from a child module.
         if not node.output().uses() and node.kind() != "prim::Constant":  # The tracer may use a constant again.
             node.destroy()
+    return not stuck
 
 
 def _sources(nodes: list[Node], is_wanted: Callable[[Node], bool]) -> list[Node]:

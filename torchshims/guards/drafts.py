@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import exits, exporting, printing, trees
+from torchshims.capture import exits, exporting, harmless, trees
 from torchshims.capture.conditions import exported, statements
-from torchshims.core import frames
+from torchshims.core import frames, trust
 from torchshims.core.aliases import Tensor
 from torchshims.core.calls import Call
 from torchshims.guards import words
@@ -18,11 +18,14 @@ def branch(call: Call, tensor: Tensor, exit: exits.Exit) -> None:
     real = getattr(tensor, "real_tensor", None)  # only a draft has one
     if real is None or real.numel() != 1 or (exit.way is exits.Way.ITEM and tensor.dtype != torch.bool):
         return
-    if printing.is_printing() or not exporting.is_recording() or not _depends_on_input(tensor):
+    if not exporting.is_recording() or not _depends_on_input(tensor):
+        return
+    place, use = exported.models_line(frames.caller()), harmless.use(exporting.run(), is_truth=True)
+    if use in (harmless.Use.NONE, harmless.Use.PART_OF_CHECK) or trust.covers(*place):
         return
     with no_dispatch(), torch._C.DisableTorchFunction():
         side = bool(real)
-    message = words.failure(statements.in_words(side), *exported.models_line(frames.caller()))
+    message = words.failure(statements.in_words(side), *place)
     torch._assert_async(tensor.bool() if side else tensor.logical_not(), message)
 
 

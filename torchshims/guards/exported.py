@@ -2,51 +2,156 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import torch
 
-from torchshims.capture import exits, exporting, printing
+from torchshims.capture import exits, exporting, harmless
 from torchshims.capture.conditions import exported, statements
-from torchshims.core import frames
-from torchshims.core.aliases import Passed
-from torchshims.core.calls import Call
+from torchshims.capture.harmless import Use, whole
+from torchshims.core import frames, trust
+from torchshims.core.aliases import Module, Passed, Size, Tensor
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
-from torchshims.guards import drafts, new_onnx, words
+from torchshims.guards import drafts, new_onnx, squeezes, words
+
+_COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+
+
+class _Checks:
+    def __init__(self) -> None:
+        self.last: whole.Check | None = None  # of those that were evaluated as a whole
+        self.is_busy = False
 
 
 def apply(patches: Patches) -> None:
     exporting.during(patches, _swap)
+    exporting.after(patches, exported.note_fixed_results)
+    exporting.after(patches, _tell_of_trust)
     exporting.while_converting(patches, new_onnx.swap)
+    for way in (exits.Way.INT, exits.Way.INDEX):
+        exits.EXPORTED.take(patches, way, _number)
     if torch_is_before("2.9"):
-        for way in (exits.Way.INT, exits.Way.INDEX):
-            exits.EXPORTED.take(patches, way, _number)
         for way in (exits.Way.BOOL, exits.Way.ITEM):
             exits.EXPORTED.take(patches, way, drafts.branch)
 
 
 def _swap(patches: Patches) -> None:
     exported.listen(patches)  # the program may go to ONNX later
-    patches.wrap_method(torch.SymBool, "__bool__", _branch, only=lambda symbol: symbol.node.has_hint())
+    patches.wrap_method(torch.SymBool, "__bool__", _branch, only=_is_users_size)
+    patches.wrap_method(torch.SymInt, "__bool__", _nonzero, only=_is_users_size)
+    squeezes.swap(patches)
+    for name in _COMPARISONS:
+        patches.wrap_method(torch.SymInt, f"__{name}__", functools.partial(_compare, name), only=_is_users_size)
 
 
-def _branch(call: Call, symbol: Passed) -> object:
-    condition, frame, side = symbol.node.expr, frames.caller(), call.unchanged()
-    if exporting.for_onnx() or not frames.is_users_call() or printing.is_printing() or not exporting.is_recording():
+def _is_users_size(symbol: Size) -> bool:
+    return frames.is_users(frames.caller().f_code.co_filename) and symbol.node.has_hint() and exporting.is_recording()
+
+
+def _tell_of_trust(module: Module) -> None:
+    if not exporting.for_onnx():
+        exporting.run().on_success.append(trust.warn_of_unmatched)
+
+
+def _here() -> Place:
+    frame = frames.responsible()
+    return frame.f_code.co_filename, frame.f_lineno
+
+
+def _assert(holds: Tensor, assumed: str, use: Use) -> None:
+    torch._assert_async(
+        holds, words.failure(assumed, *_here(), words.REMEDY if use is Use.DECISION else words.REJECTED)
+    )
+
+
+def _tensor(symbol: Size, dtype: Passed = None) -> Tensor:
+    return torch.scalar_tensor(symbol, dtype=dtype or torch.bool, device="cpu")
+
+
+def _branch(call: Call, symbol: Size) -> object:
+    """Where the answer does not matter, torch is not asked. It would guard it, and build on it from then on."""
+    condition, side = symbol.node.expr, bool(symbol.node.hint)
+    if not condition.free_symbols:
+        return call.unchanged()
+    if exporting.run().state(_Checks).is_busy:
+        raise Refusal("a part of this check decides")  # `whole` leaves that part out.
+    use = harmless.use(exporting.run(), is_truth=True)
+    if use is Use.PART_OF_CHECK:
+        _keep_whole()
+    if use in (Use.NONE, Use.PART_OF_CHECK) or trust.covers(*_here()):
         return side
-    turns_at_one = any(condition.xreplace({size: size / size}) == (not side) for size in condition.free_symbols)
-    if turns_at_one or (condition.free_symbols and torch_is_before("2.9")):  # which checks only the sizes' ranges
-        message = words.failure(statements.in_words(side), frame.f_code.co_filename, frame.f_lineno)
-        holds = torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu")
-        torch._assert_async(holds if side else holds.logical_not(), message)
-    return side
+    # torch 2.8 checks only the sizes' ranges. For ONNX, `new_onnx` adds all that the model has asked.
+    turns = any(_at(condition, size, small) == (not side) for size in condition.free_symbols for small in (0, 1))
+    if not exporting.for_onnx() and (turns or torch_is_before("2.9")):
+        _assert(_tensor(symbol) if side else _tensor(symbol).logical_not(), statements.in_words(side), use)
+    return call.unchanged()
 
 
-def _number(call: Call, symbol: object, exit: exits.Exit) -> None:
-    """Python takes a number such as `n % 3`, which no range of sizes can express."""
-    if not isinstance(symbol, torch.SymInt) or not symbol.node.has_hint() or symbol.node.expr.is_Atom:
-        return
-    if exporting.for_onnx() or not frames.is_users(exit.file) or printing.is_printing() or not exporting.is_recording():
-        return
-    number = torch.scalar_tensor(symbol, dtype=torch.int64, device="cpu")  # before torch takes it for a constant
-    value = call.unchanged()
-    torch._assert_async(number == value, words.failure(f"the value {value}", exit.file, exit.line))
+def _at(expression: Passed, size: Passed, value: int) -> Passed:
+    try:
+        return expression.xreplace({size: size / size * value})
+    except (ArithmeticError, TypeError):  # It divides by that size.
+        return expression
+
+
+def _keep_whole() -> None:
+    checks, check = exporting.run().state(_Checks), whole.Check()
+    if not check.repeats(checks.last):
+        checks.last, checks.is_busy = check, True
+        try:
+            failure = check.failure(lambda function: function())
+        finally:
+            checks.is_busy = False
+        if type(failure) is not bool and not trust.covers(*_here()):
+            failure = failure if isinstance(failure, torch.Tensor) else _tensor(failure)
+            _assert(failure.logical_not(), statements.PASSES, Use.CHECK)
+
+
+def _compare(name: str, call: Call, size: Size, other: Size) -> object:
+    """sympy settles `n > 0` before anybody can ask, since torch has told it that a size is positive."""
+    result = call.unchanged()
+    node = getattr(result, "node", None)
+    if isinstance(other, (int, torch.SymInt)) and not (node and node.expr.free_symbols):
+        _guard_zero(name, size, other, bool(node.hint if node else result))
+    return result
+
+
+def _nonzero(call: Call, size: Size) -> object:
+    if size.node.expr.is_positive:
+        _guard_zero("ne", size, 0, True)
+        return call.unchanged()
+    return _branch(Call(call.unchanged, (), {}), size != 0)
+
+
+def _guard_zero(name: str, size: Size, other: Size, side: bool) -> None:
+    compare, difference = (
+        getattr(operator, name),
+        size.node.expr - (other.node.expr if hasattr(other, "node") else other),
+    )
+    at_zero = (_at(difference, each, 0) for each in difference.free_symbols)
+    if any(each.free_symbols or compare(each, 0) != side for each in at_zero if each != difference):
+        use = Use.NONE if exporting.run().state(_Checks).is_busy else harmless.use(exporting.run(), is_truth=True)
+        if use is not Use.NONE and use is not Use.PART_OF_CHECK and not trust.covers(*_here()):
+            truth = compare(_tensor(size, torch.int64), _tensor(other, torch.int64))
+            _assert(truth if side else truth.logical_not(), statements.in_words(side), use)
+
+
+def _number(call: Call, symbol: object, exit: exits.Exit) -> int | None:
+    if not isinstance(symbol, torch.SymInt) or not symbol.node.has_hint() or not symbol.node.expr.free_symbols:
+        return None
+    if not frames.is_users(exit.file) or not exporting.is_recording():
+        return None
+    if exporting.run().state(_Checks).is_busy:
+        raise Refusal("a part of this check needs the number")
+    if harmless.use(exporting.run()) is not Use.DECISION or trust.covers(*exit.cause):
+        return int(symbol.node.hint)
+    if torch_is_before("2.9") and not exporting.for_onnx() and not symbol.node.expr.is_Atom:
+        # No range of sizes can express a number such as `n % 3`.
+        number = _tensor(symbol, torch.int64)  # before torch takes it for a constant
+        value = call.unchanged()
+        torch._assert_async(number == value, words.failure(f"the value {value}", *exit.cause))
+    return None

@@ -9,24 +9,27 @@ import torch
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.conditions import Test
-from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
+from torchshims.core.aliases import Function, Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.guards import node_names, signals
+from torchshims.guards import deferring, merging, node_names, portable, signals
+from torchshims.guards.merging import Guard
 
 _MESSAGE = "torchshims_guard"  # an attribute, which carries it through the exporter's passes
 
 
-def guard(graph: Graph, tests: Sequence[tuple[Test, str]]) -> None:
-    _avoid_equal(graph, [test.node for test, _ in tests])
-    failures = [_failure(test) for test, _ in tests]
-    tracing.hold_outputs()
-    outputs, holder = tracing.recording().held  # type: ignore[misc]
+def guard(graph: Graph, guards: Sequence[Guard]) -> None:
+    portable.rewrite(graph, [each.test.node for each in guards])
+    guards = guards if torch_is_before("1.9") else merging.merged(graph, guards)
+    tests = [each.test for each in guards]
+    if not tracing.run().state(tracing.Export).has_names:
+        # torch names an input after the first op that takes it, which has to stay the model's.
+        tracing.run().state(tracing.Export).keeps_names = deferring.defer(graph, [test.node for test in tests], True)
     # onnxruntime starts with the later of a node's inputs, so a guard speaks before the model fails in its own way.
-    one, zero = map(tracing.value_of, _op().apply([message for _, message in tests], *failures))
-    holder.moveBefore(graph.return_node())
-
+    results = _op().apply([each.message for each in guards], *map(_failure, tests))
+    one, zero = map(tracing.value_of, results if _has_pairs() else ((results + 1).float(), results))
+    outputs, holder = tracing.outputs_at_end()
     for place, (tensor, output) in enumerate(zip(outputs, list(holder.inputs()))):
         holder.replaceInput(place, _signalled(graph, holder, output, tensor, one, zero))
 
@@ -56,25 +59,6 @@ def _signalled(graph: Graph, place: Node, output: Value, example: Tensor, one: V
     return result if wide == dtype else cast(result, dtype, shape)
 
 
-def _avoid_equal(graph: Graph, pending: list[Node]) -> None:
-    """Tools that infer shapes go wrong on an Equal of sizes: some crash, and some take it for false."""
-    seen = set()
-    while pending:
-        node = pending.pop()
-        operands = list(node.inputs())[:2]
-        scalars = [each for each in operands if each.type().kind() == "TensorType" and each.type().dim() == 0]
-        pending += [each.node() for each in scalars if each not in seen]
-        seen.update(scalars)
-        is_on_ints = bool(scalars) and all(each.type().scalarType() == "Long" for each in scalars)
-        if node.kind() in ("aten::eq", "aten::ne") and is_on_ints and node.output().type().dim() == 0:
-            truth = node.output().type()
-            sides = [graphs.insert(graph, node, kind, operands, truth) for kind in ("aten::lt", "aten::gt")]
-            result = graphs.insert(graph, node, "aten::__or__", sides, truth)
-            if node.kind() == "aten::eq":
-                result = graphs.insert(graph, node, "aten::bitwise_not", [result], truth)
-            node.output().replaceAllUsesWith(result)
-
-
 def _failure(test: Test) -> Tensor:
     """1 if the test fails, else 0."""
     with tracing.paused():
@@ -83,33 +67,50 @@ def _failure(test: Test) -> Tensor:
     return 1 - truth if test.side else truth
 
 
+def _has_pairs() -> bool:
+    """Whether the exporter takes a Function with two results."""
+    return not torch_is_before("1.7")
+
+
 @functools.lru_cache(maxsize=None)
 def _op() -> Passed:
     class Guards(torch.autograd.Function):
         @staticmethod
-        def forward(context: object, messages: list[str], *failures: Tensor) -> tuple[Tensor, Tensor]:
-            return torch.ones((), dtype=torch.float32), torch.zeros((), dtype=torch.int64)
+        def forward(context: object, messages: list[str], *failures: Tensor) -> Passed:
+            zero = torch.zeros((), dtype=torch.int64)
+            return (torch.ones((), dtype=torch.float32), zero) if _has_pairs() else zero
 
         @staticmethod
-        def symbolic(graph: Graph, messages: list[str], *failures: Value) -> tuple[Value, Value]:
-            gathers, one, zero = signals.of(
-                _scalars(graph, failures),
-                graph.op,
-                constant=lambda value: graph.op("Constant", value_t=torch.tensor(value)),
-                cast=lambda value, code: graph.op("Cast", value, to_i=code),
-            )
-            for gather, message in zip(gathers, messages):
-                gather.node().s_(_MESSAGE, message)
-            return one, zero
+        def symbolic(graph: Graph, messages: list[str], *failures: Value) -> Passed:
+            one, zero = add_signals(graph.op, messages, failures)
+            return (one, zero) if _has_pairs() else zero
 
     return Guards
 
 
-def _scalars(graph: Graph, values: Sequence[Value]) -> list[Value]:
-    if torch_is_before("1.11"):  # that exporter asserts on a Reshape of what is a scalar already
-        return [graph.op("Squeeze", each) for each in values]
-    no_axes = graph.op("Constant", value_t=torch.tensor([], dtype=torch.int64))
-    return [graph.op("Reshape", each, no_axes) for each in values]
+def add_signals(op: Function, messages: Sequence[str], failures: Sequence[Value]) -> tuple[Value, Value]:
+    """`op` adds a node to an ONNX graph, as torch's rules do."""
+    gathers, one, zero = signals.of(
+        _scalars(op, failures),
+        op,
+        constant=lambda value: op("Constant", value_t=torch.tensor(value, device="cpu")),
+        cast=lambda value, code: op("Cast", value, to_i=code),
+        opset=tracing.opset(),
+    )
+    for gather, message in zip(gathers, messages):
+        gather.node().s_(_MESSAGE, message)
+    return one, zero
+
+
+def _scalars(op: Function, values: Sequence[Value]) -> list[Value]:
+    def scalar(value: Value) -> Value:
+        if value.type().kind() == "TensorType" and value.type().dim() == 0:
+            return value
+        if torch_is_before("1.11"):  # that exporter asserts on a Reshape of what is a scalar already
+            return op("Squeeze", value)
+        return op("Reshape", value, op("Constant", value_t=torch.tensor([], dtype=torch.int64)))
+
+    return list(map(scalar, values))
 
 
 def name_nodes(patches: Patches) -> None:

@@ -26,17 +26,25 @@ def of(
     op: Callable[..., Value],
     constant: Callable[[object], Value],
     cast: Callable[[Value, int], Value],
+    opset: int = 11,
 ) -> Signals:
     """Each failure is an int64 with no axes: 1 if its test fails, else 0. `constant` makes int64s too."""
+
+    def less(*operands: Value) -> Value:
+        return op("Less", *(cast(each, _FLOAT) if opset < 9 else each for each in operands))
+
     table, gathers = constant([0]), list(failures[:0])
     for failure in failures:
         # Each waits for the one before, so that the first to fail is the one that is named.
         gathers.append(op("Gather", table, op("Add", failure, gathers[-1]) if gathers else failure))
     count = functools.reduce(functools.partial(op, "Add"), failures)
-    passed = cast(op("Less", count, constant(1)), _FLOAT)
+    passed = cast(less(count, constant(1)), _FLOAT)
     one = op("Add", op("Div", passed, passed), cast(gathers[-1], _FLOAT))
     # An unchecked Gather gives any number, so only its sign may count here. It makes the Reshape wait for the name.
-    extra = op("Add", count, cast(op("Less", constant(0), gathers[-1]), _INT64))
+    extra = op("Add", count, cast(less(constant(0), gathers[-1]), _INT64))
     # The length is computed, and not the shape: optimisers would put the only possible one in its place.
-    steps = op("Range", constant(0), op("Add", extra, constant(2)), constant(1))
+    if opset < 11:
+        steps = op("Tile", table, op("Add", extra, constant([2])))
+    else:
+        steps = op("Range", constant(0), op("Add", extra, constant(2)), constant(1))
     return Signals(gathers, one, op("Gather", op("Reshape", steps, constant([2])), constant(0)))

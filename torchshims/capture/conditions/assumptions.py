@@ -7,41 +7,58 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
+import re
 import sys
 import traceback
 from typing import Callable, Iterator, NamedTuple
 
 import torch
 
-from torchshims.capture import exits, printing, tracing
+from torchshims.capture import exits, harmless, sizes, tracing, trees
 from torchshims.capture.conditions import statements
 from torchshims.capture.conditions.statements import Statement, Untestable
 from torchshims.capture.exits import Exit, Way
-from torchshims.core import frames
-from torchshims.core.aliases import Tensor, Value
+from torchshims.capture.harmless import Use, whole
+from torchshims.core import frames, places
+from torchshims.core.aliases import Graph, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
+from torchshims.core.shim import torch_is_before
+
+_NUMBERS = (Way.INDEX, Way.INT, Way.FLOAT)
+# The places in torch where the result depends on what Python reads, each as its file, function and way.
+_DECIDING = re.compile(
+    r"container\.py:|_?tensor\.py:split:|adaptive\.py:|"
+    r"functional\.py:(_?fractional_max_pool\w+:INT|embedding_bag:LEN|_pad_circular:BOOL)"
+)
+_OF_SIZES = {"prim::NumToTensor", *sizes.KINDS}
+_TRUTHS = (Way.BOOL, Way.IS_NONZERO)
 
 
 class Assumption(NamedTuple):
     exit: Exit
     words: str
     tests: list[tuple[Value, bool]]
-    obstacle: str | None  # why it cannot be tested. The one test is then on the value that left.
-    has_own_rule: bool  # whether it is in an autograd Function that translates itself
+    obstacle: str | None = None  # why it cannot be tested. The one test is then on the value that left.
+    has_own_rule: bool = False  # whether it is in an autograd Function that translates itself
+    is_check: bool = False  # whether eager raises where it does not hold
 
 
 class _Recorded:
     def __init__(self) -> None:
         self.assumptions: list[Assumption] = []
         self.is_busy = False
+        self.check: whole.Check | None = None  # the last that was evaluated as a whole
+        self.postponed: list[tuple[Exit, int]] = []  # sizes whose test is recorded at the end, if need be
 
 
 _watchers: list[Patches] = []
 
 
-def watch(watcher: Patches) -> None:
-    """Have assumptions recorded until `watcher` is undone."""
+def watch(watcher: Patches) -> Patches:
+    """Have assumptions recorded until `watcher` is undone. Returns the group that does so."""
     first = Patches(watcher.name)  # ahead of every shim, as one that follows a value now may let it go later
     watcher.on_undo(first.undo)
     watcher.join(_watchers, watcher)
@@ -49,6 +66,8 @@ def watch(watcher: Patches) -> None:
     tracing.during(first, _swap)
     for way in Way:
         exits.TRACED.take(first, way, _take)
+    tracing.after(first, _record_postponed)
+    return first
 
 
 def _swap(patches: Patches) -> None:
@@ -72,13 +91,43 @@ def has(exit: Exit) -> bool:
     return any(assumption.exit is exit for assumption in recorded()[-1:])
 
 
+def is_busy() -> bool:
+    """Whether the ops that are being recorded are those of a test."""
+    return tracing.run().state(_Recorded).is_busy
+
+
+def matters() -> bool:
+    """Whether the result may depend on the value that Python is taking right now."""
+    return not is_busy() and harmless.use(tracing.run()) is Use.DECISION
+
+
+def is_wanted() -> bool:
+    run = tracing.run()
+    return any(watcher.name not in run.plan.without for watcher in _watchers) and not is_busy()
+
+
 def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
-    now = tracing.run().state(_Recorded)
-    is_wanted = any(watcher.name not in tracing.run().plan.without for watcher in _watchers)
-    # torch's own exits are checks of its arguments.
-    if not is_wanted or now.is_busy or not frames.is_users(exit.file) or printing.is_printing():
+    """For an exit that is happening right now."""
+    if not is_wanted() or not _may_decide(exit):
         return
-    now.is_busy, obstacle, value = True, None, tracing.value_of(subject)
+    use = harmless.use(tracing.run(), is_truth=exit.way in _TRUTHS)
+    if use is Use.PART_OF_CHECK:
+        _record_whole(tracing.value_of(subject))
+    elif use is not Use.NONE:
+        frame = None if frames.is_users(exit.file) else places.users_frame()
+        exit.cause = (frame.f_code.co_filename, frame.f_lineno) if frame else exit.cause
+        add(exit, tracing.value_of(subject), state, use is Use.CHECK)
+
+
+def _may_decide(exit: Exit) -> bool:
+    """Nearly all of torch's own exits check arguments, or choose between ways that give the same."""
+    name = f"{os.path.basename(exit.file)}:{exit.code.co_name}:{exit.way.name}"
+    return frames.is_users(exit.file) or bool(_DECIDING.match(name))
+
+
+def add(exit: Exit, value: Value, state: Callable[[], Statement], is_check: bool = False) -> None:
+    now, obstacle = tracing.run().state(_Recorded), None
+    now.is_busy = True
     try:
         with _tracer_on():
             words, truths = state()
@@ -90,12 +139,46 @@ def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
     finally:
         now.is_busy = False
     if tests:
-        now.assumptions.append(Assumption(exit, words, tests, obstacle, tracing.for_onnx() and _is_in_own_rule()))
+        has_own_rule = tracing.for_onnx() and _is_in_own_rule()
+        now.assumptions.append(Assumption(exit, words, tests, obstacle, has_own_rule, is_check))
+
+
+def refuse(place: Place, reason: str) -> None:
+    """For what is wrong whatever the input."""
+    recorded().append(Assumption(Exit.at(place, Way.DATA, None), "", [], reason))
+
+
+def _record_whole(value: Value) -> None:
+    now, check = tracing.run().state(_Recorded), whole.Check()
+
+    def state() -> Statement:
+        failure = check.failure(_evaluate)
+        tracing.TRACER.recover()
+        return statements.PASSES, [] if type(failure) is bool else [(failure, False)]
+
+    if not check.repeats(now.check):
+        now.check = check
+        add(Exit(Way.BOOL, value, past_torch=True), value, state, is_check=True)
+
+
+def _evaluate(function: Callable[[], object]) -> object:
+    """With tensors for followed numbers, so that a comparison of them stays in the graph."""
+    known, count = exits.TRACED.recorded(tracing.run()), len(exits.TRACED.recorded(tracing.run()))
+    try:
+        result = function()
+    finally:
+        tracing.TRACER.recover()
+        new, known[count:] = known[count:], []
+    if not all(exit.followed for exit in new):
+        raise Untestable("a value has left the graph")
+    return trees.replace(result, lambda each: each.entry.scalar() if type(each).__name__ == "Number" else each)
 
 
 def copy(test: Tensor) -> Value:
-    """ONNX's checks come at the end, when the tensor may have been written to. For a trace, a node marks the place."""
-    return tracing.value_of(test.bool().long() if tracing.for_onnx() else test.detach())
+    """Some checks come at the end, when the tensor may have been written to. For the others, a node marks the place."""
+    if tracing.for_onnx():
+        return tracing.value_of((test if test.dtype == torch.bool else test.bool()).long())
+    return tracing.value_of((test != 0).long() if torch_is_before("1.8") else test.detach())
 
 
 @contextlib.contextmanager
@@ -108,10 +191,17 @@ def _tracer_on() -> Iterator[None]:
             yield
         finally:
             torch._C._dispatch_tls_set_dispatch_key_excluded("Tracer", True)
-    elif not is_off and tracing.value_of(torch._C._VariableFunctions.empty(0)).node().kind() == "prim::Constant":
+    elif _is_unrecorded():
         raise Untestable("torch's constructor reads the number unrecorded, which torch.tensor does not")
     else:
         yield
+
+
+def _is_unrecorded() -> bool:
+    """Before torch 1.13, the tracer cannot be switched on again there."""
+    if hasattr(torch._C, "_dispatch_tls_is_dispatch_key_excluded"):
+        return False
+    return bool(tracing.value_of(torch._C._VariableFunctions.empty(0)).node().kind() == "prim::Constant")
 
 
 def _is_in_own_rule() -> bool:
@@ -129,14 +219,39 @@ def taken_unseen(tensor: Tensor) -> None:
         record(exit, tensor, lambda: statements.value(tensor))
 
 
-def _assigned(tensor: Tensor) -> None:
+def _assigned(tensor: Tensor, data: Tensor) -> None:
+    """A weight or a buffer keeps the example's data."""
+
     def state() -> Statement:
         raise Untestable("the graph does not record an assignment to .data")
 
     if tracing.is_activation(tensor):
         record(Exit(Way.DATA, tracing.value_of(tensor)), tensor, state)
+    elif tracing.is_activation(data):
+        record(Exit(Way.DATA, tracing.value_of(data)), data, lambda: statements.value(data))
 
 
 def _take(call: Call, tensor: Tensor, exit: Exit) -> None:
-    state = statements.BY_WAY.get(exit.way, statements.value)
-    record(exit, tensor, functools.partial(state, *call.args, **call.kwargs))
+    # Most models have calls such as `x.view(n, -1)`, so these have to cost little.
+    is_size = exit.way in _NUMBERS and not tensor.dim() and exit.value.node().kind() in _OF_SIZES and is_wanted()
+    postponed = tracing.run().state(_Recorded).postponed
+    if is_size and _is_unrecorded():  # There the tracer cannot even be paused.
+        postponed.append((exit, tracing.read(tensor, functools.partial(torch.Tensor.item, tensor))))
+    elif is_size and exit.way is Way.INDEX and _is_torchs_op(exit.callee):
+        with _tracer_on(), tracing.paused():
+            postponed.append((exit, tensor.item()))
+    else:
+        state = statements.BY_WAY.get(exit.way, statements.value)
+        record(exit, tensor, functools.partial(state, *call.args, **call.kwargs))
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_torchs_op(callee: str) -> bool:
+    return callee[:1] == "." and callee[1:] in (*dir(torch.Tensor), *dir(torch._C._VariableFunctions))
+
+
+def _record_postponed(graph: Graph) -> bool:
+    for exit, plain in tracing.run().state(_Recorded).postponed:
+        if not exit.followed and frames.is_users(exit.file):
+            add(exit, exit.value, functools.partial(statements.value, tracing.tensor_for(exit.value, plain)))
+    return False

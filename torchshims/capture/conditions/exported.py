@@ -13,9 +13,9 @@ import weakref
 from types import FrameType
 from typing import NamedTuple
 
-from torchshims.capture import printing
+from torchshims.capture import exporting, harmless
 from torchshims.core import frames, places
-from torchshims.core.aliases import Function, Passed
+from torchshims.core.aliases import Function, FxNode, Module, Passed
 from torchshims.core.patches import Patches
 
 Expression = Passed  # sympy's
@@ -30,6 +30,7 @@ class Assumption(NamedTuple):
     file: str
     line: int
     is_own: bool  # whether the model asked, and not one of torch's ops
+    op: str = ""  # It has asked for a size while it worked out its result, and is not known to have kept that.
 
 
 _by_environment: weakref.WeakKeyDictionary[Passed, dict[Expression, Assumption]] = weakref.WeakKeyDictionary()
@@ -64,9 +65,37 @@ def _note(environment: object, expression: Expression, answer: Passed, frame: Fr
     is_own = places.is_written_by_user(frame)
     is_truth = isinstance(answer, bool) or getattr(answer, "is_Boolean", False)
     value = bool(answer) if is_truth else int(answer) if answer == int(answer) else float(answer)
-    if printing.is_printing(frame) if is_own else expression in known or not _matters(expression, value, frame):
+    run = exporting.EXPORTER.current()
+    is_own = is_own and (run is None or harmless.use(run, is_truth) in (harmless.Use.DECISION, harmless.Use.CHECK))
+    if not is_own and (expression in known or not _matters(expression, value, frame)):
         return
-    known[expression] = Assumption(expression, value, *models_line(frame), is_own)
+    op = "" if is_own or is_truth else _recorded_op(frame)
+    known[expression] = Assumption(expression, value, *models_line(frame), is_own, op)
+
+
+def _recorded_op(frame: FrameType) -> str:
+    """While the model runs, the op that the graph gets as a whole. `max_pool1d` asks, and ONNX's takes any size."""
+    stack = [each for each, _ in traceback.walk_stack(frame)]
+    ops = [str(each.f_locals.get("func")) for each in stack if each.f_code.co_name == "proxy_call"]
+    return ops[-1] if ops and any(each.f_code.co_name == "_non_strict_export" for each in stack) else ""
+
+
+def note_fixed_results(module: Module) -> None:
+    """Such an op has kept the size after all if its result has lost the symbol, or is a list of that many pieces."""
+    for environment, known in list(_by_environment.items()):
+        for each in [each for each in known.values() if each.op]:
+            nodes = (node for node in module.graph.nodes if str(node.target) == each.op)
+            taking = (node for node in nodes if any(_has(given, environment, each) for given in node.all_input_nodes))
+            if any(not _has(node, environment, each) for node in taking):
+                known[each.expression] = each._replace(op="")
+
+
+def _has(node: FxNode, environment: object, assumption: Assumption) -> bool:
+    held = node.meta.get("val")
+    sizes = [size.node for size in getattr(held, "shape", ()) if hasattr(size, "node")]
+    return any(
+        size.shape_env is environment and size._expr.free_symbols & assumption.expression.free_symbols for size in sizes
+    )
 
 
 def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
@@ -74,13 +103,25 @@ def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
     if not isinstance(value, bool):
         return True
     if expression.is_Relational and expression.rel_op in ("==", "!="):
-        if (expression.rel_op == "==") == value and len(expression.free_symbols) == 1 and _is_linear(expression):
-            return True  # torch goes on with a constant in place of that size
+        if _makes_constant(expression, value) or _makes_equal(expression, value):
+            return True
         is_remainder = type(expression.lhs).__name__.endswith("Mod") and expression.lhs.args[0].free_symbols
         chooses = is_remainder and not expression.lhs.args[1].free_symbols  # as adaptive pooling does
         return bool(chooses and "adaptive" in _op(frame))
     # Older releases choose where a slice ends. From then on they may take its size for a constant.
     return _op(frame).startswith("aten.slice.") and not _is_about_one(expression)
+
+
+def _makes_constant(expression: Expression, value: float) -> bool:
+    """torch may go on with a constant in place of that size."""
+    is_relation = getattr(expression, "rel_op", None) == ("==" if value else "!=")
+    return is_relation and len(expression.free_symbols) == 1 and _is_linear(expression)
+
+
+def _makes_equal(expression: Expression, value: float) -> bool:
+    """torch goes on with one of the two sizes for both, although the other may be 1 and broadcast."""
+    is_relation = getattr(expression, "rel_op", None) == ("==" if value else "!=")
+    return is_relation and expression.lhs.is_Symbol and expression.rhs.is_Symbol
 
 
 def _is_linear(relation: Expression) -> bool:
@@ -125,7 +166,7 @@ def symbols_of(program: Program) -> dict[Expression, tuple[str, int | None]]:
     return found
 
 
-def of_program(program: Program) -> list[Assumption]:
+def of_program(program: Program, with_equal_axes: bool = False) -> list[Assumption]:
     """Those about the input's sizes. The program has to be one that was exported while we listened."""
     held = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     modes = (each.fake_mode for each in held if hasattr(each, "fake_mode"))
@@ -134,7 +175,15 @@ def of_program(program: Program) -> list[Assumption]:
         return []
     hints = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
     free, found = symbols_of(program), []
+    numbers = (node.meta.get("val") for node in program.graph.nodes if node.users and "sym_size" in str(node.target))
+    read = {symbol for each in numbers if hasattr(each, "node") for symbol in each.node.expr.free_symbols}
     for each in _by_environment.get(environment, {}).values():
+        is_unused = each.op or (not each.is_own and _makes_constant(each.expression, each.value))
+        if is_unused and not any(environment.replace(symbol).is_number for symbol in each.expression.free_symbols):
+            continue  # torch has gone on with the symbol.
+        if not each.is_own and _makes_equal(each.expression, each.value):
+            if not with_equal_axes or read.isdisjoint(environment.replace(each.expression.lhs).free_symbols):
+                continue
         if each.expression.free_symbols <= hints.keys():  # the others are asserted in the graph
             fixed = {symbol: hints[symbol] for symbol in each.expression.free_symbols if symbol not in free}
             found.append(each._replace(expression=each.expression.xreplace(fixed)))

@@ -19,11 +19,11 @@ class Flow:
         for value in graph.inputs():
             self._changes[value.unique()] = _WITH_VALUES if tracing.depends_on_input(value) else _FIXED
         self._changes.update(dict.fromkeys(_numbers_among_inputs(graph), _FIXED))
-        for node in _in_order(graph):
+        for node in graphs.in_order(graph):
             self._visit(node)
 
     def _visit(self, node: Node) -> None:
-        kind, inputs = node.kind(), list(node.inputs())
+        kind, inputs = node.kind(), graphs.inputs_of(node)
         change = max(map(self._change, inputs), default=_FIXED)
         is_write = kind.startswith("aten::") and (kind.startswith("aten::__i") or kind[-1] == "_" != kind[-2])
         if is_write and inputs:
@@ -59,6 +59,31 @@ class Flow:
         return self._root(value) in self._written
 
 
+class _Made:
+    def __init__(self) -> None:
+        self.flow: Flow | None = None
+        self.has_values: dict[Value, bool] = {}
+
+
+def of(graph: Graph) -> Flow:
+    """Made once for all the tests that are in the graph by now."""
+    made = tracing.run().state(_Made)
+    made.flow = made.flow or Flow(graph)
+    return made.flow
+
+
+def plainly_has_values(graph: Graph, value: Value) -> bool:
+    """`Flow.has_values` with no pass over the graph. It misses only what comes by a write."""
+
+    def sources(each: Value) -> Iterator[Value] | None:
+        node = each.node()
+        if node.kind() == "prim::Param" and tracing.depends_on_input(each):
+            return iter(()) if each.unique() in _numbers_among_inputs(graph) else None
+        return iter(() if node.kind() in graphs.SIZES else graphs.inputs_of(node))
+
+    return graphs.reaches(value, sources, tracing.run().state(_Made).has_values)
+
+
 def _numbers_among_inputs(graph: Graph) -> Iterator[int]:
     """The ONNX exporter makes an input of a flag such as `augment=False`. A test of it would keep it in the file."""
     args = tracing.run().state(tracing.Export).args
@@ -66,10 +91,3 @@ def _numbers_among_inputs(graph: Graph) -> Iterator[int]:
     for value, tensor in zip(graph.inputs(), tracing.recording().inputs if args else ()):
         if id(tensor) not in given and not tensor.dim():
             yield value.unique()
-
-
-def _in_order(block: Graph) -> Iterator[Node]:
-    for node in block.nodes():
-        for inner in node.blocks():
-            yield from _in_order(inner)
-        yield node

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import functools
+import math
 import operator
+import random
 from typing import Callable, Iterable, Tuple
 
 import torch
 
-from torchshims.capture import tracing
+from torchshims.capture import graphs, tracing
 from torchshims.capture.exits import Way
 from torchshims.core.aliases import Tensor
 
-MOST_ELEMENTS = 2**16
+MOST_VALUES = 4096  # A larger array is known by sums.
 TOLERANCE = 1e-5  # another runtime rounds differently, and must still take the example
+PASSES = "that this check passes"
+_SUMS = 1024
+_PIECE = 2**14  # elements that are looked at together
 
 Tests = Iterable[Tuple[Tensor, bool]]  # tensors of one element, each with the truth that it must have
 Statement = Tuple[str, Tests]  # what is assumed, in words and as tests
@@ -37,45 +42,95 @@ def _truth(input: Tensor) -> Statement:
     return side(input, is_true)
 
 
-def _size(tensor: Tensor, axis: int) -> Tensor:
+def size(tensor: Tensor, axis: int) -> Tensor:
     return torch.Tensor.size(tensor, axis)  # the class has torch's own method, whatever a shim has swapped in
 
 
 def _count(input: Tensor, dim: int = 0) -> Statement:
     with tracing.paused():
         count = input.size(dim)
-    return f"a length of {count}", [(_size(input, dim) == count, True)]
+    return f"a length of {count}", [(size(input, dim) == count, True)]
 
 
 def elements(tensor: Tensor, count: int) -> Statement:
-    sizes = (_size(tensor, axis) for axis in range(tensor.dim()))
+    sizes = (size(tensor, axis) for axis in range(tensor.dim()))
     return f"{count} elements", [(functools.reduce(operator.mul, sizes) == count, True)]
+
+
+def _shape(tensor: Tensor) -> Tests:
+    with tracing.paused():
+        shape = tensor.shape
+    return ((size(tensor, axis) == count, True) for axis, count in enumerate(shape))
 
 
 def value(tensor: Tensor, *args: object, **options: object) -> Statement:
     with tracing.paused():
-        shape = tensor.shape
-        if tensor.numel() > MOST_ELEMENTS:
-            raise Untestable(f"the tensor has more than {MOST_ELEMENTS} elements")
-        example = _comparable(tensor).clone()
-        words = f"the value {tensor.item():.8g}" if tensor.numel() == 1 else "the example's values"
-        finite = example[torch.isfinite(example)]
-        scale = float(finite.abs().max()) if finite.numel() else 0.0
-        has_nan = bool((example != example).any())
+        count, is_float = tensor.numel(), tensor.is_floating_point() or tensor.is_complex()
+        words = f"the value {tensor.item():.8g}" if count == 1 else "the example's values"
+        pieces = tensor.detach().reshape(-1).split(_PIECE) if count else []
+        # Each value may be off by a share of itself and of this. A mask's -1e9 must not make room for the others.
+        floor = min(max(map(_largest, pieces), default=0.0), 1.0) if is_float else 0.0
+        room = max(TOLERANCE, torch.finfo(tensor.dtype).eps) if is_float else 0.0
+    differs = _by_sums if count > MOST_VALUES else _by_values
 
     def tests() -> Tests:
         """One at a time, so that the sizes are checked before values of another shape are compared."""
-        for axis, size in enumerate(shape):
-            yield _size(tensor, axis) == size, True
-        given = _comparable(tensor)
-        differs = given != example
-        if example.is_floating_point():
-            room = max(TOLERANCE, torch.finfo(tensor.dtype).eps)
-            differs = differs & ~((given - example).abs() < room * scale)
-            differs = differs & ((given == given) | (example == example)) if has_nan else differs
-        yield _any(differs), False
+        yield from _shape(tensor)
+        yield _any(differs(tensor, room, floor)), False
 
     return words, tests()
+
+
+def _largest(piece: Tensor) -> float:
+    sizes = _comparable(piece).abs()
+    return float(sizes.masked_fill(~(sizes < math.inf), 0).max())
+
+
+def _by_values(tensor: Tensor, room: float, floor: float) -> Tensor:
+    given = _comparable(tensor)
+    with tracing.paused():
+        example = given.clone()
+    if not room:
+        return given != example
+    with tracing.paused():
+        is_finite, is_nan = example.abs() < math.inf, example != example
+        limit = (example.abs() + floor) * room + torch.finfo(example.dtype).tiny
+        is_plain, has_nan = bool(is_finite.all()), bool(is_nan.any())
+    is_far = ~((given - example).abs() < limit)
+    if not is_plain:
+        is_far = is_far & (given != example)
+    return is_far & ~(torch.isnan(given) & is_nan) if has_nan else is_far
+
+
+def _by_sums(tensor: Tensor, room: float, floor: float) -> Tensor:
+    """The weights differ, so that a value which has moved shows too. With random signs, roundings add up slowly."""
+    given = (torch.view_as_real(tensor) if tensor.is_complex() else tensor).detach().reshape(-1)
+
+    def sums(part: Tensor) -> Tensor:
+        with tracing.paused():
+            padding = torch.zeros(-part.numel() % width, dtype=torch.float64, device="cpu")
+            is_whole = not part.numel() % width
+        flat = _comparable(part).double()
+        if room:  # On this scale, each value may be off by the same amount.
+            scaled = (flat.abs() / (floor or 1.0) + 1).log()
+            scaled = torch.where(scaled < 1000, scaled, (scaled > 0).double() * 1000 + 1000)  # for inf and NaN
+            flat = scaled * ((flat < 0).double() * -2 + 1)
+        return ((flat if is_whole else torch.cat([flat, padding])).reshape(-1, width) * weights).sum(1)
+
+    with tracing.paused():
+        count, draws = given.numel(), random.Random(0)
+        width = -(-count // _SUMS)
+        drawn = [draws.choice((-1, 1)) * draws.randint(512, 1024) for _ in range(width)]
+        weights = torch.tensor(drawn, dtype=torch.float64, device="cpu")
+        limit = room * float(weights.norm()) or 0.5
+        wanted = torch.zeros(-(-count // width), dtype=torch.float64, device="cpu")
+        for row, part in zip(wanted.split(1), given.split(width)):
+            row.copy_(sums(part))
+        # The ops take any length, so a trace can record them on a short one. That saves many copies of a large array.
+        short = given if tracing.for_onnx() else given[: width + count % width].clone()
+    torch._C._set_value_trace(short, tracing.value_of(given))
+    got = tracing.tensor_for(tracing.value_of(sums(short)), 0, [-(-count // width)], torch.float64)
+    return ~((got - wanted).abs() < limit)
 
 
 def _comparable(tensor: Tensor) -> Tensor:
@@ -96,7 +151,7 @@ def _equal(input: Tensor, other: Tensor) -> Statement:
         is_equal, is_alike = input.equal(other), input.shape == other.shape
     if input.dim() != other.dim():
         return "", []
-    sizes = [_size(input, axis) != _size(other, axis) for axis in range(input.dim())]
+    sizes = [size(input, axis) != size(other, axis) for axis in range(input.dim())]
     if not is_alike:
         return "that these differ in shape", [(functools.reduce(lambda a, b: a | b, sizes), True)]
 
@@ -117,6 +172,42 @@ def _allclose(
     return f"that these are {'close' if is_close else 'not close'}", [(_any(is_far), not is_close)]
 
 
+def _same_size(input: Tensor, other: Tensor) -> Statement:
+    with tracing.paused():
+        is_same = input.shape == other.shape
+    sizes = [size(input, axis) != size(other, axis) for axis in range(input.dim() if input.dim() == other.dim() else 0)]
+    return in_words(is_same), [(functools.reduce(operator.or_, sizes), not is_same)] if sizes else []
+
+
+def _layout(name: str, tensor: Tensor, dim: int | None = None) -> Statement:
+    """ONNX has no strides. Eager's come from sizes, and for a contiguous tensor from those behind the axis."""
+    with tracing.paused():
+        axes = range(tensor.dim()) if dim is None else [dim % tensor.dim()]
+        wanted = {(axis,): tensor.stride(axis) for axis in axes} if name == "stride" else {(): tensor.storage_offset()}
+        first = min(axes, default=0) + 1 if name == "stride" and tensor.is_contiguous() else 0
+    if tracing.for_onnx():
+        return "the example's strides", list(_shape(tensor))[first:]
+    tests = [(asked(f"aten::{name}", tensor, *axis) == number, True) for axis, number in wanted.items()]
+    return "the example's strides", tests
+
+
+def asked(kind: str, tensor: Tensor, *options: int) -> Tensor:
+    """An int that TorchScript can ask a tensor for, and that the tracer never records."""
+    graph, place = tracing.recording().tracer.graph(), tracing.value_of(torch._C._VariableFunctions.empty(0)).node()
+    number = graphs.insert(graph, place, kind, [tracing.value_of(tensor), *options], torch._C.IntType.get())
+    like = tracing.value_of(_zero())
+    return tracing.tensor_for(graphs.insert(graph, place, "prim::NumToTensor", [number], like.type()))
+
+
+def _zero() -> Tensor:
+    with tracing.paused():
+        return torch.tensor(0, device="cpu")
+
+
+def _taken_apart(tensor: Tensor, *args: object) -> Statement:
+    raise Untestable("the graph does not record a tensor that is pickled or copied like this")
+
+
 BY_WAY: dict[Way, Callable[..., Statement]] = {
     Way.BOOL: _truth,
     Way.IS_NONZERO: _truth,
@@ -125,4 +216,9 @@ BY_WAY: dict[Way, Callable[..., Statement]] = {
     Way.UNBIND: _count,
     Way.EQUAL: _equal,
     Way.ALLCLOSE: _allclose,
+    Way.IS_SAME_SIZE: _same_size,
+    Way.PICKLE: _taken_apart,
+    Way.DEEPCOPY: _taken_apart,
+    Way.STRIDE: functools.partial(_layout, "stride"),
+    Way.OFFSET: functools.partial(_layout, "storage_offset"),
 }

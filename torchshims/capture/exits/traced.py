@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+import builtins
+from typing import Callable, NamedTuple
 
 import torch
 
-from torchshims.capture import graphs, tracing
+from torchshims.capture import graphs, harmless, tracing
 from torchshims.capture.exits import writes
 from torchshims.capture.exits.ways import Exit, Follower, Way, Ways
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Owner, Tensor, Value
+from torchshims.core.aliases import Graph, Node, Owner, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
-_SHARING = (Way.NUMPY, Way.DATA)  # what leaves by these can be written to
-_OPS = (Way.UNBIND, Way.IS_NONZERO, Way.EQUAL, Way.ALLCLOSE)  # these are functions of `torch` too
+_SHARING = (Way.NUMPY, Way.DATA, Way.DLPACK)  # what leaves by these can be written to
+_OPS = (Way.UNBIND, Way.IS_NONZERO, Way.EQUAL, Way.ALLCLOSE, Way.IS_SAME_SIZE)  # functions of `torch` too
+_PYTHONS = {*vars(builtins), *(f".{name}" for name in {*dir(list), *dir(str)} - {*dir(torch.Tensor)})}
+_SUBSCRIPTS = ("aten::slice", "aten::select")
 
 
 class _Index(NamedTuple):
@@ -31,6 +34,10 @@ class _Indices:
 
 
 class _Traced(Ways):
+    def __init__(self) -> None:
+        super().__init__(tracing.TRACER)
+        self.assigners: list[Callable[[Tensor, Tensor], bool]] = []  # Each may record `tensor.data = data`.
+
     def owners(self, way: Way) -> list[Owner]:
         return [
             owner
@@ -49,13 +56,14 @@ class _Traced(Ways):
         return exit
 
     def passed(self, exit: Exit, subject: Tensor) -> None:
-        if exit.way in _SHARING:
+        if exit.way in _SHARING and harmless.use(tracing.run()) is harmless.Use.DECISION:
             writes.share(subject)
 
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
-        writes.note(tensor)
-        for notice in self.on_assignment[:]:
-            notice(tensor)
+        if not any(follow(tensor, data) for follow in self.assigners[:]):
+            writes.note(tensor)
+            for notice in self.on_assignment[:]:
+                notice(tensor, data)
 
     def take(self, shim: Patches, way: Way, taker: Follower) -> None:
         super().take(shim, way, taker)
@@ -88,28 +96,34 @@ def _new_value() -> Value:
     return tracing.value_of(torch._C._VariableFunctions.empty(0))
 
 
+def may_be_for(exit: Exit, op: Node) -> bool:
+    """Whether this op may be what called `__index__`. In `table[n] * x.view(-1, n)`, the first call is Python's."""
+    return op.kind() in _SUBSCRIPTS if exit.callee == "[]" else exit.callee not in _PYTHONS
+
+
 def _note_followed_indices(graph: Graph) -> bool:
     """torch calls `__index__` for `x.view(n)` too, but then an op takes the value before Python goes on."""
 
-    def is_taken(place: str, value: Value, moments: range, depth: int = 3) -> bool:
+    def is_taken(call: _Index, value: Value, moments: range, depth: int = 3) -> bool:
         for use in value.uses() if depth else []:
             result = next(use.user.outputs(), None)
             # Of a list, torch looks at the first item alone.
             if result is None or (use.user.kind() == "prim::ListConstruct" and use.offset):
                 continue
             # For a single int, as in `linspace(0, 1, n)`, the parser makes its node before it calls us.
-            if use.user.kind() in ("aten::Int", "aten::ScalarImplicit", "prim::ListConstruct"):
-                if is_taken(place, result, moments, depth - 1):
+            if use.user.kind() in (*graphs.UNPACKING, "prim::ListConstruct"):
+                if is_taken(call, result, moments, depth - 1):
                     return True
-            elif result.unique() in moments and graphs.source_stack(use.user)[0] == place:
-                return True
+            elif result.unique() in moments and graphs.source_stack(use.user)[0] == call.place:
+                if may_be_for(call.exit, use.user):
+                    return True
         return False
 
     calls, end = tracing.run().state(_Indices).calls, 2**62
     for call, following in zip(reversed(calls), (None, *reversed(calls))):
         end = following.moment if following and following.instruction != call.instruction else end
-        call.exit.followed = is_taken(call.place, call.exit.value, range(call.moment, end))
+        call.exit.followed = is_taken(call, call.exit.value, range(call.moment, end))
     return False
 
 
-TRACED = _Traced(tracing.TRACER)
+TRACED = _Traced()

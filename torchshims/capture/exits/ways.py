@@ -7,6 +7,7 @@ import functools
 from types import FrameType
 from typing import Callable, Iterable, NamedTuple
 
+from torchshims.capture import bytecode
 from torchshims.capture.hook import Capture
 from torchshims.capture.run import Run
 from torchshims.core import frames, journal
@@ -14,6 +15,7 @@ from torchshims.core.aliases import Owner, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.changes import lock
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 
 
 class Way(enum.Enum):
@@ -33,6 +35,12 @@ class Way(enum.Enum):
     IS_NONZERO = "is_nonzero"
     EQUAL = "equal"
     ALLCLOSE = "allclose"
+    IS_SAME_SIZE = "is_same_size"
+    STRIDE = "stride"
+    OFFSET = "storage_offset"
+    DEEPCOPY = "__deepcopy__"
+    PICKLE = "__reduce_ex__"
+    DLPACK = "__dlpack__"
 
 
 class Exit:
@@ -47,6 +55,19 @@ class Exit:
             frame = frame.f_back
         self.code, self.offset = frame.f_code, frame.f_lasti
         self.followed = False  # whether the graph goes on computing it
+        self.cause: Place = (self.file, self.line)  # the line that a guard names, which may have consumed it later
+
+    @classmethod
+    def at(cls, place: Place, way: Way, value: Value) -> Exit:
+        """One that is found only afterwards."""
+        exit = cls(way, value)
+        exit.file, exit.line = exit.cause = place
+        return exit
+
+    @property
+    def callee(self) -> str:
+        """What that caller's instruction calls."""
+        return bytecode.callees(self.code).get(self.offset, "")
 
 
 def _passes_on(frame: FrameType, past_torch: bool) -> bool:
@@ -76,7 +97,7 @@ class Ways:
         self._subscribers: dict[Way, list[_Subscriber]] = {way: [] for way in Way}
         self._wrapped: dict[Way, Patches] = {}
         self._notices: list[Callable[[Run], object]] = []
-        self.on_assignment: list[Callable[[Tensor], None]] = []  # told of `tensor.data = ...`, in a trace
+        self.on_assignment: list[Callable[[Tensor, Tensor], None]] = []  # told of a `tensor.data = ...` that is lost
 
     def owners(self, way: Way) -> Iterable[Owner]:
         raise NotImplementedError
@@ -141,7 +162,7 @@ class Ways:
         call.unchanged()
 
     def _leave(self, way: Way, call: Call, *args: object, **kwargs: object) -> object:
-        for subject in (*args, *kwargs.values())[: 2 if way in (Way.EQUAL, Way.ALLCLOSE) else 1]:
+        for subject in (*args, *kwargs.values())[: 2 if way in (Way.EQUAL, Way.ALLCLOSE, Way.IS_SAME_SIZE) else 1]:
             exit = self.exit_of(way, subject)
             if exit:
                 break

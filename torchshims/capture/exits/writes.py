@@ -6,21 +6,23 @@ from such a value, or from anything computed from it, goes back to that constant
 
 from __future__ import annotations
 
+import ctypes
+import zlib
 from typing import Iterable, NamedTuple
 
 import torch
 
-from torchshims.capture import graphs, tracing
+from torchshims.capture import graphs, tracing, trees
 from torchshims.capture.exits.ways import Exit
 from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
 
-_MOST_BYTES = 2**24  # of shared memory that is copied to compare with. The rest counts as written.
+_MOST_BYTES = 2**24  # of shared memory that is copied to compare with. The rest gets a checksum, if it is the CPU's.
 
 
 class _Shared(NamedTuple):
     memory: Tensor  # the whole storage
-    before: Tensor
+    before: Tensor | int  # a copy or a checksum
     values: list[Value]
 
 
@@ -41,13 +43,22 @@ def share(tensor: Tensor) -> None:
         with tracing.paused():
             storage = tensor.untyped_storage() if hasattr(tensor, "untyped_storage") else tensor.storage()
             address, size = storage.data_ptr(), storage.size() * storage.element_size()
-            if address not in writes.shared and size <= writes.room:
+            if address not in writes.shared and (size <= writes.room or tensor.device.type == "cpu"):
                 memory = torch.empty(0, dtype=tensor.dtype, device=tensor.device).set_(storage)
-                writes.shared[address] = _Shared(memory, memory.clone(), [])
-                writes.room -= size
+                writes.shared[address] = _Shared(memory, memory.clone() if size <= writes.room else _sum(memory), [])
+                writes.room -= size if size <= writes.room else 0
         writes.shared[address].values.append(value)
     except Exception:  # too large, or with no plain storage
         writes.written.append(value)
+
+
+def _sum(memory: Tensor) -> int:
+    return zlib.crc32((ctypes.c_char * (memory.numel() * memory.element_size())).from_address(memory.data_ptr()))
+
+
+def _has_changed(shared: _Shared) -> bool:
+    with tracing.paused():
+        return _sum(shared.memory) != shared.before if type(shared.before) is int else differ(*shared[:2])
 
 
 def note(tensor: Tensor) -> None:
@@ -74,11 +85,29 @@ def stale() -> set[int]:
     """The numbers of the graph's values that an unseen write has made wrong. Ask once the model has returned."""
     writes = tracing.run().state(_Writes)
     if writes.stale is None:
-        with tracing.paused():
-            changed = [each for each in writes.shared.values() if differ(each.memory, each.before)]
-        values = [*writes.written, *(value for each in changed for value in each.values)]
-        writes.stale = _reached(values, graphs.SIZES) | _reached(writes.assigned, ())
+        writes.written += [value for each in filter(_has_changed, writes.shared.values()) for value in each.values]
+        writes.stale = _reached(writes.written, graphs.SIZES) | _reached(writes.assigned, ())
     return writes.stale
+
+
+def is_left_behind(shared: Value, moment: int) -> bool:
+    """Whether the graph reads this memory only up to the value of that number, so that no write to it is missed."""
+    if shared not in tracing.run().state(_Writes).written:
+        return False
+    outputs = set(map(tracing.value_of, trees.tensors(tracing.recording().result)))
+    pending, seen = [shared], set()
+    while pending:
+        value = pending.pop()
+        if value not in seen:
+            seen.add(value)
+            pending += [graphs.source(value.node())] if graphs.returns_alias(value.node()) else []
+            for use in value.uses():
+                is_view = not use.offset and graphs.returns_alias(use.user)
+                pending += use.user.outputs() if is_view else []
+                is_read = use.user.kind() not in graphs.SIZES and (not is_view or use.user.kind()[-1] == "_")
+                if is_read and any(each.unique() > moment for each in use.user.outputs()):
+                    return False
+    return seen.isdisjoint(outputs)
 
 
 def freeze_stale(graph: Graph) -> bool:

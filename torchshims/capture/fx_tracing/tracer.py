@@ -10,12 +10,13 @@ from typing import Callable
 
 from torch import fx
 
-from torchshims.capture import own_errors
-from torchshims.capture.fx_tracing import nodes, pickling, tidying, type_tests
+from torchshims.capture import own_errors, tracing
+from torchshims.capture.fx_tracing import first_call, nodes, pickling, tidying, type_tests
 from torchshims.capture.hook import Callbacks, Capture, Swap
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
+from torchshims.core import GUARDS
 from torchshims.core.aliases import FxGraph, FxTracer
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -73,6 +74,8 @@ def _trace(call: Call) -> FxGraph:
 
 
 def _finish(run: Run, graph: FxGraph) -> None:
+    if GUARDS in tracing.TRACER.names():
+        first_call.refuse_writes(run.snapshot, tracer(), graph)
     _repairs.each(lambda shim, repair: repair(graph))
     if run.plan.repairs_fx:
         tidying.drop_proxies(run.snapshot)
@@ -83,7 +86,9 @@ def _finish(run: Run, graph: FxGraph) -> None:
 def _examine(error: Exception) -> None:
     run = TRACER.run()
     if run.plan.repairs_fx:
-        run.report(Fact.FAILED_FX_REPAIR)
+        # torch's own graph has lost a write, so at default settings it is no way out.
+        is_final = run.plan.requested_by and GUARDS in tracing.TRACER.names()
+        run.report(Fact.OWN_ERROR if is_final else Fact.FAILED_FX_REPAIR)
     elif tracer():
         run.report(Fact.OWN_ERROR if own_errors.is_own(error) else Fact.REFUSED_BY_FX)
 

@@ -64,9 +64,7 @@ def consumed(tree: Tree) -> Tree:
 
 
 def freeze(entry: Entry) -> ledger.Plain:
-    if entry.ledger.is_recording():
-        entry.note(exits.Way.ITEM)
-    return entry.consume()
+    return entry.hand_over(exits.Way.ITEM)
 
 
 def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]) -> object:
@@ -75,6 +73,8 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
     if first and (name == "get" or getattr(torch.Tensor, function.args[0].__name__, None) is function.args[0]):  # type: ignore[attr-defined]
         args = (as_tensor(first), *args[1:])  # a method, called by code that takes the number for a traced size
     entries = entries_in((args, kwargs))
+    for entry in entries:
+        entry.is_passed = True
     if not entries or not arithmetic.IS_SOUND or not all(entry.ledger.is_recording() for entry in entries):
         return function(*consumed(args), **consumed(kwargs))
     # To compare a number with a traced size gives no op a constant.
@@ -136,6 +136,7 @@ def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, e
 
 
 def as_tensor(entry: Entry) -> Tensor:
+    entry.is_passed = True
     if not entry.ledger.is_recording():
         return ledger.constant(entry.consume(), False) if ledger.is_int(entry.plain) else torch.tensor(entry.consume())
     scalar = entry.scalar()

@@ -87,6 +87,11 @@ OPS: dict[str, Function] = {
     "hypot": lambda *operands: functools.reduce(operator.add, (x * x for x in operands)).sqrt(),
     **{name: functools.partial(_in_float32_for_onnx, name) for name in ("sin", "cos", "tan", "tanh", "atan")},
 }
+TESTS: dict[str, Function] = {
+    "isnan": lambda x: ~(x.abs() < math.inf) & ~(x.abs() > 0),  # No old opset can ask whether floats are equal.
+    "isinf": lambda x: ~(x.abs() < math.inf) & (x.abs() > 0),
+    "isfinite": lambda x: x.abs() < math.inf,
+}
 _ROUNDING = ("floor", "ceil", "trunc", "round")
 _KEEP_NATURAL = {"add", "mul", "prod", "floordiv", "mod", "min", "minimum", "pos", *_ROUNDING}
 

@@ -8,7 +8,7 @@ import torch
 
 from torchshims.capture import dependence, exits, sizes, static, tracing
 from torchshims.capture.conditions import assumptions
-from torchshims.capture.numbers import arithmetic, ledger, lifting
+from torchshims.capture.numbers import arithmetic, failing, ledger, lifting
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.capture.numbers.number import Number, make_number, operand_of
 from torchshims.core.aliases import Function, Passed, Tensor
@@ -44,7 +44,7 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
         return None
     if is_frozen or not any(map(varies, tensors)):
         return None if name in ("min", "max") else _as_python_rounds(function, args, exit)
-    operands = [_operand(arg) for arg in args]
+    operands = list(map(as_operand, args))
     if any(operand is None for operand in operands):
         return None
     try:
@@ -66,7 +66,8 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     cut = [ledger.converted(operand, exit) if isinstance(operand, Entry) else operand for operand in operands]
     is_idle = name in ("pos", "trunc") and type(plain) is type(entries[0].plain) and len(cut) == 1
     is_idle = is_idle and ledger.is_int(plain) != entries[0].tensor.is_floating_point()
-    return make_number(cut[0] if is_idle else arithmetic.compute(name, plain, cut))  # type: ignore[arg-type]
+    result = cut[0] if is_idle else failing.assume_no_error(name, arithmetic.compute(name, plain, cut), cut)
+    return make_number(result)  # type: ignore[arg-type]
 
 
 def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Exit) -> Plain | None:
@@ -83,9 +84,9 @@ def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Ex
     return plain if ledger.is_int(plain) and plain != on_stock else None
 
 
-def _operand(value: object) -> Operand:
-    operand = operand_of(value)
-    return lifting.of_element(value) if operand is None and isinstance(value, torch.Tensor) else operand  # type: ignore[return-value]
+def as_operand(value: object) -> Operand:
+    found = operand_of(value)
+    return lifting.of_element(value) if found is None and isinstance(value, torch.Tensor) else found  # type: ignore[return-value]
 
 
 def here(way: exits.Way, name: str, function: Function, args: Sequence[object]) -> Number | Plain | None:

@@ -7,11 +7,12 @@ import warnings
 import torch
 
 from torchshims.capture import exits, graphs, numbers, tracing
+from torchshims.capture.exits.traced import may_be_for
 from torchshims.capture.numbering import Numbering
 from torchshims.capture.numbers import fixing, ledger, listing, rebinding, uses
 from torchshims.capture.numbers.ledger import Entry, Ledger
 from torchshims.capture.retry import Fact
-from torchshims.core import frames
+from torchshims.core import frames, trust
 from torchshims.core.aliases import Graph
 
 
@@ -73,7 +74,7 @@ def _warn(known: Ledger) -> None:
 
 def report_misuse(graph: Graph) -> None:
     """A number that got into an op as a tensor, unseen, changes its meaning: `torch.LongTensor(n)` is then data."""
-    known, harmless = ledger.current(), {*rebinding.UNPACKING, "aten::to"}
+    known, harmless = ledger.current(), {*graphs.UNPACKING, "aten::to"}
     taken = ((entry, use) for entry in known.entries for value in entry.number_values for use in value.uses())
     misused = [entry for entry, use in taken if use.user.kind() not in harmless]
     misused += _lost_axes(graph, known) if numbers.may_be_read_as_empty() else []
@@ -97,13 +98,14 @@ def _lost_axes(graph: Graph, known: Ledger) -> list[Entry]:
 def _consume_indices(known: Ledger) -> None:
     """A loop's count is frozen in every conversion of the same thing, as in `range(len(x))` and `zeros(len(x))`."""
     counts = []
-    for (entry, place), exit in known.indices.items():
-        exit.followed = any(rebinding.is_used(value, place) for value in entry.number_values)
-        if not exit.followed:
-            counts.append(entry)
+    for (entry, place, _), exit in known.indices.items():
+        ops = (op for value in entry.number_values for op in rebinding.takers(value))
+        exit.followed = any(graphs.users_line(op) == place and may_be_for(exit, op) for op in ops)
+        if not exit.followed and not trust.covers(*exit.cause):
+            counts.append((entry, exit))
     earlier = {entry for entry in known.entries if entry.is_frozen}
-    for entry in counts:
-        entry.freeze()
+    for entry, exit in counts:
+        entry.freeze(exit.cause)
     conversions = [entry for entry in known.entries if entry.exit and counts]
     numbering = Numbering()
     sources = {entry: numbering.of(entry.value, entry.value.node()) for entry in conversions}
@@ -125,6 +127,13 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
     for passed in [use.user.output() for use in value.uses() if use.user.kind() == "aten::detach"]:
         if entry.parents and not any(passed.unique() == each.unique() for each in entry.number_values):
             passed.replaceAllUsesWith(value)
+    for element in entry.as_element:
+        passed = tracing.value_of(element)
+        with tracing.paused():
+            example = element.clone()
+        passed.replaceAllUsesWith(
+            tracing.constant(example, passed.node()) if is_frozen else graphs.source(passed.node())
+        )
     for number in entry.number_values:
         node = number.node()
         if is_frozen:

@@ -68,7 +68,7 @@ def _has_to_be_constant(entry: Entry, is_option: bool) -> bool:
 
 def fix_takers(graph: Graph, entry: Entry, value: Value) -> None:
     """For the ops that have taken the entry as a number, by this value of the finished graph."""
-    for unpacking in [use.user for use in value.uses() if use.user.kind() in rebinding.UNPACKING]:
+    for unpacking in [use.user for use in value.uses() if use.user.kind() in graphs.UNPACKING]:
         number = unpacking.output()
         takers = list(_takers(number))
         is_option = entry.may_be_fixed and any(_is_option(*taker) for taker in takers)

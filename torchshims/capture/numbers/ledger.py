@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 import threading
 import weakref
@@ -12,7 +13,9 @@ import torch
 from torchshims.capture import dependence, exits, leftovers, sizes, static, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.numbers import Made, answers
+from torchshims.core import trust
 from torchshims.core.aliases import Tensor, Value
+from torchshims.core.places import Place
 
 Plain = Union[int, float]  # or one of numpy's
 
@@ -22,7 +25,7 @@ class Ledger:
         self.run, self.is_open = tracing.run(), True
         self.thread = self.run.thread
         self.entries: list[Entry] = []  # parents come first
-        self.indices: dict[tuple[Entry, str], exits.Exit] = {}  # calls of `__index__`, by their line
+        self.indices: dict[tuple[Entry, str, int], exits.Exit] = {}  # calls of `__index__`, by line and instruction
         self.numbers: list[weakref.ref[Tensor]] = []
         self.lifted: dict[int, Entry] = {}  # by the number of a size's graph value
         self.notes: list[exits.Exit] = []  # where Python took a number
@@ -47,10 +50,16 @@ class Ledger:
                 return value
             # Later calls may use the cached value. If they do not, `check_trace` finds the same graph twice.
             entry: Entry = alive[id(value)].entry
-            return entry.consume() if is_cached and not now.is_checked else entry.plain
+            return entry.consume() if is_cached and not now.is_checked and self._reaches_an_op(entry) else entry.plain
 
         if alive:
             leftovers.replace(self.run.snapshot, plain)
+
+    def _reaches_an_op(self, stored: Entry) -> bool:
+        """Whether it does, or a number that was computed from it. Otherwise it is only kept for somebody to look at."""
+        family = {stored}
+        family.update(each for each in self.entries if not family.isdisjoint(each.parents))
+        return any(each.is_passed or any(value.uses() for value in each.number_values) for each in family)
 
     def is_recording(self) -> bool:
         """False on other threads, after the trace, and while the tracer is paused."""
@@ -81,25 +90,41 @@ class Entry:
         # Whether a float that it comes from was rounded to an int, which another precision may do differently.
         self.is_rounded: bool = any(each.is_rounded or _rounds(each.tensor, tensor) for each in parents)
         self.may_be_fixed: bool = all(each.may_be_fixed for each in parents) if parents else _may_be_fixed(self.value)
-        self.operation: tuple[str, Sequence[Operand]] = "", ()  # the op that gave it, with the operands
+        self.operation: tuple[str, Sequence[Operand]] = ("", ())  # the op that gave it, with the operands
+        self.element: Tensor = None  # for a float from `.item()`: that element, in its own dtype
+        self.as_element: list[Tensor] = []  # what ops have got of that, in place of this conversion
         self.is_frozen = False
+        self.is_passed = False  # whether one of torch's functions was called with it
         self.is_tested_for_zero = False  # whether a branch has been taken that 0 would not take
         self.number_values: list[Value] = []  # the values of the Numbers that stand for it
 
+    def hand_over(self, way: exits.Way) -> Plain:
+        """The model takes this value. It goes on following if nothing can come of that, or if the user says so."""
+        if not self.ledger.is_recording():
+            return self.consume()
+        exit = self.note(way, past_torch=True)
+        if assumptions.matters() and not trust.covers(*exit.cause):
+            self.freeze(exit.cause)
+        else:
+            self.ledger.notes.pop()  # There is nothing to warn of.
+        return self.plain
+
     def consume(self) -> Plain:
-        """Python takes this value."""
+        """Python takes this value, at no line that could be named."""
         is_our_own_look = threading.get_ident() == self.ledger.thread and torch._C._get_tracing_state() is None
         if self.ledger.is_open and not is_our_own_look:
             self.freeze()
         return self.plain
 
-    def freeze(self) -> None:
+    def freeze(self, cause: Place | None = None) -> None:
         """Something relies on this value, so every conversion behind it has to become a constant."""
         pending = [self]
         while pending:
             entry = pending.pop()
             if not entry.is_frozen:
                 entry.is_frozen = True
+                if entry.exit and cause:
+                    entry.exit.cause = cause
                 pending.extend(entry.parents)
 
     def keep(self) -> None:
@@ -118,11 +143,20 @@ class Entry:
         """For an assumption that this number stays what it is on the example, or stays equal to another."""
         if isinstance(other, Entry):
             return "that the same operand wins", [(self.scalar() == other.scalar(), True)]
+        if self.tensor.is_floating_point() and 0 < abs(other) < math.inf:  # A runtime may round it otherwise.
+            room = abs(other) * (1e-12 if self.is_size else statements.TOLERANCE)
+            return f"the value {other:.8g}", [
+                ((self.tensor - constant(other, True)).abs() < constant(room, True), True)
+            ]
+        if other != other:
+            return "the value nan", [(self.tensor != self.tensor, True)]
         return f"the value {other:.8g}", [(self.scalar() == constant(other, not is_int(other)), True)]
 
-    def note(self, way: exits.Way, state: Callable[[], statements.Statement] | None = None) -> exits.Exit:
+    def note(
+        self, way: exits.Way, state: Callable[[], statements.Statement] | None = None, past_torch: bool = False
+    ) -> exits.Exit:
         """Python learns its value here, or else what `state` says."""
-        exit = exits.Exit(way, self.value)
+        exit = exits.Exit(way, self.value, past_torch)
         exits.TRACED.record(exit)
         assumptions.record(exit, self.tensor, state or (lambda: self.equals(self.plain)))
         self.ledger.notes.append(exit)

@@ -71,5 +71,8 @@ def of_element(tensor: Tensor) -> Entry:
     scalar = scalar[(0,) * tensor.dim()] if tensor.dim() else scalar
     scalar = scalar if scalar.device.type == "cpu" else scalar.cpu()
     if tensor.is_floating_point():
-        return Entry(plain, arithmetic.to_float(scalar.clone()))
+        element = scalar.clone()
+        entry = Entry(plain, arithmetic.to_float(element))
+        entry.element = element
+        return entry
     return Entry(int(plain), scalar.clone() if scalar.dtype == torch.int64 else scalar.clone().long())

@@ -80,6 +80,10 @@ def cast(entry: Entry, dtype: torch.dtype) -> Tensor:
     is_one_op = operator in _IN_FLOAT32 and entry.tensor.is_floating_point() and not entry.exit
     if dtype == torch.float32 and is_one_op and all(map(_fits_float32, operands)):
         return _IN_FLOAT32[operator](*map(_in_float32, operands))
+    element = _origin(entry).element if entry.exit else None
+    if element is not None and element.dtype == dtype:  # By way of a float64 it would come out the same.
+        entry.as_element.append(element.detach())
+        return entry.as_element[-1]
     scalar = entry.scalar()
     return scalar.detach() if scalar.dtype == dtype else scalar.to(dtype)
 

@@ -15,11 +15,11 @@ from typing import NoReturn, Sequence
 
 import torch
 
-from torchshims.capture import exits, printing, sizes, tracing
-from torchshims.capture.conditions import statements
+from torchshims.capture import exits, sizes, tracing
+from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.exits import Way
 from torchshims.capture.exits.traced import place as current_line
-from torchshims.capture.numbers import arguments, arithmetic, fixing, ledger, lifting, listing
+from torchshims.capture.numbers import arguments, arithmetic, failing, fixing, ledger, lifting, listing
 from torchshims.capture.numbers.arguments import COMPARISONS
 from torchshims.capture.numbers.ledger import Entry, Operand, Plain
 from torchshims.core import frames
@@ -46,6 +46,8 @@ class Number(torch.Tensor):
 
     def __array_ufunc__(self, function: Function, method: str, *args: object, **kwargs: object) -> object:
         name = _UFUNCS.get(function.__name__, function.__name__) if method == "__call__" and not kwargs else ""
+        if name in arithmetic.TESTS and self.entry.ledger.is_recording():
+            return test(name, function, self.entry)
         return apply(name, lambda *plains: getattr(function, method)(*plains, **kwargs), args)
 
     def __array_function__(self, function: Function, types: object, args: Passed, kwargs: Passed) -> object:
@@ -62,8 +64,11 @@ class Number(torch.Tensor):
         if not entry.ledger.is_recording():
             return operator.index(entry.consume())  # type: ignore[arg-type]
         index, line = operator.index(entry.plain), current_line()  # type: ignore[arg-type]
-        if (entry, line) not in entry.ledger.indices:
-            entry.ledger.indices[entry, line] = entry.note(Way.INDEX)
+        key = entry, line, frames.caller().f_lasti
+        if key not in entry.ledger.indices:
+            entry.ledger.indices[key] = entry.note(Way.INDEX)
+            if not assumptions.matters():
+                del entry.ledger.indices[key], entry.ledger.notes[-1]
         return index
 
     def __bool__(self) -> bool:
@@ -119,11 +124,7 @@ class Number(torch.Tensor):
         return apply(name, lambda plain: plain.astype(dtype), [self])
 
     def _consumed(self, way: Way) -> Plain:
-        if self.entry.ledger.is_recording():
-            if printing.is_printing():
-                return self.entry.plain
-            self.entry.note(way)
-        return self.entry.consume()
+        return self.entry.hand_over(way)
 
 
 def _may_be_tensor(entry: Entry) -> bool:
@@ -170,12 +171,15 @@ def apply(name: str, function: Function, args: Sequence[Passed]) -> object:
     entries = [operand for operand in operands if isinstance(operand, Entry)]
     if not entries or any(operand is None for operand in operands) or name not in arithmetic.OPS:
         return function(*arguments.consumed(args))
-    plain = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
+    try:
+        plain = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
+    except (ArithmeticError, ValueError):  # The model may catch that, and so learn the value.
+        return function(*arguments.consumed(args))
     if any(entry.is_tensor_on_stock for entry in entries):  # The result follows, so this is where to fix the others.
         operands = [fixing.as_on_stock(each) if isinstance(each, Entry) else each for each in operands]
     if arithmetic.IS_SOUND and isinstance(plain, numbers.Real) and not isinstance(plain, bool):
         try:
-            return make_number(arithmetic.compute(name, plain, operands))  # type: ignore[arg-type]
+            return make_number(failing.assume_no_error(name, arithmetic.compute(name, plain, operands), operands))  # type: ignore[arg-type]
         except Exception:  # such as an int beyond 64 bits, or an opset without the op
             tracing.TRACER.recover()
     return function(*arguments.consumed(args))
@@ -201,6 +205,16 @@ def _compare(name: str, left: object, right: Passed) -> object:
     for entry in entries[:1]:
         entry.note(exits.Way.BOOL, lambda: statements.side(arithmetic.compare(function, operands), bool(side)))  # type: ignore[arg-type]
         entry.is_tested_for_zero |= side != function(*(0 if each in entries else each for each in operands))
+    return side
+
+
+def test(name: str, function: Function, entry: Entry) -> object:
+    """For `isnan` and the like, which as a comparison does tell Python only a side."""
+    side = function(entry.plain)
+    if assumptions.is_busy() and entry.tensor.is_floating_point():  # A check is being evaluated as a whole.
+        return arithmetic.TESTS[name](entry.tensor)[0]
+    if entry.tensor.is_floating_point():
+        entry.note(Way.BOOL, lambda: statements.side(arithmetic.TESTS[name](entry.tensor), bool(side)))
     return side
 
 

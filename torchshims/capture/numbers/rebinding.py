@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from typing import Iterator
 
 import torch
 
@@ -11,22 +12,16 @@ from torchshims.capture.numbers import ledger
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.core.aliases import Node, Passed, Value
 
-# The nodes by which torch's parser passes a tensor on as a number, on every release.
-UNPACKING = {
-    *(f"aten::{name}" for name in ("Int", "Float", "ScalarImplicit", "IntImplicit", "FloatImplicit")),
-    *(f"prim::{name}" for name in ("Int", "Float", "TensorToNum", "ImplicitTensorToNum")),
-}
 
-
-def is_used(value: Value, place: str | None = None) -> bool:
-    """Whether an op takes this value, on that line if one is given."""
+def takers(value: Value) -> Iterator[Node]:
+    """The ops that take this value, also as a number or in a list."""
     for use in value.uses():
-        if use.user.kind() in UNPACKING or use.user.kind() == "prim::ListConstruct":
-            if is_used(use.user.output(), place):
-                return True
-        elif place is None or graphs.users_line(use.user) == place:
-            return True
-    return False
+        is_passed_on = use.user.kind() in graphs.UNPACKING or use.user.kind() == "prim::ListConstruct"
+        yield from takers(use.user.output()) if is_passed_on else [use.user]
+
+
+def is_used(value: Value) -> bool:
+    return any(True for _ in takers(value))
 
 
 def rebind(result: object, name: str, key: int | str, given: object) -> bool:

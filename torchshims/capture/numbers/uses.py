@@ -7,7 +7,6 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import graphs, tracing
-from torchshims.capture.numbers import rebinding
 from torchshims.capture.numbers.ledger import Entry
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Value
@@ -30,7 +29,7 @@ _SIZED = {
 def _takers(entry: Entry) -> Iterator[tuple[Node, Node, int]]:
     """Each node that makes a number of the entry's tensor, with the op that takes that, and where."""
     for unpacking in [use.user for value in entry.number_values for use in value.uses()]:
-        for use in unpacking.output().uses() if unpacking.kind() in rebinding.UNPACKING else ():
+        for use in unpacking.output().uses() if unpacking.kind() in graphs.UNPACKING else ():
             yield unpacking, use.user, use.offset
 
 

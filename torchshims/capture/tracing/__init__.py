@@ -14,9 +14,10 @@ from torchshims.capture.tracing.tracer import (
     found_nothing_before,
     hold_outputs,
     instead,
+    outputs_at_end,
     recording,
 )
-from torchshims.capture.values import constant, is_activation, paused, read, value_of
+from torchshims.capture.values import constant, is_activation, paused, read, tensor_for, value_of
 
 TRACER.hooks += [entries.hook, onnx_entry.hook]
 during, examine, run = TRACER.during, TRACER.examine, TRACER.run

@@ -16,6 +16,7 @@ from torchshims.capture.snapshot import Snapshot
 from torchshims.capture.tracing import names, tracer
 from torchshims.capture.tracing.onnx_entry import Export
 from torchshims.capture.tracing.tracer import TRACER, Entry, Recording
+from torchshims.core import GUARDS
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
 
@@ -29,6 +30,7 @@ class _Check:
         self.is_pending = False
         self.has_begun = False
         self.choices: list[bool] = []  # of the trace that is being checked
+        self.without: frozenset[str] = frozenset()  # what the traces leave out, besides the plan's shims
         self.was_spared = False  # whether the second trace was made without the swaps
 
 
@@ -62,11 +64,22 @@ def _checked(patches: Patches, stock: Function) -> Function:
         with snapshot.tensors.watching():
             for run in TRACER.attempts(snapshot):
                 with run:
-                    run.state(_Check).is_pending = True
+                    check = run.state(_Check)
+                    check.is_pending, check.without = True, frozenset([GUARDS] * run.plan.checks_apart)
                     traced = stock(*args, **kwargs)
+                    if run.plan.checks_apart:
+                        run.put_back(Fact.GUARDED_CHECK.value)
+                        check.without = frozenset()
+                        traced = _unchecked(stock, args, kwargs)
         return traced
 
     return trace
+
+
+def _unchecked(stock: Function, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    if len(args) > 3:
+        return stock(*args[:3], False, *args[4:], **kwargs)
+    return stock(*args, **{**kwargs, "check_trace": False})
 
 
 def _examine(error: Exception) -> None:
@@ -75,6 +88,8 @@ def _examine(error: Exception) -> None:
         TRACER.run().report(Fact.OWN_ERROR)
     if TRACER.run().state(_Check).was_spared and "Graphs differed" in str(error):
         TRACER.run().report(Fact.SPARED_CHECK)
+    if TRACER.run().state(_Check).is_pending and GUARDS in TRACER.run().acted and "Graphs differed" in str(error):
+        TRACER.run().report(Fact.GUARDED_CHECK)
 
 
 def _entry(name: str, position: int, patches: Patches, stock: Function) -> Function:
@@ -92,8 +107,9 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             checking.state(_Check).was_spared = True
             return stock(*args, **kwargs)
         snapshot = _snapshot(entry, checking)
+        plan = Plan(without=checking.plan.without | checking.state(_Check).without) if checking else None
         with snapshot.tensors.watching():
-            for run in TRACER.attempts(snapshot, Plan(without=checking.plan.without) if checking else None):
+            for run in TRACER.attempts(snapshot, plan):
                 with run:
                     if checking:
                         _join_check(run.state(Recording), checking, is_repeat)

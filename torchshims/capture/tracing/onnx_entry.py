@@ -19,7 +19,7 @@ from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
 from torchshims.capture.tracing import names
 from torchshims.capture.tracing.tracer import TRACER, for_onnx
-from torchshims.core import imports, warn
+from torchshims.core import GUARDS, imports, warn
 from torchshims.core.aliases import Function, Graph, Owner, Passed
 from torchshims.core.patches import Patches, Scope
 
@@ -36,6 +36,8 @@ class Export:
         self.has_dynamic_axes = False
         self.axes_by_input: list[Collection[int]] = []  # the dynamic ones, as far as the inputs have names
         self.opset = 0
+        self.has_names = False  # whether every input was given one
+        self.keeps_names = False  # whether the guards have left the others as stock torch makes them up
         self.args: object = ()
 
 
@@ -86,6 +88,7 @@ def _step(patches: Patches, stock: Function) -> Function:
         if not patches.live:
             return stock(*args, **kwargs)
         given = dict(zip(inspect.signature(stock).parameters, args), **kwargs)
+        given.setdefault("dynamic_axes", sys._getframe(1).f_locals.get("dynamic_axes"))  # Old releases keep it there.
         example = given.get("args")
         if isinstance(example, torch.Tensor):  # older releases get here before they wrap it
             example = (example,)
@@ -99,9 +102,10 @@ def _step(patches: Patches, stock: Function) -> Function:
                     axes = given.get("dynamic_axes") or {}
                     export.has_dynamic_axes = any(axes.values())
                     export.axes_by_input = [axes.get(name) or () for name in given.get("input_names") or ()]
+                    export.has_names = len(given.get("input_names") or ()) >= len(trees.tensors(example))
                     _swap_in(run, sys.modules[stock.__module__])
                     converted = stock(*args, **kwargs)
-            if run.acted and len(given.get("input_names") or ()) < len(trees.tensors(example)):
+            if not export.has_names and run.acted - ({GUARDS} if export.keeps_names else set()):
                 _name_as_stock(converted[0], lambda: stock(*args, **kwargs)[0], snapshot, take_snapshot())
         return converted
 

@@ -109,6 +109,17 @@ def hold_outputs() -> None:
         now.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
 
 
+def outputs_at_end() -> tuple[list[Tensor], Node]:
+    """The tensors that the user's code returned, and a last node, whose inputs will be the graph's outputs."""
+    hold_outputs()
+    tensors, holder = recording().held  # type: ignore[misc]
+    graph = recording().tracer.graph()
+    last = graph.appendNode(graph.create("prim::TupleConstruct", list(holder.inputs())))
+    holder.destroy()
+    recording().held = tensors, last
+    return tensors, last
+
+
 def adapted(function: Function, inputs: object) -> tuple[Function, object]:
     for shim, adapt in _adapters:
         try:

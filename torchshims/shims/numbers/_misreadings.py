@@ -27,8 +27,7 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
         for use in size.uses():
             node = use.user
             if node.kind() in _PROMOTING and node.outputsSize():
-                inputs = map(node.inputsAt, range(node.inputsSize()))  # torch's iterator ends by a slow C++ exception.
-                if any(_is_misread_beside(size, other) for other in inputs if other is not size):
+                if any(_is_misread_beside(size, other) for other in graphs.inputs_of(node) if other is not size):
                     yield sizes.is_size_value(size)
                 result = node.output()
                 held = result.type()

@@ -9,13 +9,15 @@ stock's way has failed, and then has the model run again with sizes that pass fo
 from __future__ import annotations
 
 import functools
+import linecache
 import operator
+import re
 import traceback
 from typing import Iterator
 
 import torch
 
-from torchshims.capture import graphs, numbers, probing, sizes, tracing
+from torchshims.capture import graphs, numbers, probing, shadows, sizes, tracing
 from torchshims.capture.numbers import arguments, ledger, lifting, number
 from torchshims.capture.retry import Fact
 from torchshims.core import frames
@@ -29,8 +31,25 @@ def apply(patches: Patches) -> None:
     numbers.enable(patches, drop_first=True)
     tracing.after(patches, functools.partial(_report_misreading, patches))
     tracing.examine(patches, _examine)
+    tracing.during(patches, _swap_answers)
     tracing.during(patches, _swap_ops, when=operator.attrgetter("plain_ops"))
     tracing.during(patches, _swap_sizes, when=operator.attrgetter("sizes_as_ints"))
+
+
+def _swap_answers(patches: Patches) -> None:
+    shadows.builtin(patches, "isinstance", lambda args: sizes.may_be_size(args[0]), _is_instance)
+    shadows.builtin(patches, "type", lambda args: len(args) == 1 and sizes.may_be_size(args[0]), _type)
+
+
+def _is_instance(call: Call, size: Tensor, kinds: Passed) -> object:
+    """A size passes for a number too. It stays a tensor to code that asks for one, which is written for a trace."""
+    return call.unchanged() or (sizes.is_size(size) and isinstance(0.0 if size.is_floating_point() else 0, kinds))
+
+
+def _type(call: Call, size: Tensor) -> object:
+    frame, kind = frames.caller(), float if size.is_floating_point() else int
+    is_asked = re.search(rf"\b{kind.__name__}\b(?!\()", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+    return kind if is_asked and sizes.is_size(size) else call.unchanged()
 
 
 def _report_misreading(shim: Patches, graph: Graph) -> bool:

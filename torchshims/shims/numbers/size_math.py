@@ -13,9 +13,9 @@ import torch
 
 from torchshims.capture import numbers, probing, shadows, sizes, tracing
 from torchshims.capture.exits import Way
-from torchshims.capture.numbers import conversions
+from torchshims.capture.numbers import arithmetic, conversions, number
 from torchshims.core import frames
-from torchshims.core.aliases import Function, Owner
+from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -33,7 +33,11 @@ def apply(patches: Patches) -> None:
 def _wrappers(numpy: Owner) -> dict[tuple[Owner, str], Function]:
     return {
         (module, name): functools.partial(wrapper, name)
-        for module, names, wrapper in [(math, IN_MATH, _math), (numpy, IN_NUMPY, _numpy)]
+        for module, names, wrapper in [
+            (math, IN_MATH, _math),
+            (math, arithmetic.TESTS, _test),
+            (numpy, IN_NUMPY, _numpy),
+        ]
         for name in names
         if hasattr(module, name)
     }
@@ -41,6 +45,14 @@ def _wrappers(numpy: Owner) -> dict[tuple[Owner, str], Function]:
 
 def _math(name: str, call: Call, *args: object, **kwargs: object) -> object:
     return call.unchanged() if kwargs else _follow(Way.FLOAT, name, call.stock, call, args)
+
+
+def _test(name: str, call: Call, *args: Passed) -> object:
+    """The model learns only a side, so the number need not keep its value."""
+    is_number = len(args) == 1 and conversions.has_one_number(args[0]) and conversions.varies(args[0])
+    if not is_number or not arithmetic.IS_SOUND or not frames.is_users_call():
+        return call.unchanged()
+    return number.test(name, call.stock, conversions.as_operand(args[0]))  # type: ignore[arg-type]
 
 
 def _numpy(name: str, call: Call, *args: object, **kwargs: object) -> object:
@@ -60,8 +72,8 @@ def _follow(way: Way, name: str, function: Function, call: Call, args: tuple[obj
     if not (numbers.among(args) or (torch.Tensor in map(type, args) and frames.is_users_call())):
         return call.unchanged()
 
-    number = conversions.here(way, _OPS.get(name, name), function, args)
-    return call.unchanged() if number is None else number
+    result = conversions.here(way, _OPS.get(name, name), function, args)
+    return call.unchanged() if result is None else result
 
 
 def probe() -> None:

@@ -7,18 +7,18 @@ Cause: the constructor reads each traced size as a plain number. We stack them i
 from __future__ import annotations
 
 import functools
-import re
 
 import torch
 
-from torchshims.capture import exits, graphs, numbers, probing, sizes, tracing, trees
+from torchshims.capture import exits, numbers, probing, sizes, tracing, trees
 from torchshims.capture.numbers import arguments, fixing
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
-from torchshims.core.aliases import Graph, Tensor, Value
+from torchshims.core.aliases import Graph, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
+from torchshims.shims.numbers import _written
 
 
 class _Results:
@@ -29,6 +29,7 @@ class _Results:
 def apply(patches: Patches) -> None:
     numbers.enable(patches)
     tracing.after(patches, _report_unseen_writes)
+    tracing.after(patches, _written.repair)
     tracing.during(patches, _swap)
 
 
@@ -51,7 +52,8 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     leaves = list(trees.leaves(data)) if is_listed or is_bare else []
     traced = [isinstance(leaf, torch.Tensor) and _is_traced(leaf) for leaf in leaves]
     if not any(traced) or kwargs.get("requires_grad"):
-        return call.unchanged()
+        is_literal = (is_listed or type(data) in (int, float, bool) and not is_new) and not torch_is_before("1.7")
+        return _written.note(call.unchanged()) if is_literal else call.unchanged()
     exit = exits.Exit(exits.Way.ITEM, None)
     if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
         return call.unchanged()
@@ -93,15 +95,9 @@ def _report_unseen_writes(graph: Graph) -> bool:
     for exit, result, example in tracing.run().state(_Results).all:
         with tracing.paused():
             has_changed = (result.shape, result.dtype) != (example.shape, example.dtype) or differ(result, example)
-        if exit.value.unique() in exits.writes.stale() or (has_changed and not _is_written(exit.value)):
+        if exit.value.unique() in exits.writes.stale() or (has_changed and not _written.is_written(exit.value)):
             tracing.run().report(Fact.UNSEEN_WRITE, (exit.file, exit.line))
     return False
-
-
-def _is_written(value: Value) -> bool:
-    """By an op in the graph, also through a view."""
-    aliasing = [use.user for use in value.uses() if not use.offset and graphs.returns_alias(use.user)]
-    return any(re.search("[^_]_$", node.kind()) or any(map(_is_written, node.outputs())) for node in aliasing)
 
 
 def probe() -> None:

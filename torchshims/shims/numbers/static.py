@@ -19,6 +19,7 @@ from torchshims.guards import traced, words
 
 def apply(patches: Patches) -> None:
     traced.enable(patches, _guard)
+    patches.is_optional = True
     if not torch_is_before("2.8"):
         exporting.once_loaded(patches, lambda: exporting.after(patches, _tell_of_export))
 

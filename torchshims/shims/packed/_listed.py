@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchshims.capture import exits, printing, tracing
+from torchshims.capture import exits, harmless, tracing
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Passed
 
@@ -31,13 +31,18 @@ class Lengths(list):  # type: ignore[type-arg]
 
 
 def _note_read(listed: Lengths) -> None:
-    if tracing.TRACER.includes("pack-lengths") and not printing.is_printing():
+    if tracing.TRACER.includes("pack-lengths") and harmless.use(tracing.run()) is harmless.Use.DECISION:
         exits.origins.note_read(tracing.run(), listed)
 
 
 def _method(name: str) -> Function:
     def method(self: Lengths, *args: object, **kwargs: object) -> Passed:
-        _note_read(self)
+        if name != "clear" and not (
+            name == "__setitem__" and repr(args[0]) == repr(slice(None))
+        ):  # These keep nothing of it.
+            _note_read(self)
+        elif tracing.TRACER.current():
+            exits.origins.note_replaced(tracing.run(), self)
         if name in _WRITES:
             exits.origins.forget(tracing.TRACER.current(), self)
         return getattr(list, name)(self, *args, **kwargs)

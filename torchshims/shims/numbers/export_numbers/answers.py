@@ -11,7 +11,7 @@ from typing import Sequence
 
 import torch
 
-from torchshims.capture import exporting, leftovers, shadows
+from torchshims.capture import exporting, harmless, leftovers, shadows
 from torchshims.core import frames
 from torchshims.core.aliases import Size
 from torchshims.core.calls import Call
@@ -50,6 +50,27 @@ def swap(patches: Patches) -> None:
             patches.wrap_method(kind, f"__{name}__", _compare)
 
 
+def swap_always(patches: Patches) -> None:
+    for kind in (*symbols.KINDS, torch._subclasses.FakeTensor):
+        patches.wrap_method(kind, "__format__", _for_the_log)
+    shadows.builtin(patches, "isinstance", _is_from_data, _is_plain)
+
+
+def _for_the_log(call: Call, value: object, spec: str = "") -> object:
+    """torch has no value to write as `.3f`."""
+    is_logged = spec and harmless.use(exporting.run()) is harmless.Use.NONE
+    return call.stock(value, "") if is_logged else call.unchanged()
+
+
+def _is_from_data(args: Sequence[Size]) -> bool:
+    return type(args[0]) in symbols.KINDS and not args[0].node.has_hint()
+
+
+def _is_plain(call: Call, number: Size, kinds: object) -> object:
+    """What `.item()` gives passes for Python's number too."""
+    return call.unchanged() or call.stock(symbols.example(number), kinds)
+
+
 def _is_about_a_symbol(args: Sequence[object]) -> bool:
     return type(args[0]) in symbols.KINDS
 
@@ -66,7 +87,8 @@ def _ask(call: Call, number: Size, *args: object) -> object:
 def _text(call: Call, number: Size, spec: str = "") -> object:
     if not _is_plain_to_the_model(number) or not number.node.has_hint():
         return call.unchanged()
-    return format(symbols.frozen(number), spec)
+    matters = harmless.use(exporting.run()) is harmless.Use.DECISION
+    return format(symbols.frozen(number) if matters else symbols.example(number), spec)
 
 
 def _hash(call: Call, number: Size) -> object:

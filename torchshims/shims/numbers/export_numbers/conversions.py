@@ -57,6 +57,7 @@ def swap(shim: Patches, patches: Patches) -> None:
     run = exporting.EXPORTER.current()
     if run is None or shim.name not in run.plan.without:
         shadows.builtin(patches, "len", lambda args: _is_fake(args[0]), functools.partial(_len, shim))
+        answers.swap_always(patches)
         for kind in (int, float):
             shadows.builtin(patches, kind.__name__, is_one, functools.partial(_cast, shim, kind))
         for name in ("min", "max"):

@@ -1,0 +1,132 @@
+"""What torch's C++ reads from a tensor by no way that can be wrapped. It shows as a pattern in the graph."""
+
+from __future__ import annotations
+
+import functools
+import re
+from typing import Iterator
+
+import torch
+
+from torchshims.capture import exits, graphs, tracing
+from torchshims.capture.conditions import assumptions, statements
+from torchshims.core import places
+from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.places import Place
+from torchshims.core.shim import torch_is_before
+
+_LEGACY_CLASS = re.compile(r"Tensor\(\s*[^\d\s\[)]")  # as in `torch.FloatTensor(x.size())`
+_CONSTRUCTOR = re.compile(r"Tensor\(\[|from_numpy\((np|numpy)\.")
+_ASSIGNED = re.compile(r"\]\s*=\s*([A-Za-z_][^#;]*)")
+_COUNTING = ("aten::arange", "aten::linspace", "aten::eye")
+_ADDING_UP = ("add", "sub", "mul", "div", "pow")
+
+
+def record(graph: Graph) -> bool:
+    for node in graphs.find(graph, "aten::empty") if assumptions.is_wanted() else ():
+        shape = [each.toIValue() for each in graphs.source(node).node().inputs()] if node.output().uses() else []
+        place = places.of_users_node(node) if shape and None not in shape else None
+        if place and _LEGACY_CLASS.search(places.text_at(place)):
+            for size, number in _sizes_behind(graph, node, shape):
+                state = functools.partial(statements.value, tracing.tensor_for(size, number))
+                assumptions.add(exits.Exit.at(place, exits.Way.INDEX, size), size, state)
+        elif place and shape in ([0], [1]) and _is_index_of_a_bool(node):
+            bools = [each for each in _scalars_before(graph, node) if each.type().scalarType() in ("Bool", "Byte")]
+            for truth in bools[-1:]:
+                state = functools.partial(statements.side, tracing.tensor_for(truth), shape == [1])
+                assumptions.add(exits.Exit.at(place, exits.Way.BOOL, truth), truth, state)
+    for node in graphs.find(graph, "aten::fill_") if torch_is_before("1.12") and assumptions.is_wanted() else ():
+        _assume_filling(graph, node)
+    for node in (node for name in _ADDING_UP for node in graphs.find(graph, f"aten::{name}_")):
+        place = _made_at(graphs.source(node))
+        if place and assumptions.is_wanted():
+            assumptions.refuse(place, "a write to this constant would last into the next call: clone it first")
+    return False
+
+
+def record_counts(graph: Graph) -> bool:
+    """Before torch 1.7, `torch.arange(n)` may get a constant. That leaves a size on its line which nothing uses."""
+    for node in (node for kind in _COUNTING for node in graphs.find(graph, kind) if assumptions.is_wanted()):
+        numbers = [each.node() for each in node.inputs() if each.type().kind() == "IntType"]
+        counts, place = (
+            [each.i("value") for each in numbers if each.kind() == "prim::Constant"],
+            places.of_users_node(node),
+        )
+        for size, number in _sizes_behind(graph, node, counts) if place else ():
+            if not size.uses() and graphs.users_line(graphs.source(size.node()).node()) == graphs.users_line(node):
+                state = functools.partial(statements.value, tracing.tensor_for(size, number))
+                assumptions.add(exits.Exit.at(place, exits.Way.INDEX, size), size, state)  # type: ignore[arg-type]
+    return False
+
+
+def _assume_filling(graph: Graph, fill: Node) -> None:
+    """In `y[:, 0] = n`, these releases read a tensor with no axes as a constant."""
+    number, place = graphs.inputs_of(fill)[1], places.of_users_node(fill)
+    is_fixed = number.node().kind() == "prim::Constant" and number.type().kind() in ("IntType", "FloatType")
+    assigned = _ASSIGNED.search(places.text_at(place)) if is_fixed and place else None
+    if place and assigned:
+        for value in _assigned_values(graph, fill, assigned[1].strip())[-1:]:
+            dtype = getattr(torch, f"{value.type().scalarType()}Tensor").dtype
+            state = functools.partial(statements.value, tracing.tensor_for(value, number.toIValue(), dtype=dtype))
+            assumptions.add(exits.Exit.at(place, exits.Way.ITEM, value), value, state)
+
+
+def _assigned_values(graph: Graph, fill: Node, text: str) -> list[Value]:
+    """The tracer names a value after its variable only once an op takes it, so others go by having no use."""
+    scalars = _scalars_before(graph, fill)
+    named = [each for each in scalars if each.debugName().partition(".")[0] == text]
+    unused = [each for each in scalars if not each.uses()]
+    same_line = [each for each in unused if graphs.users_line(each.node()) == graphs.users_line(fill)]
+    number = graphs.inputs_of(fill)[1].toIValue()
+    equal = [each for each in scalars if each.node().kind() == "prim::NumToTensor" and _example(each) == number]
+    return named or same_line or (equal if text.isidentifier() else [])
+
+
+def _example(size: Value) -> int | None:
+    read = graphs.source(size.node()).node()
+    if read.kind() != "aten::size" or graphs.inputs_of(read)[1].node().kind() != "prim::Constant":
+        return None
+    tensor, axis = graphs.inputs_of(read)
+    is_known = "Tensor" in tensor.type().kind() and tensor.type().sizes()
+    return int(tensor.type().sizes()[axis.node().i("value")]) if is_known else None
+
+
+def _made_at(written: Value) -> Place | None:
+    """The line of a constructor whose result is a constant of the graph, and has this memory."""
+    value = written
+    while graphs.returns_alias(value.node()) and value.type().kind() == "TensorType":
+        last, value = value.node(), graphs.source(value.node())
+        if value.type().kind() != "TensorType" or value.type().scalarType() != written.type().scalarType():
+            return None
+        if value.node().kind() == "prim::Constant" and last.kind() in ("aten::to", "aten::lift_fresh"):
+            place = places.of_users_node(last)
+            return place if place and _CONSTRUCTOR.search(places.text_at(place)) else None
+    return None
+
+
+def _sizes_behind(graph: Graph, empty: Node, shape: list[int]) -> Iterator[tuple[Value, int]]:
+    """Those that have one of these values, and were read on the same line or for no op."""
+    for node in graphs.find(graph, "prim::NumToTensor"):
+        if node.output().unique() < empty.output().unique() and _example(node.output()) in shape:
+            if not node.output().uses() or graphs.users_line(node) == graphs.users_line(empty):
+                yield node.output(), _example(node.output())  # type: ignore[misc]
+
+
+def _is_index_of_a_bool(empty: Node) -> bool:
+    """For `x[flag]`, torch adds an axis and takes its one row or none."""
+    index = empty.output().uses()[0].user
+    index = index.output().uses()[0].user if index.kind() == "aten::fill_" and index.output().uses() else index
+    takers = [use.user for use in index.output().uses()] if index.kind() == "prim::ListConstruct" else []
+    return any(op.kind().startswith("aten::index") and _is_unsqueezed(graphs.source(op)) for op in takers)
+
+
+def _is_unsqueezed(value: Value) -> bool:
+    node = value.node()
+    return node.kind() == "aten::unsqueeze" or (node.kind() == "aten::slice" and _is_unsqueezed(graphs.source(node)))
+
+
+def _scalars_before(graph: Graph, place: Node) -> list[Value]:
+    """Without the marks of our own tests."""
+    nodes = (node for node in graphs.in_order(graph) if node.kind() not in ("aten::detach", "prim::Constant"))
+    earlier = (each for node in nodes for each in node.outputs() if each.unique() < place.output().unique())
+    return [each for each in earlier if each.type().kind() == "TensorType" and each.type().dim() == 0]
