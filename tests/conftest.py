@@ -60,6 +60,8 @@ SLOW = [
     "test_export_views.py",
     "guards/test_exported.py",
     "test_attention.py",
+    "test_axes_",
+    "test_a_check_of_any_dtype",
     # The long sweeps.
     "test_torchs_own_samples",
     "test_quantization",
@@ -91,9 +93,8 @@ def pytest_configure():
 
 @pytest.fixture(autouse=True)
 def stock_torch(monkeypatch):
-    monkeypatch.delenv("TORCHSHIMS_DISABLE", raising=False)
-    monkeypatch.delenv("TORCHSHIMS_GUARDS", raising=False)
-    monkeypatch.delenv("TORCHSHIMS_STATIC", raising=False)
+    for name in "DISABLE", "GUARDS", "STATIC", "TRUST":
+        monkeypatch.delenv(f"TORCHSHIMS_{name}", raising=False)
     torchshims.uninstall()
     # The default ONNX exporter of torch 2.16 leaves its kernels for these in a cache, where later exports find them.
     for name in ("gru", "lstm") if hasattr(torch, "export") else ():

@@ -42,8 +42,9 @@ def extra(module, *releases):
         pytest.skip(f"needs {module}")
 
 
-def install(*names):
-    torchshims.install(only=names or None, strict=True)
+def install(*names, guards=None):
+    """A test of what stays the example's, as on stock torch, needs `guards=False`. They refuse the other inputs."""
+    torchshims.install(only=names or None, strict=True, guards=guards)
 
 
 def states():

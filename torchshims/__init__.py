@@ -22,19 +22,21 @@ def install(
     only: "Iterable[str] | None" = None,
     skip: "Iterable[str] | None" = None,
     strict: bool = False,
-    guards: bool = False,
+    guards: "bool | None" = None,
     static: "bool | None" = None,
+    trust: "Iterable[str] | None" = None,
 ) -> None:
     """Apply the shims that this torch needs: now if it is imported, or else as soon as it is.
 
     `only` and `skip` take shim names, and an unknown one is a ValueError. Calls add up: none
-    removes what an earlier one applied. A shim that cannot apply gives a ShimWarning, or with
-    `strict` a ShimError. With `guards`, or TORCHSHIMS_GUARDS=1, a captured model raises on an
-    input for which its capture does not hold. With `static`, or TORCHSHIMS_STATIC=1, a trace keeps
+    removes a shim that an earlier one applied. A shim that cannot apply gives a ShimWarning, or with
+    `strict` a ShimError. A captured model raises on an input for which its capture does not hold,
+    unless `guards=False` or TORCHSHIMS_GUARDS=0 turns that off. `trust`, or TORCHSHIMS_TRUST, does
+    so for single lines, as in ["model.py:122"]. With `static`, or TORCHSHIMS_STATIC=1, a trace keeps
     the example's sizes and devices as guarded constants, which converters need. By default it does so
     where it is plainly for one shape. TORCHSHIMS_DISABLE wins over all of these.
     """
-    installer.install(_shims, _wait_for_capture, only, skip, strict, guards, static)
+    installer.install(_shims, _wait_for_capture, only, skip, strict, guards, static, trust)
 
 
 def uninstall() -> None:
@@ -45,7 +47,7 @@ def uninstall() -> None:
 def status() -> "list[Status]":
     """Return one record per shim, with `name`, `summary`, `versions`, `state` and `reason`.
 
-    The guards have one too, once they have been asked for.
+    The guards have one too, while they are on.
     """
     return installer.status(_shims)
 

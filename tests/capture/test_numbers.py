@@ -38,7 +38,7 @@ def test_a_consumed_number_is_fixed_everywhere(name):
 
     example, other = randn(3, 5)
     stock = trace(model, example)
-    install()
+    install(guards=False)
     if name == "json":  # It takes only a real int.
         warnings.filterwarnings("ignore", "torchshims had to capture this model without size-builtins")
     agrees(trace(model, example), stock, example, other)

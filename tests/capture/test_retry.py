@@ -154,7 +154,7 @@ def objecting(test):
 def test_an_objection_to_a_traced_size_is_no_error_of_the_models(test):
     names = objecting(test)
     names["EXPORTS"] = False
-    install()
+    install(guards=False)  # These models have no source, so a guard would hold the size that they check.
     follows(names["model"], *randn(3, 5))
 
 

@@ -296,7 +296,7 @@ def test_so_is_an_array_that_was_not_copied_if_it_has_changed(make):
         self.held[0] += self.by
         return x
 
-    install()
+    install(guards=False)
     same(trace(Model(step, held=make(), by=0), (torch.ones(3),), check_trace=False)(torch.zeros(2)), torch.zeros(2))
     with pytest.raises(RuntimeError, match=r"cannot put back: Model\.held \(this \w*array cannot go back"):
         trace(Model(step, held=make(), by=1), (torch.ones(3),), check_trace=False)

@@ -61,7 +61,7 @@ def test_other_tensors_still_follow(write):
 
 
 def test_an_array_that_is_only_read_is_no_write():
-    install()
+    install(guards=False)
     follows(lambda x: x.data * x.numpy().ndim + x, (torch.ones(3),), (torch.randn(3),))
 
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import torchshims
-from tests.support import ROOT, run, torch_in
+from tests.support import ROOT, run
 from torchshims.cli import main, verdicts
 from torchshims.shims.table import SHIMS
 
@@ -27,7 +27,7 @@ def test_status(capsys):
     assert main(["status", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert report["torch"] == str(torch.__version__)
-    assert report["shims"] == [record._asdict() for record in torchshims.status()]
+    assert [*report["shims"], report["guards"]] == [record._asdict() for record in torchshims.status()]
     assert main(["status"]) == 0
     table = capsys.readouterr().out
     assert all(name in table for name in SHIMS) and "applied" in table
@@ -41,13 +41,15 @@ def test_doctor_is_green():
     assert done.returncode == 0 and report["ok"], done.stdout
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
     assert list(report["shims"][0]) == "name summary versions state reason stock shimmed verdict".split()
-    assert report["guards"]["verdict"] == ("off" if torch_in("1.9") else "cannot-run")
+    assert report["guards"]["verdict"] == "repaired"
     assert done.stderr.splitlines()[-1] == "  100%" and len(done.stderr.splitlines()) < 10
 
 
 def test_doctor_is_red_while_a_fault_remains(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(TWO_SHIMS)
-    done = command("doctor", TORCHSHIMS_DISABLE="size-tensor", PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}")
+    done = command(
+        "doctor", TORCHSHIMS_DISABLE="size-tensor", TORCHSHIMS_GUARDS="0", PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}"
+    )
     assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "differ from eager" in done.stdout
     assert max(map(len, (done.stdout + done.stderr).splitlines())) <= 80
 

@@ -37,7 +37,7 @@ def test_a_failure_is_rolled_back_and_warns_once(declare):
     assert "faulty" in message and "moved_away" in message
     assert not hasattr(torch, "half_done")
     assert (states()["faulty"], states()["pad-length"]) == ("failed", "applied")
-    assert "moved_away" in torchshims.status()[-1].reason
+    assert "moved_away" in torchshims.status()[-2].reason
 
 
 def test_strict_raises(declare):
@@ -115,7 +115,7 @@ def test_an_unreadable_version(monkeypatch):
 
 
 def test_calls_add_up():
-    torchshims.install(only=[])
+    torchshims.install(only=[], guards=False)
     assert set(states().values()) == {"disabled"}
     torchshims.install(only=["pad-length"])
     torchshims.install(skip=["pad-length"])

@@ -13,7 +13,7 @@ def disabled():
 
 @pytest.mark.parametrize(
     "value, names",
-    [(word, set(SHIMS)) for word in ("1", "all", "TRUE", " yes ", '"1"', "on", "On", "y", "Y")]
+    [(word, {*SHIMS, "guards"}) for word in ("1", "all", "TRUE", " yes ", '"1"', "on", "On", "y", "Y")]
     + [(word, set()) for word in ("", "0", "False", "no", " , ", "off", "OFF", "n", "N")]
     + [(f"Bool_Trace{gap}PAD-length", {"bool-trace", "pad-length"}) for gap in (",", "; ", " ", ",\t")],
 )

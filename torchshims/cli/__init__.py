@@ -11,6 +11,7 @@ from typing import Sequence
 import torchshims
 from torchshims.cli import activate, deactivate, doctor, run, status, verify
 from torchshims.cli.output import UsageError
+from torchshims.core import trust
 
 COMMANDS = {
     "doctor": doctor,
@@ -30,7 +31,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         description="Repairs faults in PyTorch's model capture (trace, script, FX, ONNX, export) at run time.",
         epilog="Start with `torchshims doctor`. In a program: `import torchshims; torchshims.install()`. "
         "TORCHSHIMS_DISABLE=1 turns every shim off, and TORCHSHIMS_DISABLE=name,name some. "
-        "TORCHSHIMS_GUARDS=1 turns the guards on, and TORCHSHIMS_STATIC=1 makes traces for a converter.",
+        "TORCHSHIMS_GUARDS=0 turns the guards off, and TORCHSHIMS_STATIC=1 makes traces for a converter.",
     )
     parser.add_argument("--version", action="version", version=f"torchshims {torchshims.__version__}")
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND")
@@ -42,6 +43,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         parser.print_help(sys.stderr)
         return 2
     try:
+        if options.subcommand not in ("activate", "deactivate"):
+            _check_trust()
         status_code: int = COMMANDS[options.subcommand].run(options)
         sys.stdout.flush()
         return status_code
@@ -53,3 +56,11 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except BrokenPipeError:  # as in `torchshims status | head -1`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+
+
+def _check_trust() -> None:
+    """Or each command that installs the shims would end in a traceback."""
+    try:
+        trust.add("TORCHSHIMS_TRUST", os.environ.get("TORCHSHIMS_TRUST", ""))
+    except ValueError as error:
+        raise UsageError(error) from None

@@ -1,7 +1,7 @@
 """Reproduce each fault on this torch, without and with shims.
 
 Exits with 1 if a fault is left unrepaired, or if stock torch has one outside its shim's range.
-The guards are tried too, and it is no failure that they are off.
+The guards are tried too, and it is no failure if TORCHSHIMS_GUARDS has turned them off.
 """
 
 from __future__ import annotations

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import argparse
 import errno
+import functools
 import os
 import shutil
 import signal
@@ -19,8 +20,10 @@ STARTUP = os.path.join(os.path.dirname(os.path.abspath(__file__)), "startup")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.usage = "%(prog)s [--guards] [--static] -- COMMAND [ARGUMENT ...]"
-    parser.add_argument("--guards", action="store_true", help="make captured models raise where they would be wrong")
+    parser.usage = "%(prog)s [--no-guards] [--static] -- COMMAND [ARGUMENT ...]"
+    guards = functools.partial(parser.add_mutually_exclusive_group().add_argument, action="store_const", dest="guards")
+    guards("--guards", const="1", help="make captured models raise where they would be wrong (the default)")
+    guards("--no-guards", const="0", help="let them be silently wrong there, as on stock torch")
     parser.add_argument("--static", action="store_true", help="keep sizes and devices constant, for a converter")
     parser.add_argument("command", nargs=argparse.REMAINDER, help="the command and its arguments")
 
@@ -32,7 +35,7 @@ def run(options: argparse.Namespace) -> int:
     paths = filter(None, [STARTUP, os.environ.get("PYTHONPATH")])
     environment = dict(os.environ, PYTHONPATH=os.pathsep.join(paths))
     if options.guards:
-        environment["TORCHSHIMS_GUARDS"] = "1"
+        environment["TORCHSHIMS_GUARDS"] = options.guards
     if options.static:
         environment["TORCHSHIMS_STATIC"] = "1"
     try:

@@ -37,7 +37,7 @@ def _activation() -> Activation:
 
 
 def guards_status() -> Status:
-    shim, reason = guards.SHIM, "TORCHSHIMS_GUARDS=1 or install(guards=True) turns them on"
+    shim, reason = guards.SHIM, "turned off by TORCHSHIMS_GUARDS"
     off = Status(shim.name, shim.summary, shim.versions, State.OFF.value, reason)
     return next((record for record in torchshims.status() if record.name == shim.name), off)
 

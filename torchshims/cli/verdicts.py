@@ -25,7 +25,7 @@ LABELS = {
     Verdict.NOT_NEEDED: "Not needed",
     Verdict.GATE_TOO_WIDE: "No fault here: the range is wider than needed",
     Verdict.CANNOT_RUN: "The probe cannot run here",
-    Verdict.OFF: "Off: TORCHSHIMS_GUARDS=1 turns them on",
+    Verdict.OFF: "Off: turned off by TORCHSHIMS_GUARDS",
     Verdict.DISABLED: "NOT REPAIRED: turned off by TORCHSHIMS_DISABLE",
     Verdict.REPAIR_FAILED: "REPAIR FAILED",
     Verdict.OUTSIDE_RANGE: "FAULT OUTSIDE THE SHIM'S RANGE",

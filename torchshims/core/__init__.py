@@ -1,11 +1,11 @@
 """The machinery under the shims. It knows no fault."""
 
-GUARDS = "guards"  # the one entry of the table that is off unless asked for
+GUARDS = "guards"  # the one entry of the table that has a switch of its own
 STATIC = "static"  # the shim that `install(static=True)` needs
 
 
 class ShimWarning(UserWarning):
-    """A shim could not apply or left a call unrepaired, a line has no guard, or a setting cannot be read."""
+    """A shim could not apply or left a call unrepaired, or a setting cannot be read."""
 
 
 class ShimError(RuntimeError):

@@ -26,6 +26,7 @@ _requests: "list[tuple[set[str] | None, bool]]" = []
 _postponed: "list[Postponed]" = []
 static: "bool | None" = None  # None leaves the choice to each capture.
 _is_static_given = False  # An argument outlasts the calls that have none, and wins over the variable.
+_guards_given: "bool | None" = None  # This argument outlasts them too.
 
 
 class _TorchFinder:
@@ -57,12 +58,14 @@ def install(
     only: "Iterable[str] | None",
     skip: "Iterable[str] | None",
     strict: bool,
-    guards: bool,
+    guards: "bool | None",
     is_static: "bool | None",
+    trusted: "Iterable[str] | None",
 ) -> None:
-    global static, _is_static_given
-    if is_static not in (None, True, False):
-        raise TypeError(f"static= takes True, False or None, not {is_static!r}")
+    global static, _is_static_given, _guards_given
+    for name, switch in ("guards", guards), ("static", is_static):
+        if switch not in (None, True, False):
+            raise TypeError(f"{name}= takes True, False or None, not {switch!r}")
     wanted = is_static if is_static is not None else static if _is_static_given else _switch("TORCHSHIMS_STATIC")
     names, skipped = None, set()
     # Checking names loads every shim's module, which the usual start can do without.
@@ -72,18 +75,30 @@ def install(
         known = table()
         names = set(known) - {GUARDS} if only is None else settings.chosen("only", only, known)
         skipped = set() if skip is None else settings.chosen("skip", skip, known)
-        names = (names | {STATIC} if wanted else names) - skipped
+        guards = True if guards is None and GUARDS in names else guards
+        names = (names | {STATIC} if wanted else names) - skipped - {GUARDS}
         settings.disabled(known)  # warns of a misspelt name now, not only if torch comes
-    requests = [(names, strict)]
-    if (guards or _switch("TORCHSHIMS_GUARDS")) and GUARDS not in skipped:
-        requests.append(({GUARDS}, strict))
+    if trusted is not None:
+        from torchshims.core import trust
+
+        trust.add("trust=", trusted)
+    # Where the argument and the variable disagree, the yes wins, since it can only make a wrong result loud.
+    answers = {_guards_given if guards is None else guards, _switch("TORCHSHIMS_GUARDS")}
+    has_guards = True in answers or False not in answers
+    requests = [(names, strict), *[({GUARDS}, strict)] * (has_guards and GUARDS not in skipped)]
     with _lock:
         static = None if wanted is None else bool(wanted)
         _is_static_given |= is_static is not None
+        _guards_given = _guards_given if guards is None else guards
         if not _requests and sys.modules.get("torch") is None:
             sys.meta_path.insert(0, _TorchFinder(table, wait))
+        _requests[:] = [request for request in _requests if has_guards or request[0] != {GUARDS}]
         _requests.extend(request for request in requests if request not in _requests)
-    _carry_out(table)
+    _carry_out(table, without_guards=not has_guards)
+    if os.environ.get("TORCHSHIMS_TRUST") and os.environ.get("TORCHSHIMS_DISABLE") != "1":
+        from torchshims.core import trust
+
+        trust.add("TORCHSHIMS_TRUST", os.environ["TORCHSHIMS_TRUST"])  # This is last, so that a typo costs no shim.
 
 
 def _switch(variable: str) -> "bool | None":
@@ -111,7 +126,7 @@ def _postpone(table: "Table", wait: "Waiter") -> None:
     _carry_out(table)
 
 
-def _carry_out(table: "Table") -> None:
+def _carry_out(table: "Table", without_guards: bool = False) -> None:
     if not (_requests or _postponed) or sys.modules.get("torch") is None:
         return
     # Imports come before the lock: another thread may be inside `import torch`, on its way here.
@@ -126,16 +141,19 @@ def _carry_out(table: "Table") -> None:
         _stop_waiting()
         requests = _requests[:]
         _requests.clear()
+        if without_guards:
+            registry.withdraw(GUARDS)
         registry.apply(shims, requests, getattr(torch, "__version__", None), os.environ.get("TORCHSHIMS_DISABLE", ""))
     registry.insist(shims, requests)
 
 
 def uninstall() -> None:
-    global static, _is_static_given
-    from torchshims.core import registry
+    global static, _is_static_given, _guards_given
+    from torchshims.core import registry, trust
 
     with _lock:
-        static, _is_static_given = None, False
+        static, _is_static_given, _guards_given = None, False, None
+        trust.clear()
         _stop_waiting()
         _requests.clear()
         registry.undo()

@@ -128,6 +128,14 @@ def undo() -> None:
     _standings.clear()
 
 
+def withdraw(name: str) -> None:
+    """Undo one entry of the table, as if it had never been asked for."""
+    for group in [group for group in _groups if group.name == name]:
+        group.undo()
+        _groups.remove(group)
+    _standings.pop(name, None)
+
+
 def advice(shims: Mapping[str, Shim], torch_version: object, route: Route, error: str) -> list[str]:
     """What to tell a user whose capture went wrong, about the shims for it that this torch needs but lacks."""
     try:
@@ -156,7 +164,7 @@ def status(shims: Mapping[str, Shim], waiting: Sequence[Request]) -> list[Status
             return _TURNED_OFF
         return _Standing(State.WAITING, "torch has not been imported") if _asked(name, waiting) else _LEFT_OUT
 
-    # Programs rely on it that no record is off after `install()`, so the guards have none until they are asked for.
+    # Programs rely on it that no record is off after `install()`, so the guards have one only while they are on.
     listed = (name for name in shims if name != GUARDS or name in _standings or _asked(name, waiting))
     standings = {name: standing(name) for name in listed}
     return [

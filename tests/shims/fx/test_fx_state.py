@@ -71,7 +71,7 @@ def test_the_model_keeps_no_proxy():
 
 
 @needs("1.9")
-def test_state_that_the_first_call_makes_keeps_stocks_graph():
+def test_state_that_the_first_call_makes_keeps_stocks_graph_only_without_guards():
     def forward(self, x):
         if self.cache is None:
             self.cache = torch.zeros(3)
@@ -79,6 +79,9 @@ def test_state_that_the_first_call_makes_keeps_stocks_graph():
         return x * self.cache
 
     install()
+    with pytest.raises(NotImplementedError, match="make it in __init__"):
+        traced(holding(forward))
+    install(guards=False)
     with pytest.warns(UserWarning, match="without fx-constants.*make it in __init__"):
         agrees(traced(holding(forward)), holding(forward), *inputs())
 

@@ -107,7 +107,7 @@ def test_the_first_run_leaves_nothing_behind():
     assert [name for name, _ in module.named_buffers()] in (["_tensor_constant0"], [])
 
 
-def test_a_write_that_cannot_be_traced_again_keeps_stocks_graph():
+def test_a_write_that_cannot_be_traced_again_keeps_stocks_graph_only_without_guards():
     def model(x):
         y = torch.ones(3)
         y.copy_(x[0])
@@ -115,6 +115,9 @@ def test_a_write_that_cannot_be_traced_again_keeps_stocks_graph():
 
     stock = traced(model).code
     install()
+    with pytest.raises(ValueError, match="control flow"):
+        traced(model)
+    install(guards=False)
     with pytest.warns(UserWarning, match="without fx-constants.*control flow"):
         assert traced(model).code == stock
 
@@ -238,3 +241,20 @@ def test_a_recorded_number_has_no_shape_and_is_no_key():
     agrees(traced(model), model, *inputs())
     with pytest.raises(RuntimeError, match="cannot look up a number"):
         traced(lambda x: x * {4: 2}.get(len(x), 3))
+
+
+def test_a_size_is_an_int():
+    def model(x):
+        return x * (2 if isinstance(x.size(0), int) and isinstance(x.shape[0], (float, int)) else 3)
+
+    repairs("fx-builtins", lambda: follows(model))
+
+
+def test_an_assignment_to_data():
+    def model(x):
+        y = x * 2
+        y.data = y.data.round()
+        y.data += 1
+        return y * 3
+
+    repairs("fx-assign", lambda: follows(model))

@@ -83,10 +83,10 @@ def test_fastnlps_crf():
         return torch.randn(3, 6, 8), (torch.arange(6) < torch.tensor(lengths)[:, None]).long()
 
     model = Decoder(8)
-    install("bool-trace")
+    install("bool-trace", guards=False)
     with pytest.raises(AssertionError):  # past its assert, it is silently wrong
         follows(model, inputs(6, 4, 2), inputs(3, 6, 5))
-    install()
+    install(guards=True)
     follows(model, inputs(6, 4, 2), inputs(3, 6, 5), inputs(1, 2, 6))
 
 

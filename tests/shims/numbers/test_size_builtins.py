@@ -59,7 +59,7 @@ def test_padding_that_is_cut_off_behind_a_branch_may_be_0(route):
         return y[:-pad] if pad > 0 else y
 
     route(model, *randn(12, 20))
-    install()
+    install(guards=False)
     route(model, *randn(12, 20, 13))
 
 
@@ -101,7 +101,7 @@ def test_a_max_that_python_consumes_fixes_what_is_converted_from_it():
 
     for _ in "stock", "shims":
         follows(model, *randn((3, 3), (1, 3), (3, 1)))
-        install()
+        install(guards=False)
 
 
 def test_max_of_tensors_is_the_larger():

@@ -88,13 +88,13 @@ def test_an_unseen_write_to_the_result_is_kept(make, write, route):
         WRITES[write](made)
         return x * made.sum(), made + 1
 
-    install()
+    install(guards=False)
     route(model, *randn(3, 3, 4))
 
 
 @needs("1.2")
 def test_an_array_that_was_only_read_freezes_nothing():
-    install()
+    install(guards=False)
     follows(lambda x: [made for made in [MAKERS["tensor"](x)] if made.numpy().any()][0], *randn(3, 4))
 
 

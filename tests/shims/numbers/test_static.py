@@ -132,7 +132,7 @@ def test_a_count_of_chunks_is_guarded_in_any_trace(route):
     torchshims.install(strict=True)
     captured = route(model, EXAMPLE, ANOTHER_BATCH, WIDER)
     agrees(captured, model, WIDER)
-    assert "static" not in refusal(captured, ANOTHER_BATCH).partition("assumed")[2]
+    assert "is static" not in refusal(captured, ANOTHER_BATCH).partition("assumed")[2]
 
 
 def test_the_value_is_pythons_where_stocks_is_not():

@@ -36,5 +36,5 @@ def test_after_a_write_that_the_trace_cannot_see_it_is_stocks_constant():
         copy.numpy()[:] = 7
         return n * copy.max().item()
 
-    install()
+    install(guards=False)
     follows(model, *INPUTS)

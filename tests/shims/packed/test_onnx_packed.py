@@ -75,6 +75,6 @@ def test_lengths_that_come_back_from_a_lost_pack_are_lost_too():
         padded, lengths = rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, n.numpy().tolist()))
         return padded, rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, lengths.tolist()))[0]
 
-    install()
+    install(guards=False)
     full = batch(6, 6, 6)  # where stock torch is right
     same(onnx_runtime.export(Wrapped(model), batch(6, 4, 1))(*full), model(*full))

@@ -38,7 +38,7 @@ def overwritten(values, new):
     ],
 )
 def test_other_lists_stay_constants(lengths):
-    install("pack-lengths")
+    install("pack-lengths", guards=False)
     follows(Encoder(lengths=lengths), batch(5, 5, 3), batch(5, 4, 1))
 
 

@@ -23,7 +23,7 @@ def test_total_length_follows(total, other):
     [lambda x, n: max(n.max().item(), 5), lambda x, n: max(5, n.max().item()), lambda x, n: (n.max().item(), 5)[1]],
 )
 def test_a_floor_or_a_literal_stays(total):
-    install("pad-length")
+    install("pad-length", guards=False)
     follows(Encoder(total=total), batch(5, 5, 3), batch(3, 2, 1))
 
 
@@ -34,7 +34,7 @@ def test_a_number_that_is_also_a_size_elsewhere_stays():
         return (padded * (torch.arange(total)[:, None] < n).float()[..., None]).sum(0)
 
     follows(pooled, batch(5, 5, 3), batch(5, 3, 2))
-    install("pad-length")
+    install("pad-length", guards=False)
     follows(pooled, batch(5, 5, 3), batch(5, 3, 2))
 
 
