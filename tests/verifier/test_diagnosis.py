@@ -8,7 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.support import Wrapped, install, needs
+import torchshims
+from tests.support import Wrapped, extra, install, needs
 from tests.verifier.support import flagged, left_out, passed, r
 from torchshims.capture import jit
 
@@ -158,3 +159,22 @@ def test_a_report_that_release_0_1_pickled():
     report = pickle.loads(stored)
     assert str(report) == "OK via trace on torch 1.11.0: all right\na note"
     assert report.to_dict()["repairs"] == [] and report.captured is None
+
+
+@needs("1.9")
+@pytest.mark.parametrize("via", ["trace", "onnx"])
+@pytest.mark.parametrize("step, verdict", [(0, "ok"), (1, "wrong")])
+def test_a_refusal_is_told_from_a_wrong_answer(via, step, verdict):
+    def model(x):
+        return x + step if x.size(0) > 3 else x * 1
+
+    extra("onnxruntime")
+    torchshims.install()
+    report = torchshims.verify(model, torch.randn(2, 2), via=via)
+    failed = [check for check in report.checks if check.result != "ok"]
+    assert not report.ok and {(check.result, check.unguarded) for check in failed} == {("raises", verdict)}
+    assert f"A guard refuses {len(failed)} of them, and {0 if step else len(failed)} of those" in report.summary
+    assert f"would have been {'wrong' if step else 'right'}" in str(report) and ("trust=" in str(report)) != step
+    torchshims.install(guards=False)
+    report = torchshims.verify(model, torch.randn(2, 2), via=via)
+    assert report.ok != step and not any(check.unguarded for check in report.checks)

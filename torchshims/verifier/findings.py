@@ -14,7 +14,7 @@ from torchshims.verifier.blame import code_at, is_check
 from torchshims.verifier.eager import Eager
 from torchshims.verifier.inputs.variations import Axis, Example
 from torchshims.verifier.judge import Judge
-from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check, Condition, Failure, Report
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, UNKNOWN, WRONG, Check, Condition, Failure, Report
 from torchshims.verifier.request import EXPORTS, ONNX
 
 _REFUSAL = re.compile(r"Guard failed.*size\(\)|Expected input at|Got invalid dimensions for input")
@@ -28,8 +28,10 @@ class Findings:
         report.notes += filter(None, [judge.captured.note])
         report._makers = {name: variation.make for name, variation in judge.variations.items()}
         failed = [check for check in judge.checks if check.result in (WRONG, RAISES)]
-        # If the example fails too, that is what to look at.
-        self._failed = sorted(failed, key=lambda check: (check is not judge.checks[0], self._size(check)))
+        # If the example fails too, that is what to look at. An input that only a guard fails comes last.
+        self._failed = sorted(
+            failed, key=lambda check: (check is not judge.checks[0], check.unguarded == OK, self._size(check))
+        )
         self._has_conditions = False
 
     def _size(self, check: Check) -> int:
@@ -91,6 +93,7 @@ class Findings:
         passed = [judge.variations[check.variation] for check in judge.checks[1:] if check.result == OK]
         if self._failed:
             report.summary = f"{len(self._failed)} of {tried} inputs do not give eager's result{counted}"
+            report.summary += self._refusals()
             self._explain()
         elif judge.checks[0].result == OK and not all(each.is_second_call for each in passed):
             report.ok, report.captured = True, judge.product()
@@ -103,6 +106,16 @@ class Findings:
             reasons = [check.detail for check in report.checks if check.result == LEFT_OUT]
             why = reasons[0] if reasons else "the example holds no tensor to vary"
             report.summary = f"no variation could be tried{counted}: {why}. Pass some as inputs=."
+
+    def _refusals(self) -> str:
+        results = [check.unguarded for check in self._failed if check.unguarded]
+        if results and set(results) == {OK}:
+            self._report.notes.append(
+                "No input that a guard refuses would have been wrong. If its line never makes a difference, "
+                'say so with install(trust=["file.py:line"]) or TORCHSHIMS_TRUST.'
+            )
+        right = "" if UNKNOWN in results else f", and {results.count(OK)} of those would have been right"
+        return f". A guard refuses {len(results)} of them{right}" if results else ""
 
     def _explain(self) -> None:
         report, judge = self._report, self._judge

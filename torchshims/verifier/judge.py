@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from typing import Callable
 
 import torch
 
@@ -12,11 +14,18 @@ from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.compare import Difference, Leaves, Tolerance
 from torchshims.verifier.eager import Eager, Unusable
 from torchshims.verifier.inputs.variations import Variation
-from torchshims.verifier.report import LEFT_OUT, OK, RAISES, WRONG, Check
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, UNKNOWN, WRONG, Check
 from torchshims.verifier.request import ONNX
 from torchshims.verifier.routes.captured import Captured
 
 _SIGMOID = 2.4e-7  # how far off onnxruntime's is, however small the result
+_GUARD = re.compile(r"(?s).*torchshims guard: (at .*?:\d+) ")  # A listing of the graph's code may come first.
+_WITHOUT_GUARDS = {
+    OK: "Without guards the answer would have been right",
+    WRONG: "Without guards the answer would have been wrong",
+    RAISES: "Without guards the captured model would have raised too",
+    UNKNOWN: "What it would give without guards is not known",
+}
 
 
 class Judge:
@@ -30,6 +39,7 @@ class Judge:
         self.variations: dict[str, Variation] = {}
         self.errors: list[str] = []
         self.moves: dict[str, bool] = {}  # by input: whether the captured result ever changed with its values
+        self.without_guards: Callable[[Variation], str] = lambda variation: UNKNOWN
         self._on_example: Leaves = {}
 
     def product(self) -> object:
@@ -37,7 +47,7 @@ class Judge:
 
     def check(self, variation: Variation, is_aimed: bool = False) -> Check:
         try:
-            check = self._compare(variation)
+            check = self._compare(variation, is_example=not self.checks)
         except Unusable as reason:
             check = Check(variation.name, LEFT_OUT, str(reason))
         else:
@@ -46,6 +56,13 @@ class Judge:
             self.checks.append(check)
             self.variations[variation.name] = variation
         return check
+
+    def result_of(self, variation: Variation) -> str:
+        """With no note of it."""
+        try:
+            return self._compare(variation, is_example=False).result
+        except Unusable:
+            return UNKNOWN
 
     def _call(self, variation: Variation, with_gradients: bool = True) -> Leaves | Exception:
         function = self.captured.start() if self._eager.kept else self._function
@@ -57,13 +74,18 @@ class Judge:
             errors.pass_on_signal(error)
             return error.with_traceback(None)
 
-    def _compare(self, variation: Variation) -> Check:
-        eager, is_example = self._eager.on(variation), not self.checks
+    def _compare(self, variation: Variation, is_example: bool) -> Check:
+        eager = self._eager.on(variation)
         got = self._call(variation)
         if isinstance(got, Exception) and "grad" in errors.brief(got):
             got = self._call(variation, with_gradients=False)  # TorchScript's optimiser refuses some writes with them
         if isinstance(got, Exception):
             self.errors.append(errors.full_text(got))
+            refusal = _GUARD.search(self.errors[-1])
+            if refusal:
+                result = self.without_guards(variation)
+                detail = f"a guard refuses it {refusal[1]}. {_WITHOUT_GUARDS[result]}"
+                return Check(variation.name, RAISES, detail, unguarded=result)
             return Check(variation.name, RAISES, f"the captured model raises {errors.brief(got)}")
         if is_example:
             self._on_example = got

@@ -12,6 +12,7 @@ from torchshims.verifier.inputs.arguments import Arguments
 
 SHOWN = 5  # entries of each kind, in the text
 OK, WRONG, RAISES, LEFT_OUT = "ok", "wrong", "raises", "left-out"  # the results of a check
+UNKNOWN = "unknown"
 
 
 class Check(NamedTuple):
@@ -20,6 +21,7 @@ class Check(NamedTuple):
     detail: str = ""
     output: str | None = None
     error: float | None = None  # the largest difference, where values differ
+    unguarded: str | None = None  # where a guard has refused the input: the result without guards, or UNKNOWN
 
 
 class Line(NamedTuple):

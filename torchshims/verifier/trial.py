@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from typing import Callable
 
 import torch
 
 from torchshims.capture.exits import Way
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core import journal
+from torchshims.core import journal, trust
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
 from torchshims.verifier.aiming import exported, probe, traced
@@ -23,7 +24,7 @@ from torchshims.verifier.inputs.arguments import Unfit
 from torchshims.verifier.inputs.variations import Axis, Example, Variation, as_given
 from torchshims.verifier.judge import Judge
 from torchshims.verifier.limits import Exceeded, Limits
-from torchshims.verifier.report import LEFT_OUT, OK, Check, Repair, Report
+from torchshims.verifier.report import LEFT_OUT, OK, UNKNOWN, Check, Repair, Report
 from torchshims.verifier.request import ONNX, Request
 from torchshims.verifier.routes import given, own, wrapper
 from torchshims.verifier.routes.captured import Captured
@@ -55,13 +56,17 @@ class Trial:
         if not self._is_repeatable():
             return False
         cases, moved = self._accepted()
-        self.captured = self.captured or self._capture(moved if self.declared is None else self.declared)
+        dynamic = moved if self.declared is None else self.declared
+        self.captured = self.captured or self._capture(dynamic)
         if self.captured is None:
             return True
         found = self._probe(self.captured)
         search = Search(found.tests, lambda variation: self._read(found, variation), self.example)
         judge = Judge(self.captured, self.eager, self.tolerance, search, self.state)
         judge.allows_rounding &= not self.is_blind  # a nudge that turns a branch would pass for rounding
+        if self.asked.captured is None:  # The caller's own capture cannot be made again.
+            second = functools.lru_cache(1)(lambda: self._unguarded(dynamic, search))
+            judge.without_guards = lambda variation: second().result_of(variation) if second() else UNKNOWN  # type: ignore[union-attr]
         for number, case in enumerate(cases, 1):
             self.progress(f"  [{number}/{len(cases)}] {case.name}: {judge.check(case).result}")
         # An input that is right in a first call, so that only what the model has kept can make it wrong.
@@ -128,11 +133,29 @@ class Trial:
                 self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
         return [self.example.itself, *cases.values()], moved
 
+    def _job(self, dynamic: set[Axis]) -> own.Job:
+        asked = self.asked
+        self.eager.restore()
+        return own.Job(asked.model, self.example.arguments, dynamic, asked.opset, bool(asked.save), self.eager.restore)
+
+    def _unguarded(self, dynamic: set[Axis], search: Search) -> Judge | None:
+        """For the capture that the user would get by trusting every line."""
+        self.progress("Capturing again, without guards")
+        page = journal.Page()
+        try:
+            with trust.everything():
+                captured = own.ROUTES[self.asked.via](self._job(dynamic))
+        except Exception as error:
+            errors.pass_on_signal(error)
+            return None
+        finally:
+            page.close(counts=False)
+        return Judge(captured, self.eager, self.tolerance, search, self.state)
+
     def _capture(self, dynamic: set[Axis]) -> Captured | None:
         asked, report = self.asked, self.report
         self.progress(f"Capturing via {asked.via}")
-        job = own.Job(asked.model, self.example.arguments, dynamic, asked.opset, bool(asked.save), self.eager.restore)
-        self.eager.restore()
+        job = self._job(dynamic)
         page = journal.Page()
         try:
             with self.exits.watching(asked.via):
