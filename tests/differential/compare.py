@@ -42,6 +42,8 @@ def difference(got, want):
     if len(got) != len(want):
         return f"{len(got)} results, where eager has {len(want)}"
     for place, (g, w) in enumerate(zip(got, want)):
+        if g is None and w is None:
+            continue
         if type(g) is not torch.Tensor:  # an exported program can return a fake one
             return f"result {place} is a {type(g).__name__}"
         if (g.dtype, g.shape) != (w.dtype, w.shape):
@@ -55,7 +57,9 @@ def difference(got, want):
 
 def is_coarse(got, want):
     """Whether a float64 among these right results has only the digits of a float32."""
-    return any(w.dtype == torch.float64 and not is_close(g, w, 1e-12, 1e-12) for g, w in zip(got, want))
+    return any(
+        getattr(w, "dtype", None) == torch.float64 and not is_close(g, w, 1e-12, 1e-12) for g, w in zip(got, want)
+    )
 
 
 def errors(capture, wanted):

@@ -1,32 +1,41 @@
-"""Finds what is silently wrong although guards are on."""
+"""Finds what is silently wrong at default settings, where the guards are on."""
 
 from collections import namedtuple
 
-from tests.differential import compare, holes, routes
+from tests.differential import compare
 from tests.support import torch_in
 
-UNGUARDED = "a ShimWarning: torchshims cannot guard these lines"
+REFUSED = "torchshims refuses this capture"
+REFUSAL = "torchshims guard" if torch_in("1.8") else "index out of range"
 
-# None or what is amiss, the known holes that are to blame for other wrong results, and how many inputs a guard refuses.
-Finding = namedtuple("Finding", "fault holes refusals")
-
-
-def has_guards(route):
-    return torch_in("1.9") and route not in (routes.symbolic, routes.scripted)
+# None or what is amiss, and how many inputs a guard refuses.
+Finding = namedtuple("Finding", "fault refusals")
 
 
 def judge(case, route):
-    outcome = compare.with_shims(case, route, guards=True)
+    outcome = compare.with_shims(case, route, guards=None)
     errors, example = compare.errors(outcome, case.wanted), case.given[0]
-    # The warning about a line with no guard is in order, but excuses no wrong result.
-    faults = [complaint for complaint in outcome.complaints if not complaint.startswith(UNGUARDED)]
-    has_warned = faults != outcome.complaints
-    if errors[example] and not compare.errors(compare.with_shims(case, route), case.wanted)[example]:
+    faults = list(outcome.complaints)
+    is_spoilt = errors[example] and REFUSED not in errors[example]
+    if is_spoilt and not compare.errors(compare.with_shims(case, route), case.wanted)[example]:
         faults.append(f"the guards spoil the example: {errors[example]}")
-    wrong = [f"on {given}, {error}" for given, error in errors.items() if compare.is_silent(error)]
-    known = holes.find(case, route, has_warned) if wrong else []
-    if known:
-        rest = holes.rest(case, known)
-        wrong = [judge(rest, route).fault] if rest else []
-    refusals = sum("torchshims guard" in (error or "") for error in errors.values())
-    return Finding(next(filter(None, faults + wrong), None), known, refusals)
+    wrong = [given for given, error in errors.items() if compare.is_silent(error)]
+    faults += [f"on {given}, {errors[given]}" for given in wrong if not is_torchs_own(case, route, given)]
+    return Finding(next(iter(faults), None), sum(REFUSAL in (error or "") for error in errors.values()))
+
+
+def is_torchs_own(case, route, given):
+    """Before torch 1.9 the tracer divides sizes as ints, drops some writes and widens bools, with no shim for that.
+
+    It is no decision for a guard to see: the capture is wrong even on the input that it was made on. Before 1.2 the
+    tracer also fixes shapes inside its ops, and its graphs cannot be searched for a `squeeze`.
+    """
+    if torch_in("1.9"):
+        return False
+    stock = compare.errors(compare.outcome(case, route), case.wanted)[given]
+    if not torch_in("1.2") and compare.is_silent(stock):
+        return True
+    own = (
+        compare.errors(compare.with_shims(each, route), each.wanted)[each.given[0]] for each in (case.on(given), case)
+    )
+    return any(map(compare.is_silent, own))

@@ -1,7 +1,6 @@
 """Counts the verdicts of one route, and reports its faults."""
 
 import os
-from collections import Counter
 
 import pytest
 
@@ -10,7 +9,7 @@ class Tally:
     def __init__(self, route, judge, test_file):
         self.route, self.judge, self.test_file = route, judge, os.path.basename(test_file)
         self.programs = self.telling = self.repaired = 0
-        self.silenced, self.holes, self.reports = [], Counter(), []
+        self.unguarded, self.reports = [], []
 
     def add(self, seed, case):
         if not case:
@@ -19,8 +18,7 @@ class Tally:
         self.programs += 1
         self.telling += any(given != case.given[0] for given in verdict.right)
         self.repaired += bool(verdict.repaired)
-        self.silenced += [seed] * bool(verdict.silenced)
-        self.holes.update(hole.text for hole in verdict.holes)
+        self.unguarded += [seed] * bool(verdict.unguarded)
         if verdict.fault:
             self.reports.append(self.report(seed, case, verdict))
 
@@ -40,8 +38,7 @@ class Tally:
     def close(self):
         print(
             f"Of {self.programs} programs, {self.telling} are right on stock beyond their example, and shims repair "
-            f"{self.repaired}.\nStock raises or is right by chance, and shims are silently wrong: "
-            f"{len(self.silenced)}, at seeds {self.silenced}. Holes of the guards among them: {dict(self.holes)}"
+            f"{self.repaired}. Without guards {len(self.unguarded)} are silently wrong."
         )
         if self.reports:
             heading = f"{len(self.reports)} of {self.programs} programs got worse.\n"

@@ -1,8 +1,7 @@
 """What is right on stock torch, input by input, is right with every shim installed.
 
-Where stock torch raises, the shims should be right or raise too. They are not yet, as a repair can let a capture
-through that has a frozen branch, loop or number. Each route's tally, which `pytest -rP` shows, counts those programs,
-and each has to be one that guards make loud, or have one of the guards' known holes.
+That is compared without guards, which refuse an input that is right by luck. Whatever is then silently wrong, also
+as on stock torch, has to be right or raise at default settings.
 
 DIFFERENTIAL_SEEDS=5000:9000 takes that range of seeds through every route, for a long hunt. A failure prints the
 setting that replays it. A seed's program depends on the table of idioms, so a new idiom can uncover an old fault.
@@ -42,7 +41,7 @@ PLANS = [
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
     plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
-    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=8)), since="2.8"),
+    plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=7)), since="2.8"),
     plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
     plan(
         routes.symbolic,

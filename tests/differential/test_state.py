@@ -79,7 +79,7 @@ def judge(case, route):
     judged = copy.copy(case)
     if any(step.idiom in state.CARRIED for step in case.steps):
         judged.follow(stock)
-    verdict = verdicts.Verdict([], [], [], [], next(iter(ours.complaints), None))
+    verdict = verdicts.Verdict([], [], [], next(iter(ours.complaints), None))
     if judged.wanted:
         verdict = verdicts.weigh(judged, route, stock, ours)
     return verdict._replace(fault=verdict.fault or damage(case, route, stock, ours))

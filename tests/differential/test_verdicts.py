@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import torchshims
-from tests.differential import cases, compare, guarded, routes, verdicts
+from tests.differential import cases, compare, routes, verdicts
 from tests.differential.tally import Tally
 from tests.support import needs, same, states
 
@@ -14,7 +14,6 @@ DOUBLE = "{Out} = x * 2"
 # Stock torch refuses the first on another batch size. The shims repair it, and the second keeps the example's side.
 REFUSED = "{Seq} = x + x.data.new(x.size(1), 3).fill_(2)"
 BRANCH = "{Out} = x + 1 if x.size(0) % 2 else x * 3"
-SHARED = "{Held} = {lengths}.clone().numpy(); {Held}[-1] += 1 if {Held}[-1] == 1 else -1"
 
 
 def spoiling(ours, stock=lambda y: y):
@@ -75,23 +74,25 @@ def test_one_warning_of_a_dropped_repair_is_allowed(times, folder):
     assert bool(verdicts.judge(cases.plain(folder, DOUBLE), route).fault) == (times > 1)
 
 
+@needs("1.9")
 def test_a_wrong_result_where_stock_raises_is_noticed(folder):
     case = cases.plain(folder, DOUBLE)
     verdict = verdicts.judge(case, spoiling(lambda y: y + 1, stock=refuse))
-    assert verdict.silenced == list(case.wanted) and "off by 1" in verdict.fault
+    assert verdict.unguarded == list(case.wanted) and "off by 1" in verdict.fault
 
 
+@needs("1.9")
 def test_a_wrong_result_where_stock_is_right_by_chance_is_noticed(folder):
     case = cases.plain(folder, "{Out} = (lengths == 1).float()[:1] - 1")
     verdict = verdicts.judge(case, spoiling(lambda y: y + 1, stock=torch.zeros_like))
-    assert verdict.right and verdict.silenced == verdict.right and "off by 1" in verdict.fault
+    assert verdict.right and set(verdict.right) <= set(verdict.unguarded) and "off by 1" in verdict.fault
 
 
 def test_a_frozen_branch_where_stock_raises_is_counted(folder):
     tally = Tally(routes.saved, verdicts.judge, __file__)
     tally.add(7, cases.plain(folder, REFUSED, BRANCH))
     tally.add(8, cases.plain(folder, REFUSED))
-    assert (tally.silenced, tally.repaired, tally.reports) == ([7], 2, [])
+    assert (tally.unguarded, tally.repaired, tally.reports) == ([7], 2, [])
 
 
 def test_inputs_that_change_places_are_noticed():
@@ -100,20 +101,6 @@ def test_inputs_that_change_places_are_noticed():
 
 
 @needs("1.9")
-def test_a_warning_of_the_guards_excuses_no_wrong_result(folder):
-    spoil = warn("torchshims cannot guard these lines")
-    assert "off by 1" in guarded.judge(cases.plain(folder, DOUBLE), spoiling(lambda y: spoil(y) + 1)).fault
-
-
-@needs("1.9")
-def test_a_known_hole_answers_only_for_itself(folder, monkeypatch):
-    def spoilt(model, example):
-        captured = routes.saved(model, example)
-        return lambda *given: (captured(*given), torch.ones(1))
-
-    case = cases.plain(folder, SHARED, DOUBLE)
-    finding = guarded.judge(case, routes.saved)
-    assert finding.holes and not finding.fault
-    monkeypatch.setattr("tests.differential.holes.HOLES", [hole._replace(routes=[spoilt]) for hole in finding.holes])
-    finding = guarded.judge(case, spoilt)
-    assert finding.holes and "2 results" in finding.fault
+def test_a_wrong_result_that_stock_torch_has_too_is_noticed(folder):
+    route = spoiling(lambda y: y + 1, stock=lambda y: y + 1)
+    assert "at default settings, on" in verdicts.judge(cases.plain(folder, DOUBLE), route).fault

@@ -2,12 +2,12 @@
 
 from collections import namedtuple
 
-from tests.differential import compare, guarded, holes
+from tests.differential import compare, guarded
 from tests.differential.compare import is_silent
 
-# The inputs that are right on stock torch, those that only the shims get right, and those on which stock raises or is
-# right by chance while the shims are silently wrong. Then the known holes behind those, and None or what got worse.
-Verdict = namedtuple("Verdict", "right repaired silenced holes fault")
+# The inputs that are right on stock torch, those that only the shims get right, and those that are silently wrong
+# without guards. Then None, or what is amiss.
+Verdict = namedtuple("Verdict", "right repaired unguarded fault")
 
 
 def judge(case, route):
@@ -18,8 +18,10 @@ def weigh(case, route, on_stock, with_shims):
     stock, ours = (compare.errors(each, case.wanted) for each in (on_stock, with_shims))
     right = [given for given in case.wanted if not stock[given]]
     repaired = [given for given in case.wanted if stock[given] and not ours[given]]
-    # A capture that is wrong on its own example is right on another input only by chance.
-    promised = [] if stock[case.given[0]] else right
+    # A capture that is wrong on some input is right on another only by chance. A number that follows may spoil that
+    # chance, and the guards then have to refuse the input.
+    promised = right if len(right) == len(case.wanted) or not any(map(is_silent, stock.values())) else right[:1]
+    promised = [] if stock[case.given[0]] else promised
     silenced = [given for given in case.wanted if is_silent(ours[given]) and not is_silent(stock[given])]
     silenced = [given for given in silenced if given not in promised]
 
@@ -37,13 +39,11 @@ def weigh(case, route, on_stock, with_shims):
     if right and not faults and renamed(on_stock.inputs, with_shims.inputs, exactly=sound and not repaired):
         faults.append(f"the inputs are {with_shims.inputs}, and on stock torch {on_stock.inputs}")
 
-    known = []
-    if silenced and not faults:
-        unmended, known = with_guards(case, route, silenced)
-        if unmended:
-            given = silenced[0]
-            faults.append(f"on {given}, {ours[given]}. Stock torch: {stock[given] or 'right by chance'}. {unmended}")
-    return Verdict(right, repaired, silenced, known, faults[0] if faults else None)
+    wrong = [given for given in case.wanted if is_silent(ours[given])]
+    if wrong and not faults:
+        fault = guarded.judge(case, route).fault
+        faults += [f"at default settings, {fault}. Stock torch: {stock[wrong[0]] or 'right'}"] if fault else []
+    return Verdict(right, repaired, wrong, faults[0] if faults else None)
 
 
 def is_coarser(want, stock, ours):
@@ -61,21 +61,3 @@ def renamed(stock, ours, exactly):
         return list(stock) != [name for name in ours if name in stock]  # one that stock has dropped may be back
     # A repair may change the op in `onnx::Mul_0`. Names from variables have to stay.
     return any(name[0].isalpha() and "::" not in name and name not in ours for name in stock)
-
-
-def with_guards(case, route, silenced):
-    """None if only a missing guard makes these inputs wrong, or else why not. Also the known holes of the guards."""
-    if guarded.has_guards(route):
-        finding = guarded.judge(case, route)
-        return finding.fault and f"With guards, {finding.fault}", finding.holes
-    # All that a guard could see is a decision that has kept the example's side, and such a capture fits its example.
-    for given in silenced:
-        moved = case.on(given)
-        error = compare.errors(compare.with_shims(moved, route), moved.wanted)[given]
-        if is_silent(error):
-            known = holes.find(case, route, has_warned=True)
-            if not known:
-                return f"Captured on {given} itself, {error}", []
-            rest = holes.rest(case, known)
-            return rest and judge(rest, route).fault, known
-    return None, []

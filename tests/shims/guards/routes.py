@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import torchshims
+from tests import support
 from tests.support import Wrapped, agrees, copied, extra, moving_axes, needs, reloaded, to_default_onnx, trace
 from torchshims.capture import onnx_runtime
 
@@ -16,6 +17,10 @@ def onnx(model, example, *others, opset=None):
     extra("onnxruntime")
     dynamic = {(place, axis) for place, axes in enumerate(moving_axes(example, others)) for axis in axes}
     return onnx_runtime.export(Wrapped(model).eval(), copied(example), dynamic, opset)
+
+
+def exported(model, example, *others):
+    return support.exported(model, example, *others).module()
 
 
 def default_onnx(model, example, *others):
@@ -35,7 +40,7 @@ def refusal(captured, given):
 
 def guarded(route, model, example, alike, unlike):
     """Right on `alike`. Returns the error on `unlike`."""
-    torchshims.install(guards=True, strict=True)
+    torchshims.install(strict=True)
     captured = route(model, example, alike, unlike)
     agrees(captured, model, example, alike)
     return refusal(captured, unlike)

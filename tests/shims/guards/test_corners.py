@@ -6,7 +6,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import guarded, onnx, refusal, saved, traced
-from tests.support import agrees, extra, needs, randn, torch_in
+from tests.support import agrees, extra, needs, randn
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("1.9")
@@ -29,13 +29,7 @@ def test_a_size_in_a_legacy_constructor(route, make):
     def model(x):
         return x * make([x.size(0)]).float()
 
-    inputs = randn((3, 4), (3, 2), (5, 4))
-    if torch_in("1.13"):
-        assert "the value 3" in guarded(route, model, *inputs)
-    else:
-        torchshims.install(guards=True)
-        with pytest.warns(torchshims.ShimWarning, match="make.*constructor"):
-            route(model, *inputs)
+    assert "the value 3" in guarded(route, model, *randn((3, 4), (3, 2), (5, 4)))
 
 
 @needs("1.13")

@@ -111,3 +111,15 @@ def test_an_onnx_export_that_is_the_first_to_load_the_exporter():
         made = torch.onnx.export(Model().eval(), (torch.zeros(4),), dynamo=True, dynamic_shapes=shapes)
         assert any("torchshims guard" in node.name for node in made.model_proto.graph.node)
     """)
+
+
+@needs("2.13")
+def test_a_size_that_an_op_asks_for_is_guarded_only_if_its_result_keeps_it():
+    def pooled(x):
+        y = torch.nn.functional.max_pool1d(x, 2)
+        return y / y.shape[1]
+
+    example, other = randn((2, 8), (2, 12))
+    torchshims.install()
+    agrees(default_onnx(pooled, example, other), pooled, other)
+    refusal(default_onnx(lambda x: sum(x.unbind(1)), example, other), other)

@@ -1,6 +1,5 @@
 import inspect
 import logging
-import warnings
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from torch.nn.utils import rnn
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, everywhere, guarded, ints, onnx, refusal, saved, traced
-from tests.support import Wrapped, agrees, needs, python, randn, reloaded, to_onnx, torch_in, trace
+from tests.support import Wrapped, agrees, needs, python, randn, to_onnx, torch_in, trace
 from torchshims.capture import jit
 
 pytestmark = needs("1.9")
@@ -33,7 +32,7 @@ def test_a_branch_keeps_its_side_until_undo(route):
     error = guarded(route, aligned, example, alike, unlike)
     assert f" test_traced.py:{inspect.getsourcelines(aligned)[1] + 1} (if x.size(1) % 8:)" in error
     assert "Capture the model again" in error and "tests/" not in error
-    for switch in torchshims.uninstall, torchshims.install:
+    for switch in lambda: torchshims.install(guards=False), torchshims.uninstall:
         switch()
         with pytest.raises(AssertionError):
             agrees(route(aligned, example, alike, unlike), aligned, unlike)
@@ -118,9 +117,9 @@ def test_it_survives_freezing_and_needs_no_torchshims(tmp_path):
         try:
             torch.jit._serialization.load({str(tmp_path / "model.pt")!r})(torch.ones(2, 16))
         except Exception as error:
-            print(error, "torchshims" in sys.modules)
+            print("torchshims guard" in str(error), "torchshims" in sys.modules)
     """
-    assert python(code).stdout.split()[-2:] == ["line.", "False"]
+    assert python(code).stdout.split()[-2:] == ["True", "False"]
 
 
 def printing(x):
@@ -189,7 +188,17 @@ def test_lengths_that_a_shim_follows_are_guarded_only_if_python_reads_them_too()
         lengths = n.numpy()
         return rnn.pack_padded_sequence(x, lengths).data * int(lengths.sum())
 
+    def rebound(x, n):
+        n = n.numpy()
+        packed, n = rnn.pad_packed_sequence(rnn.pack_padded_sequence(x, n))
+        return packed * n.sum()
+
+    def pack_and_read(x, lengths):
+        return rnn.pack_padded_sequence(x, lengths).data * int(lengths[0])
+
     example = torch.ones(4, 2, 3), torch.tensor([4, 2])
+    assert not raises_in(rebound, *example) and not raises_in(packing(lambda n: n.numpy()), *example)
+    assert raises_in(lambda x, n: pack_and_read(x, n.numpy()), *example)
     assert not raises_in(packing(lambda n: n.tolist()), *example) and not raises_in(as_array, *example)
     assert raises_in(packing(lambda n: sorted(n.tolist(), reverse=True)), *example) and raises_in(read_too, *example)
     assert raises_in(lambda x, n: x.split((n - 1).tolist())[0], *example)
@@ -197,7 +206,7 @@ def test_lengths_that_a_shim_follows_are_guarded_only_if_python_reads_them_too()
 
 def test_a_model_with_no_exit_keeps_its_graph():
     model, example = nn.Sequential(nn.Conv1d(3, 4, 3), nn.BatchNorm1d(4), nn.Flatten()).eval(), torch.ones(2, 3, 5)
-    torchshims.install()
+    torchshims.install(guards=False)
     before = trace(model, example).code, to_onnx(model, (example,))
     torchshims.install(guards=True)
     assert (trace(model, example).code, to_onnx(model, (example,))) == before
@@ -247,39 +256,37 @@ def assigned(x):
     return y
 
 
-def warnings_of(capture):
-    torchshims.install(guards=True)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        captured = capture()
-    return captured, [str(each.message) for each in caught if each.category is torchshims.ShimWarning]
+def written_constant(x):
+    total = torch.FloatTensor([1, 2, 3])
+    return total.add_(x) * 2
 
 
 @pytest.mark.parametrize(
-    "model, size, reason",
+    "model, reason",
     [
-        (lambda x: x * float(x.numpy().max()) * float(x.numpy().min()), 70000, "more than 65536 elements"),
-        (written_through_numpy, 3, "written to"),
-        (assigned, 3, "assignment to .data"),
+        (written_through_numpy, "written to"),
+        (assigned, "assignment to .data"),
+        (written_constant, "would last into the next call"),
     ],
 )
-def test_one_warning_names_a_line_with_no_guard(model, size, reason):
-    _, (said,) = warnings_of(lambda: reloaded(trace(Wrapped(model), torch.ones(size))))
-    assert reason in said and said.count("test_traced.py:") == 1
+def test_a_line_that_cannot_be_guarded_is_refused_after_one_run(model, reason, capsys):
+    torchshims.install(skip="legacy-tensors")  # which records the assignment
+    with pytest.raises(NotImplementedError, match=f"(?s)refuses this capture.*test_traced.py:.*{reason}.*trust="):
+        trace(Wrapped(lambda x: print("run") or model(x)), torch.ones(3))
+    assert capsys.readouterr().out == "run\n"
 
 
-def test_an_old_opset():
-    _, (said,) = warnings_of(lambda: onnx(lambda x: x + 1 if x.sum() > 0 else x, *randn(2, 3), opset=9))
-    assert "needs opset 11" in said
+def test_an_array_beyond_the_room_for_copies_is_still_guarded():
+    example = (torch.randn(5_000_000),)
+    guarded(saved, lambda x: x * float(x.numpy().max()), example, example, (example[0].flip(0),))
 
 
-def test_a_test_that_onnx_cannot_compute_costs_only_its_own_guard():
+def test_a_test_that_onnx_cannot_compute_is_refused_alone():
     def model(x):
         y = aligned(x)
         return y if x.abs().lgamma().sum() > -1e9 else -y
 
-    example, alike, unlike = randn((2, 13), (3, 19), (2, 16))
-    captured, (said,) = warnings_of(lambda: onnx(model, example, alike, unlike))
-    assert "lgamma" in said and "% 8" not in said
-    agrees(captured, model, alike)
-    assert "% 8" in refusal(captured, unlike)
+    torchshims.install()
+    with pytest.raises(NotImplementedError, match="lgamma.*cannot translate") as raised:
+        onnx(model, *randn((2, 13), (3, 19)))
+    assert "% 8" not in str(raised.value)
