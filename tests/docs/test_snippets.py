@@ -15,7 +15,6 @@ import torch
 import torchshims
 from tests.docs import pages
 from tests.support import torch_in
-from torchshims import guards
 from torchshims.cli import block
 
 PREAMBLE = {"torch": torch, "torchshims": torchshims}
@@ -31,9 +30,9 @@ SNIPPETS = {
 
 
 def lacking(code, needs):
-    """What the block needs and cannot get here. Most show `verify` or the guards, so their range is the default."""
+    """What the block needs and cannot get here. Most show `verify` or followed numbers, which need torch 1.9."""
     needs = re.findall(r"[\w.]+", needs)
-    release = needs[needs.index("torch") + 1] if "torch" in needs else guards.SHIM.since
+    release = needs[needs.index("torch") + 1] if "torch" in needs else "1.9"
     packages = {*re.findall(r"^(?:import|from) (\w+)", code, re.M), *filter(str.isidentifier, needs)}
     missing = sorted(package for package in packages if importlib.util.find_spec(package) is None)
     return missing if torch_in(release) else [f"torch {release}", *missing]
