@@ -12,6 +12,7 @@ MAY_IMPORT = {
     "core": {"core"},
     "capture": {"core", "capture"},
     "guards": {"core", "capture", "guards"},
+    "flow": {"core", "capture", "guards", "flow"},
     "shims": {"core", "capture", "shims"},
     "verifier": {"core", "capture", "verifier"},
 }
@@ -31,7 +32,7 @@ def is_allowed(module, name):
     layer, *place = module
     if layer not in MAY_IMPORT:
         return layer in ("cli", "__main__") or name[:1] != ["cli"]
-    if module == ("shims", "table") and name == ["guards"]:  # It lists them after the shims.
+    if module == ("shims", "table") and name in (["guards"], ["flow"]):  # It lists them with the shims.
         return True
     if module == ("shims", "numbers", "static") and name[:1] == ["guards"]:  # Its repair is a guard.
         return True

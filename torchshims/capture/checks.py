@@ -13,7 +13,7 @@ _ALWAYS_JUMP = ("JUMP_FORWARD", "JUMP_ABSOLUTE", "JUMP_BACKWARD", "JUMP_BACKWARD
 # Builtins that test a tensor, and the answers that every tensor has to give for that result.
 _SIDES = {"bool": (True, False), "all": (True,), "any": (False,)}
 ITEMS = "items"  # As `called`, this lets the comparison of two shapes count, which asks whether each pair is equal.
-_steps = functools.lru_cache(maxsize=1)(Steps)  # `checks_in` asks about one function's jumps in a row
+_steps = functools.lru_cache(maxsize=8)(Steps)  # One function's jumps are mostly asked about in a row.
 
 
 class Check(NamedTuple):

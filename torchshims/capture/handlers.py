@@ -35,6 +35,10 @@ def catches(code: CodeType, lines: Iterable[int], by_except: bool = False) -> bo
     return any(line in block for line in lines for block in _blocks(code, by_except))
 
 
+def has_handler(code: CodeType) -> bool:
+    return bool(_blocks(code, True))
+
+
 @functools.lru_cache(maxsize=1024)
 def _blocks(code: CodeType, by_except: bool) -> list[range]:
     steps = {step.opname for step in dis.get_instructions(code)}

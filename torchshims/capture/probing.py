@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import inspect
+import linecache
 from types import ModuleType
 
 import torch
@@ -21,6 +22,12 @@ class _Model(torch.nn.Module):
 
     def forward(self, *inputs: Tensor) -> Tensor:
         return self.function(*inputs)
+
+
+def from_source(text: str) -> Function:
+    """The function of a `lambda`, as the user's code with a source that can be read."""
+    linecache.cache["<probe source>"] = len(text), None, [text + "\n"], "<probe source>"
+    return eval(compile(text, "<probe source>", "eval", dont_inherit=True), {"__name__": "probe"})  # type: ignore[no-any-return]
 
 
 def require(module: str) -> ModuleType:
@@ -52,7 +59,11 @@ def expect_refusal(captured: Function, x: Tensor, fault: str) -> None:
 
 def expect_trace_follows(model: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...]) -> None:
     """Trace on `example`, and compare with eager on `other`."""
-    model = frames.as_users(model) if inspect.isfunction(model) else model
+    model = (
+        frames.as_users(model)
+        if inspect.isfunction(model) and not frames.is_users(model.__code__.co_filename)
+        else model
+    )
     expect_same(jit.function("trace")(model, example)(*other), model(*other))
 
 

@@ -21,6 +21,7 @@ class Plan(NamedTuple):
 
     without: frozenset[str] = frozenset()  # shims
     sizes_as_ints: bool = False  # Traced and symbolic sizes pass for the ints that they are in eager code.
+    branches: frozenset[Any] = frozenset()  # the notes of `flow`
     # For a trace:
     frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
@@ -61,9 +62,11 @@ class Fact(enum.Enum):
     UNFINISHED_REPAIR = "a repair cannot be completed"
     LOST_WRITE = "FX writes to a constant"
     WRITTEN_STATE = "the graph writes to a tensor that was read before"
+    BRANCH = "a branch has another side"
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
     GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"
+    FAILED_BRANCH = "the capture has failed with both sides of a branch"
     TRAINABLE_CLOSURE = "a function uses trainable modules"
     GUARDED_ONNX = "the exporter may lack an op of a guard"
     BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
@@ -110,11 +113,13 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.UNFINISHED_REPAIR, _add_to("without")),
     (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, requested_by=shims)),
     (Fact.WRITTEN_STATE, _add_to("written")),
+    (Fact.BRANCH, _add_to("branches")),
 ]
 # These are guesses at the cause of an error, the cheapest loss first. None ends the search.
 AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.SPARED_CHECK, _turn_on("checks_with_swaps")),
     (Fact.GUARDED_CHECK, _turn_on("checks_apart")),
+    (Fact.FAILED_BRANCH, _add_to("branches")),
     (Fact.TRAINABLE_CLOSURE, _turn_on("as_module")),
     (Fact.GUARDED_ONNX, _add_to("unguarded_lines")),
     (Fact.BOOL_AS_TENSOR, _turn_on("keeps_bools")),
@@ -141,15 +146,18 @@ class Attempt(NamedTuple):
 def next_plan(attempts: Sequence[Attempt], shims: frozenset[str]) -> tuple[Fact, Plan] | None:
     """The plan that follows the last of these attempts, with the reason for it. None if that attempt is final."""
     last = attempts[-1]
+    # `flow` counts its own attempts, so that they take none from the other repairs.
+    count = 1 + sum(a.plan.branches == b.plan.branches for a, b in zip(attempts, attempts[1:]))
     for fact, change in (*ALWAYS, *(AFTER_ERROR if last.error else ())):
-        if fact in last.facts and len(attempts) < MOST_ATTEMPTS:
+        if fact in last.facts and count < MOST_ATTEMPTS:
             if change is None:
                 return None
             # If the error has outlasted the guards, they were not its cause, and the next guess gets them back.
             start = last.plan if fact is Fact.GUARDED_ONNX else last.plan._replace(unguarded_lines=frozenset())
             plan = change(start, last.facts[fact])
             if plan != start and not any(_repeats(plan, each) for each in attempts):
-                plan = plan if len(attempts) + 1 < MOST_ATTEMPTS else Plan(without=shims - {GUARDS})
+                is_last = count + 1 == MOST_ATTEMPTS and plan.branches == start.branches
+                plan = plan if not is_last else Plan(without=shims - {GUARDS})
                 return None if any(plan == each.plan for each in attempts) else (fact, plan)
     return None
 

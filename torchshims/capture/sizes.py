@@ -82,8 +82,8 @@ def operation(size: Value) -> tuple[str | None, list[Passed]]:
     if name is None:
         return None, []
     if name == "mul" and inputs[0].node().kind() == "aten::reciprocal":  # how `2 / size` is recorded
-        return "truediv", [_operand(inputs[1]), graphs.source(inputs[0].node())]
-    operands = [_operand(value) for value in inputs]
+        return "truediv", [constant(inputs[1]), graphs.source(inputs[0].node())]
+    operands = [constant(value) for value in inputs]
     if node.kind() == "aten::reciprocal":
         return name, [1, *operands]
     if name == "truediv" and operands[2:] not in ([], [None]):
@@ -91,13 +91,14 @@ def operation(size: Value) -> tuple[str | None, list[Passed]]:
     return name, operands[1::-1] if node.kind() == "aten::rsub" else operands[:2]
 
 
-def _operand(value: Value) -> Passed:
+def constant(value: Value) -> Passed:
+    """Its number, or the value itself if it is computed."""
     if value.node().kind() != "prim::Constant":
         return value
     with tracing.paused():
         node = value.node()
-        constant = value.toIValue() if hasattr(value, "toIValue") else getattr(node, node.kindOf("value"))("value")
-        return constant.item() if hasattr(constant, "item") else constant
+        held = value.toIValue() if hasattr(value, "toIValue") else getattr(node, node.kindOf("value"))("value")
+        return held.item() if hasattr(held, "item") else held
 
 
 def may_be_negative(size: Value) -> bool:

@@ -7,11 +7,13 @@ import dis
 import functools
 import linecache
 import warnings
+import weakref
 from types import CodeType, FrameType
 from typing import Iterator, NamedTuple
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
+_originals: dict[int, CodeType] = {}
 
 
 class Statement(NamedTuple):
@@ -30,13 +32,23 @@ class Function(NamedTuple):
 
 def of(code: CodeType) -> Function | None:
     """None if the source is missing, or has changed since it was compiled."""
-    return _of(code, code.co_filename)  # Equal code may come from several files.
+    return _of(original(code), code.co_filename)  # Equal code may come from several files.
+
+
+def note_rewritten(code: CodeType, first: CodeType) -> None:
+    """Our copy of a function has that function's source."""
+    _originals[id(code)] = first
+    weakref.finalize(code, _originals.pop, id(code), None)
+
+
+def original(code: CodeType) -> CodeType:
+    return _originals.get(id(code), code)
 
 
 @functools.lru_cache(maxsize=1024)
 def _of(code: CodeType, file: str) -> Function | None:
-    tops = [node for node in _parsed("".join(linecache.getlines(file))) if _first_line(node) <= code.co_firstlineno]
-    found = [node for top in tops[-1:] for node in ast.walk(top) if _defines(node, code)]
+    tops = [node for node in parsed("".join(linecache.getlines(file))) if first_line(node) <= code.co_firstlineno]
+    found = [node for top in tops[-1:] for node in ast.walk(top) if defines(node, code)]
     if len(found) != 1:
         return None
     tree = found[0]
@@ -48,7 +60,7 @@ def _of(code: CodeType, file: str) -> Function | None:
 
 
 @functools.lru_cache(maxsize=2)
-def _parsed(text: str) -> list[ast.stmt]:
+def parsed(text: str) -> list[ast.stmt]:
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python gave them when it compiled the file.
@@ -57,14 +69,14 @@ def _parsed(text: str) -> list[ast.stmt]:
         return []
 
 
-def _first_line(node: ast.stmt | ast.expr) -> int:
+def first_line(node: ast.stmt | ast.expr) -> int:
     return min(each.lineno for each in (node, *getattr(node, "decorator_list", ())))
 
 
-def _defines(node: ast.AST, code: CodeType) -> bool:
+def defines(node: ast.AST, code: CodeType) -> bool:
     if not isinstance(node, (ast.FunctionDef, ast.Lambda)):
         return False
-    return (getattr(node, "name", "<lambda>"), _first_line(node)) == (code.co_name, code.co_firstlineno)
+    return (getattr(node, "name", "<lambda>"), first_line(node)) == (code.co_name, code.co_firstlineno)
 
 
 def _is_read(node: ast.AST) -> bool:

@@ -2,6 +2,7 @@
 
 GUARDS = "guards"  # the one entry of the table that has a switch of its own
 STATIC = "static"  # the shim that `install(static=True)` needs
+BRANCHES = "branches"
 
 
 class ShimWarning(UserWarning):

@@ -65,6 +65,13 @@ def is_generated(frame: FrameType) -> bool:
     return code.co_filename.startswith("<eval_with_key") or (code.co_filename == "<string>" and is_made)
 
 
+def autograd_function(frame: FrameType) -> type | None:
+    """The Function whose `forward` this frame runs. The first argument of that is its context."""
+    code = frame.f_code
+    context = frame.f_locals.get(code.co_varnames[0]) if code.co_name == "forward" and code.co_argcount else None
+    return getattr(type(context), "_forward_cls", None)
+
+
 def responsible() -> FrameType:
     """The innermost frame of the user's or of torch's. What Python's library or numpy does, it does for that one."""
     frame = caller()

@@ -119,6 +119,10 @@ def note_attempt(reason: str) -> None:
     _log.debug("the capture is made again, since %s", reason)
 
 
+def note_guard(shim: str, place: Place, reason: str) -> None:
+    _log.debug("%s leaves a guard at %s:%d, since %s", shim, *place, reason)
+
+
 def note_static(reason: str) -> None:
     _log.debug("the capture is static, since %s", reason)
 

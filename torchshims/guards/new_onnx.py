@@ -118,7 +118,7 @@ def _guard(call: Call, program: object, **options: object) -> object:
         if trust.covers(each.file, each.line):
             continue
         try:
-            message = words.failure(_in_words(each), each.file, each.line)
+            message = words.failure(exported.in_words(each), each.file, each.line)
             tests.append((build.holds(each.expression, each.value), message))
         except NotImplementedError as error:
             gaps.append(((each.file, each.line), str(error)))
@@ -146,11 +146,3 @@ def _has_named_equal_axes(program: Module) -> bool:
     inputs = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
     sizes = {str(size) for each in inputs for size in getattr(each, "shape", ()) if not isinstance(size, int)}
     return bool(names) and None not in names and len(names) <= len(sizes)
-
-
-def _in_words(assumption: exported.Assumption) -> str:
-    if not isinstance(assumption.value, bool):
-        return f"the value {assumption.value}" if assumption.is_own else f"a size of {assumption.value}"
-    if assumption.is_own:
-        return statements.in_words(assumption.value)
-    return "sizes like the example's, by which torch chose how to compute this op"

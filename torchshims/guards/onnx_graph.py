@@ -69,6 +69,11 @@ class Builder:
             return self.cast(size, ir.DataType.DOUBLE)
         if expression.is_Number:
             return self.constant(float(expression), "float64")
+        if type(expression).__name__ == "Piecewise":
+            (last, _), *cases = reversed(expression.args)
+            return functools.reduce(
+                lambda other, case: self.op("Where", *map(self._compute, case[::-1]), other), cases, self._compute(last)
+            )
         kind, parts = type(expression).__name__, list(map(self._compute, expression.args))
         if kind in _FOLDED:
             return functools.reduce(functools.partial(self.op, _FOLDED[kind]), parts)

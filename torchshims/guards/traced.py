@@ -45,7 +45,11 @@ def enforce(graph: Graph, assumed: Sequence[Condition], remedy: str) -> bool:
     tests = []
     for each in guarded:
         journal.changing_line(each.exit.cause)
-        message = words.failure(each.words, *each.exit.cause, words.REJECTED if each.is_check else remedy)
+        message = words.failure(
+            each.words,
+            *each.exit.cause,
+            words.REJECTED if each.is_check else words.with_obstacle(each.exit.obstacle, remedy),
+        )
         tests += [Guard(test, message, each.is_on_values) for test in each.tests]
     try:
         if tests:

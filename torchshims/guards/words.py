@@ -27,6 +27,10 @@ def failure(assumed: str, file: str, line: int, remedy: str = REMEDY) -> str:
     return text.encode("ascii", "backslashreplace").decode()  # not every runtime can show more
 
 
+def with_obstacle(obstacle: str, remedy: str = REMEDY) -> str:
+    return f"The other side was not captured, since {obstacle.rstrip('.')}. {remedy}" if obstacle else remedy
+
+
 def in_general(message: str) -> str:
     """For several tests of one line, which assume different things."""
     return re.sub(

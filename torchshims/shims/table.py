@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from torchshims import guards
+from torchshims import flow, guards
 from torchshims.core.shim import Shim
 from torchshims.shims import bools, fx, jit, layers, legacy, numbers, onnx, packed
 
@@ -15,10 +15,11 @@ onnx-shapes onnx-ops onnx-writes export-constants export-checks export-legacy ex
 export-numbers export-arithmetic export-ops export-views jit-names script-function bool-script script-bool-dtype
 script-constructors script-legacy script-shapes script-casts script-pooling script-view fx-variable fx-variable-call
 fx-builtins fx-constants fx-arguments fx-augmented fx-assign fx-source fx-method fx-tensor-argument
-static
+branches static
 """.split()
 
 _DECLARED = [shim for subject in (bools, fx, jit, layers, legacy, numbers, onnx, packed) for shim in subject.SHIMS]
+_DECLARED.append(flow.SHIM)
 SHIMS = {shim.name: shim for shim in sorted(_DECLARED, key=lambda shim: _ORDER.index(shim.name))}
 
 

@@ -11,7 +11,7 @@ import os
 import re
 import sys
 import traceback
-from typing import Callable, Iterator, NamedTuple
+from typing import Callable, Iterable, Iterator, NamedTuple
 
 import torch
 
@@ -50,23 +50,26 @@ class _Recorded:
     def __init__(self) -> None:
         self.assumptions: list[Assumption] = []
         self.is_busy = False
+        self.last: Exit | None = None  # Several watchers are offered each.
         self.check: whole.Check | None = None  # the last that was evaluated as a whole
         self.postponed: list[tuple[Exit, int]] = []  # sizes whose test is recorded at the end, if need be
 
 
 _watchers: list[Patches] = []
+deciders: list[Callable[[Assumption], bool]] = []  # Each may have the model take the other side, by saying so.
 
 
-def watch(watcher: Patches) -> Patches:
+def watch(watcher: Patches, ways: Iterable[Way] = Way) -> Patches:
     """Have assumptions recorded until `watcher` is undone. Returns the group that does so."""
     first = Patches(watcher.name)  # ahead of every shim, as one that follows a value now may let it go later
     watcher.on_undo(first.undo)
     watcher.join(_watchers, watcher)
-    watcher.join(exits.TRACED.on_assignment, _assigned)
-    tracing.during(first, _swap)
-    for way in Way:
+    for way in ways:
         exits.TRACED.take(first, way, _take)
-    tracing.after(first, _record_postponed)
+    if ways is Way:
+        watcher.join(exits.TRACED.on_assignment, _assigned)
+        tracing.during(first, _swap)
+        tracing.after(first, _record_postponed)
     return first
 
 
@@ -89,6 +92,13 @@ def recorded() -> list[Assumption]:
 
 def has(exit: Exit) -> bool:
     return any(assumption.exit is exit for assumption in recorded()[-1:])
+
+
+def is_turned(exit: Exit) -> bool:
+    """For a truth that is leaving right now: whether the model is to get the opposite of the example's."""
+    last = recorded()[-1] if deciders and has(exit) else None
+    is_decision = last and len(last.tests) == 1 and not last.is_check and not last.obstacle
+    return bool(is_decision) and any(decide(last) for decide in deciders[:])  # type: ignore[arg-type]
 
 
 def is_busy() -> bool:
@@ -205,10 +215,9 @@ def _is_unrecorded() -> bool:
 
 
 def _is_in_own_rule() -> bool:
-    """The first argument of a Function's `forward` is its context."""
-    callers = (frame for frame, _ in traceback.walk_stack(sys._getframe()) if frame.f_code.co_name == "forward")
-    contexts = (frame.f_locals.get(frame.f_code.co_varnames[0]) for frame in callers if frame.f_code.co_argcount)
-    return any(hasattr(getattr(type(context), "_forward_cls", None), "symbolic") for context in contexts)
+    return any(
+        hasattr(frames.autograd_function(frame), "symbolic") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
 
 
 def taken_unseen(tensor: Tensor) -> None:
@@ -232,6 +241,9 @@ def _assigned(tensor: Tensor, data: Tensor) -> None:
 
 
 def _take(call: Call, tensor: Tensor, exit: Exit) -> None:
+    if tracing.run().state(_Recorded).last is exit:
+        return
+    tracing.run().state(_Recorded).last = exit
     # Most models have calls such as `x.view(n, -1)`, so these have to cost little.
     is_size = exit.way in _NUMBERS and not tensor.dim() and exit.value.node().kind() in _OF_SIZES and is_wanted()
     postponed = tracing.run().state(_Recorded).postponed

@@ -14,6 +14,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from torchshims.capture import exporting, harmless
+from torchshims.capture.conditions import statements
 from torchshims.core import frames, places
 from torchshims.core.aliases import Function, FxNode, Module, Passed
 from torchshims.core.patches import Patches
@@ -60,6 +61,13 @@ def _note(environment: object, expression: Expression, answer: Passed, frame: Fr
     known = _by_environment.setdefault(environment, {})
     if expression in known and known[expression].is_own:
         return
+    found = assumption(expression, answer, frame)
+    if found and (found.is_own or expression not in known):
+        known[expression] = found
+
+
+def assumption(expression: Expression, answer: Passed, frame: FrameType) -> Assumption | None:
+    """For a question that is being asked right now. None if the graph is right whatever the answer."""
     while frame.f_back and (frames.is_ours(frame) or _PLUMBING.match(frame.f_globals.get("__name__", ""))):
         frame = frame.f_back
     is_own = places.is_written_by_user(frame)
@@ -67,10 +75,18 @@ def _note(environment: object, expression: Expression, answer: Passed, frame: Fr
     value = bool(answer) if is_truth else int(answer) if answer == int(answer) else float(answer)
     run = exporting.EXPORTER.current()
     is_own = is_own and (run is None or harmless.use(run, is_truth) in (harmless.Use.DECISION, harmless.Use.CHECK))
-    if not is_own and (expression in known or not _matters(expression, value, frame)):
-        return
+    if not is_own and not _matters(expression, value, frame):
+        return None
     op = "" if is_own or is_truth else _recorded_op(frame)
-    known[expression] = Assumption(expression, value, *models_line(frame), is_own, op)
+    return Assumption(expression, value, *models_line(frame), is_own, op)
+
+
+def in_words(assumption: Assumption) -> str:
+    if not isinstance(assumption.value, bool):
+        return f"the value {assumption.value}" if assumption.is_own else f"a size of {assumption.value}"
+    if assumption.is_own:
+        return statements.in_words(assumption.value)
+    return "sizes like the example's, by which torch chose how to compute this op"
 
 
 def _recorded_op(frame: FrameType) -> str:

@@ -208,7 +208,12 @@ def _taken_apart(tensor: Tensor, *args: object) -> Statement:
     raise Untestable("the graph does not record a tensor that is pickled or copied like this")
 
 
+def _item(tensor: Tensor) -> Statement:
+    return _truth(tensor) if tensor.dtype == getattr(torch, "bool", None) else value(tensor)
+
+
 BY_WAY: dict[Way, Callable[..., Statement]] = {
+    Way.ITEM: _item,
     Way.BOOL: _truth,
     Way.IS_NONZERO: _truth,
     Way.LEN: _count,

@@ -55,6 +55,7 @@ class Exit:
             frame = frame.f_back
         self.code, self.offset = frame.f_code, frame.f_lasti
         self.followed = False  # whether the graph goes on computing it
+        self.obstacle = ""  # why the other side of its branch was not captured
         self.cause: Place = (self.file, self.line)  # the line that a guard names, which may have consumed it later
 
     @classmethod

@@ -34,10 +34,15 @@ class Made:
 def enable(shim: Patches, drop_first: bool = False) -> None:
     """For a shim that makes numbers. When a trace fails, all that ask for `drop_first` go together."""
     exits.TRACED.follow(shim, {})
-    tracing.after(shim, _finish)
+    finish_with(shim)
     tracing.examine(shim, _examine)
     if drop_first:
         shim.join(dropped_first, shim.name)
+
+
+def finish_with(shim: Patches) -> None:
+    """Enough for one whose numbers come from no tensor that could be written to."""
+    tracing.after(shim, _finish)
 
 
 def exist(run: Run | None) -> bool:

@@ -104,7 +104,7 @@ def compute(name: str, plain: Plain, operands: Sequence[Operand]) -> Entry:
     if whole:
         return whole if ledger.is_int(plain) else compute("pos", plain, [whole])
     as_float = has_floats or not ledger.is_int(plain)
-    tensors = [_tensor(operand, as_float) for operand in operands]
+    tensors = [tensor_of(operand, as_float) for operand in operands]
     if not as_float and max(abs(ledger.plain_of(each)) for each in (plain, *entries)) > narrowing.FLOAT32_INTS:
         tensors = list(map(division.for_torch_alone, tensors))
     are_natural = [each.is_natural if isinstance(each, Entry) else each >= 0 for each in operands]
@@ -125,7 +125,7 @@ def compute(name: str, plain: Plain, operands: Sequence[Operand]) -> Entry:
 
 def compare(function: Function, operands: Sequence[Operand]) -> Tensor:
     as_float = any(map(_is_float, operands))
-    return function(*(_tensor(operand, as_float) for operand in operands))
+    return function(*(tensor_of(operand, as_float) for operand in operands))
 
 
 def _is_float(operand: Operand) -> bool:
@@ -133,7 +133,7 @@ def _is_float(operand: Operand) -> bool:
     return bool(operand.tensor.is_floating_point()) if isinstance(operand, Entry) else not ledger.is_int(operand)
 
 
-def _tensor(operand: Operand, as_float: bool) -> Tensor:
+def tensor_of(operand: Operand, as_float: bool) -> Tensor:
     if not isinstance(operand, Entry):
         return ledger.constant(operand, as_float)
     return to_float(operand.tensor) if as_float and not _is_float(operand) else operand.tensor

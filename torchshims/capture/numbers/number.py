@@ -203,8 +203,9 @@ def _compare(name: str, left: object, right: Passed) -> object:
         return function(*(each.scalar() if isinstance(each, Entry) else each for each in operands))
     side = function(*map(ledger.plain_of, operands))  # type: ignore[arg-type]
     for entry in entries[:1]:
-        entry.note(exits.Way.BOOL, lambda: statements.side(arithmetic.compare(function, operands), bool(side)))  # type: ignore[arg-type]
+        exit = entry.note(exits.Way.BOOL, lambda: statements.side(arithmetic.compare(function, operands), bool(side)))  # type: ignore[arg-type]
         entry.is_tested_for_zero |= side != function(*(0 if each in entries else each for each in operands))
+        return not side if assumptions.is_turned(exit) else side
     return side
 
 
@@ -214,7 +215,8 @@ def test(name: str, function: Function, entry: Entry) -> object:
     if assumptions.is_busy() and entry.tensor.is_floating_point():  # A check is being evaluated as a whole.
         return arithmetic.TESTS[name](entry.tensor)[0]
     if entry.tensor.is_floating_point():
-        entry.note(Way.BOOL, lambda: statements.side(arithmetic.TESTS[name](entry.tensor), bool(side)))
+        exit = entry.note(Way.BOOL, lambda: statements.side(arithmetic.TESTS[name](entry.tensor), bool(side)))
+        return not side if assumptions.is_turned(exit) else side
     return side
 
 

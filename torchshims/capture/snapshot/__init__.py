@@ -11,7 +11,7 @@ import functools
 import inspect
 import itertools
 import sys
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Iterable, Iterator, Sized, Tuple, TypeVar
 
 import torch
@@ -41,11 +41,14 @@ class Snapshot:
     the caller's log.
     """
 
-    def __init__(self, model: object = None, room: float = ROOM, by_names: bool = True) -> None:
+    def __init__(
+        self, model: object = None, room: float = ROOM, by_names: bool = True, follows_calls: bool = True
+    ) -> None:
         self.model = model.__self__ if inspect.ismethod(model) else model
         self.tensors = Tensors(room)
         self.modules: list[Module] = []
         self._by_names, self._imported = by_names, len(sys.modules)
+        self._follows_calls = follows_calls  # Otherwise `add_code` has to be told of each function before it runs.
         self._names: Names[_Found] = Names(opens_all=not by_names)
         self._seen: dict[int, object] = {}  # This holds each value, so that its id stays its own.
         self._saved: dict[Saved, bool] = {}  # each with whether it lies outside
@@ -66,14 +69,23 @@ class Snapshot:
     def add_model(self, model: object) -> None:
         function = getattr(model, "func", model)
         if not self._by_names and inspect.isfunction(function):
-            self.add([saved.before[1] for saved in self._names.of_function(function)[0]], function.__name__, True)
+            self.add(
+                [saved.before[1] for saved in self._names.of_code(function.__code__, function.__globals__)[0]],
+                function.__name__,
+                True,
+            )
         self.add(model, type(model).__name__, not self._by_names and inspect.isfunction(function))
 
     def add(self, root: object, name: str = "", is_outside: bool = False) -> None:
         """Save `root` and all that it reaches, the nearest first, unless it is known already."""
-        if id(root) in self._seen:
-            return
-        pending = collections.deque([(root, name, is_outside)])
+        if id(root) not in self._seen:
+            self._walk([(root, name, is_outside)])
+
+    def add_code(self, code: CodeType, namespace: dict[str, object]) -> None:
+        self._walk(self._named_by(code, namespace))
+
+    def _walk(self, roots: Iterable[_Found]) -> None:
+        pending = collections.deque(roots)
         with paused(), without_overrides():
             while pending:
                 value, name, is_outside = pending.popleft()
@@ -133,10 +145,7 @@ class Snapshot:
 
     def _open_code(self, value: object) -> Iterator[_Found]:
         if type(value) is FunctionType:
-            namespaces, members = self._names.of_function(value)
-            for saved in namespaces:
-                yield from self._keep(saved, True)
-            yield from members
+            yield from self._named_by(value.__code__, value.__globals__) if self._follows_calls else ()
         elif isinstance(value, type):
             yield from ((base, "", True) for base in value.__bases__)
             if trees.is_users_class(value):
@@ -145,6 +154,12 @@ class Snapshot:
         elif trees.is_object(value):
             yield type(value), "", True
 
+    def _named_by(self, code: CodeType, namespace: dict[str, object]) -> Iterator[_Found]:
+        namespaces, members = self._names.of_code(code, namespace)
+        for saved in namespaces:
+            yield from self._keep(saved, True)
+        yield from members
+
     def _keep(self, saved: Saved, is_outside: bool) -> Iterable[_Found]:
         if self._by_names or not is_outside:
             self._saved[saved] = is_outside
@@ -152,6 +167,19 @@ class Snapshot:
         if len(values) > MOST_ITEMS or ATOMS.issuperset(map(type, values)):
             return ()
         return ((each, saved.name_of(key), is_outside) for key, each in itertools.zip_longest(keys, values))
+
+    def use_names(self, names: Iterable[str]) -> None:
+        """For code that is no function of its own: attributes of these names are to be opened."""
+        self._names.used.update(names)
+
+    def values(self, start: int = 0) -> list[object]:
+        """In the order in which they were found."""
+        return list(itertools.islice(self._seen.values(), start, None))
+
+    def can_go_back(self) -> bool:
+        """Whether `restore` would lose nothing."""
+        with paused(), without_overrides():
+            return not self.tensors.has_lost() and not any(generators.has_moved(reset) for _, reset in self._resets)
 
     def knows(self, value: object) -> bool:
         return id(value) in self._seen

@@ -80,6 +80,14 @@ def _require_position(value: object, before: list[object]) -> None:
         raise ValueError(f"this {type(value).__name__} cannot go back")
 
 
+def has_moved(reset: Reset) -> bool:
+    """Whether it would raise. Only a check can, and that changes nothing."""
+    try:
+        return getattr(reset, "func", None) is _require_position and bool(reset())
+    except ValueError:
+        return True
+
+
 def script_attributes(module: Module) -> list[tuple[str, object, Reset]]:
     """The name, a copy and the reset of each attribute that a scripted module keeps in C++."""
     listed = getattr(torch._C, "_jit_debug_module_iterators", None)  # from torch 1.4

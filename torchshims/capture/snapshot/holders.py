@@ -33,6 +33,11 @@ class Saved:
         self._base = _base_of(type(holder))  # type: ignore[arg-type]
         self.before: Contents = ([], []) if was_empty else self.read()
 
+    @property
+    def place(self) -> tuple[object, ...]:
+        """Equal for two that are about the same."""
+        return (id(self.holder), *(self._keys or ()))
+
     def name_of(self, key: object) -> str:
         return f"{self._name}{key}" if self._name.endswith(".") else self._name
 

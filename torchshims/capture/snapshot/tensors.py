@@ -43,6 +43,9 @@ class _Saved:
             return self.values is not None and differ(self.memory, self.values)
         return None
 
+    def is_lost(self) -> bool:
+        return self.values is None and any(each._version != version for each, version in self.versions)
+
     def restore(self) -> None:
         tensor, memory, has_changed = self.tensor, self.memory, self.has_changed()
         if has_changed is None:
@@ -51,7 +54,7 @@ class _Saved:
             memory.copy_(self.values)
         if (tensor.data_ptr(), tensor.shape, tensor.stride()) != (memory.data_ptr(), memory.shape, memory.stride()):
             tensor.data = memory
-        elif self.values is None and any(each._version != version for each, version in self.versions):
+        elif self.is_lost():
             raise ValueError("it is large, and was written to in a way that gave no time to copy it")
         if self.is_leaf and not tensor.is_leaf and tensor._base is None:
             tensor.detach_()
@@ -106,8 +109,11 @@ class Tensors:
             self._all.append(saved)
 
     def changed_names(self) -> list[str]:
-        with without_overrides():
+        with paused(), without_overrides():
             return [saved.name for saved in self._all if saved.has_changed()]
+
+    def has_lost(self) -> bool:
+        return any(saved.is_lost() for saved in self._all)
 
     def resets(self) -> list[tuple[str, Reset]]:
         return [(saved.name, saved.restore) for saved in self._all]

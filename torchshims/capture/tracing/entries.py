@@ -31,6 +31,7 @@ class _Check:
         self.has_begun = False
         self.choices: list[bool] = []  # of the trace that is being checked
         self.without: frozenset[str] = frozenset()  # what the traces leave out, besides the plan's shims
+        self.plan = Plan()  # of the last trace
         self.was_spared = False  # whether the second trace was made without the swaps
 
 
@@ -107,7 +108,7 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
             checking.state(_Check).was_spared = True
             return stock(*args, **kwargs)
         snapshot = _snapshot(entry, checking)
-        plan = Plan(without=checking.plan.without | checking.state(_Check).without) if checking else None
+        plan = _plan_within(checking) if checking else None
         with snapshot.tensors.watching():
             for run in TRACER.attempts(snapshot, plan):
                 with run:
@@ -119,9 +120,18 @@ def _entry(name: str, position: int, patches: Patches, stock: Function) -> Funct
                         traced = stock(*args[:position], *_begin(run, entry, name == _ONNX), **kwargs)
         if checking:
             checking.acted |= run.acted
+            checking.state(_Check).plan = run.plan
         return traced
 
     return enter
+
+
+def _plan_within(checking: Run) -> Plan:
+    """A trace with branches has taken two attempts at least, which the next need not make again."""
+    check = checking.state(_Check)
+    last = check.plan if check.plan.branches else Plan()
+    without = last.without - {GUARDS} | checking.plan.without | check.without
+    return last._replace(without=without, branches=last.branches | checking.plan.branches)
 
 
 def _may_be_spared(checking: Run) -> bool:

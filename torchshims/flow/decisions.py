@@ -1,0 +1,217 @@
+"""One attempt's statements that are running, and which of them takes a decision that Python is making."""
+
+from __future__ import annotations
+
+import contextlib
+from traceback import walk_stack
+from types import FrameType
+from typing import TYPE_CHECKING, Callable, Hashable, Iterator
+
+from torchshims.capture import handlers, source
+from torchshims.capture.retry import Fact
+from torchshims.capture.run import Run
+from torchshims.core import BRANCHES, describe, frames, journal, places
+from torchshims.flow import effects, functions, notes, rewriting, terms
+from torchshims.flow.backend import Backend, Refused, Test, Where
+from torchshims.flow.notes import Kind, Note
+from torchshims.flow.terms import Known
+
+if TYPE_CHECKING:
+    from torchshims.flow.regions import Region
+
+Guard = Callable[["str | None"], None]
+
+finders: list[Callable[[], Flow | None]] = []  # Each gives the present attempt of its kind of capture, if any.
+_MOST_GUARDS = 1000  # on a side that the example does not take. A loop there may never end.
+
+
+class Flow:
+    def __init__(self, run: Run, backend: Backend, more: frozenset[Note] = frozenset()) -> None:
+        self.run, self.backend, self.notes = run, backend, run.plan.branches | more
+        self.regions: list[Region] = []  # outermost first
+        self.watch = effects.Watch(self._notice, self._note_call)
+        self.is_busy = False  # whether a decision is one of our own
+        self.put_back: list[Callable[[], None]] = []  # for the model's state, once it has returned
+        self._new: set[Note] = set()
+        self._is_void = False  # whether this attempt's graph would be wrong
+        self._guards = 0
+        self._barred = {
+            (each.code, each.number): each for each in self.notes if each.kind in (Kind.WIDENED, Kind.REFUSED)
+        }
+        run.at_end.append(self._close)
+
+    def _close(self) -> None:
+        """Leave no cycle, as old torch goes wrong while one keeps a part of a graph."""
+        while self.regions:
+            self.regions[-1].close()
+        self.watch.switch(False)
+        self.backend.forks.clear()
+        del self.run, self.watch, self.put_back
+
+    def known(self) -> Known:
+        return {term: side for region in self.regions for term, side in region.known.items()}
+
+    def is_untaken(self) -> bool:
+        """Whether this code runs only for our sake."""
+        return any(region.is_untaken for region in self.regions)
+
+    def is_in_side(self) -> bool:
+        return any(region.is_in_side for region in self.regions)
+
+    def _notice(self, effect: str, is_harmless_if_taken: bool) -> None:
+        if self.is_busy:  # A handler of our log is the user's code too.
+            return
+        untaken = [region for region in self.regions if region.is_untaken]
+        for region in untaken[-1:] or [each for each in self.regions if each.is_in_side and not is_harmless_if_taken]:
+            region.obstacle = region.obstacle or effect
+        if untaken:
+            raise Refused(effect)
+
+    def _note_call(self, frame: FrameType) -> None:
+        for region in () if self.is_busy or frames.is_stand_in(frame) else self.regions:
+            if region.state:
+                with self.busy():
+                    region.state.note_call(frame)
+
+    def watch_if_needed(self) -> None:
+        self.watch.switch(any(region.state for region in self.regions))
+
+    def is_barred(self, where: Where) -> bool:
+        return where in self._barred
+
+    def is_wanted(self, where: Where, lines: set[int]) -> bool:
+        """Whether an earlier attempt has met a decision for this statement."""
+        code, number = where
+        if not number:
+            return any(each.kind is Kind.WIDENED and each.code == code for each in self._barred.values())
+        return any(Note(Kind.FOUND, code, line) in self.notes for line in lines)
+
+    def decide(self, test: Test, guard: Guard, frame: FrameType | None, key: Hashable) -> bool:
+        """The side to take. `guard` hears, now or later, whether the graph needs one."""
+        side = terms.truth(test.term, self.known())
+        if side is not None:
+            guard(None)
+            return side
+        region = self._region(frame)
+        if not isinstance(region, str):
+            return region.decide(test, guard, key)
+        self._guards += self.is_untaken()
+        if self._guards > _MOST_GUARDS:
+            raise Refused("a loop on that side does not end on the example")
+        self.guard(test, guard, region)
+        return test.side
+
+    def guard(self, test: Test, guard: Guard, reason: str) -> None:
+        with self.busy():
+            if reason:
+                journal.note_guard(BRANCHES, test.place, reason)
+            guard(reason)
+
+    @contextlib.contextmanager
+    def busy(self) -> Iterator[None]:
+        before, self.is_busy = self.is_busy, True
+        try:
+            yield
+        finally:
+            self.is_busy = before
+
+    def _region(self, start: FrameType | None) -> Region | str:
+        """The innermost statement that may take a decision, or else why there is none."""
+        reason = notes.reason_to_give_up(self.notes)
+        for frame, line in walk_stack(start) if start and not reason else ():
+            if frame.f_globals.get("__name__") in handlers.ENTRIES:
+                break
+            if frames.autograd_function(frame) or frame.f_globals.get("__name__") == "torch.autograd.function":
+                return "it is inside an autograd Function"
+            if not places.is_written_by_user(frame) or frames.is_stand_in(frame):
+                continue
+            code, running = source.original(frame.f_code), [each for each in self.regions if each.frame is frame]
+            for region in dict.fromkeys([*running[-1:], *running[:1]]):
+                barred = self._barred.get(region.where)
+                if region.statement.ends_while:
+                    return "it ends a loop"
+                if barred and barred.kind is Kind.REFUSED:
+                    return barred.reason
+                if not barred:
+                    return self._if_free(region, line)
+                reason = reason or barred.reason
+            rewritten = "" if running else rewriting.of(code)
+            if isinstance(rewritten, str):
+                is_inner = code.co_name.startswith("<") and code.co_name != "<lambda>"
+                reason = (
+                    reason or (rewritten and not is_inner and f"{code.co_name} cannot be rewritten: {rewritten}") or ""
+                )
+            elif any(each.ends_while and line in each.lines for each in rewritten.statements):
+                return "it ends a loop"
+            elif Note(Kind.FOUND, code, line) not in self.notes and functions.with_code(self.run, code):
+                return self._ask(Note(Kind.FOUND, code, line))
+        return reason or "no function around it can be rewritten"
+
+    def _if_free(self, region: Region, line: int) -> Region | str:
+        if region.state is None:
+            return self._ask(Note(Kind.FOUND, region.where[0], region.statement.lines[0] if region.where[1] else line))
+        place = self.regions.index(region)
+        inner = [each.where for each in self.regions[place + 1 :] if each.is_in_side]
+        if inner:  # Sides have to nest, so that one's decision has to come here too.
+            reason = "it is inside another branch, and its sides do not meet again there"
+            self.widen(inner[0], reason)
+            return reason
+        if any(each.where == region.where and each.is_untaken for each in self.regions[:place]):
+            return "its function calls itself"
+        return region.obstacle or region
+
+    def _ask(self, note: Note) -> str:
+        """For a change that would only make the capture better."""
+        if note not in self.notes and sum(each.kind is Kind.ROUND for each in self.notes) < notes.MOST_ROUNDS:
+            self._new.add(note)
+            return ""
+        return "the capture would have to start again too often"
+
+    def widen(self, where: Where, reason: str) -> None:
+        if where not in self._barred:
+            self._ask(Note(Kind.WIDENED, *where, reason))
+
+    def void(self, kind: Kind, where: Where, reason: str) -> None:
+        """This attempt cannot be used."""
+        note, self._is_void = Note(kind, *where, reason), True
+        if self._ask(note):
+            self._new.add(Note(Kind.GIVEN_UP, reason=reason))
+
+    def stop(self) -> None:
+        """The model is about to fail for want of a side."""
+        self._is_void = bool(self._new)
+
+    def conclude(self) -> bool:
+        """Once the model has ended, or failed. Reports what the next attempt has to know, and says if there is one."""
+        if self._new and (self._is_void or self.run.snapshot.can_go_back()):
+            self.run.report(Fact.BRANCH, *self._new, Note(Kind.ROUND, number=len(self.notes)))
+            return True
+        return False
+
+    def examine(self, error: Exception) -> None:
+        """Whatever has failed, the capture may work with guards. Forks that made numbers are the likeliest cause."""
+        if (self._is_void and self.conclude()) or not notes.to_rewrite(self.notes):
+            return
+        reason = failure(error)
+        risky = [
+            Note(Kind.REFUSED, *fork.where, reason)
+            for fork in self.backend.forks
+            if fork.is_joined and fork.has_numbers
+        ]
+        is_first = not any(each.kind is Kind.REFUSED and each.reason.startswith(_FAILS) for each in self.notes)
+        self.run.report(Fact.FAILED_BRANCH, *(risky if risky and is_first else [Note(Kind.GIVEN_UP, reason=reason)]))
+
+
+_FAILS = "with both sides the capture fails"
+
+
+def brief(error: BaseException) -> str:
+    return describe(error).strip().partition("\n")[0][:160]
+
+
+def failure(error: Exception) -> str:
+    return f"{_FAILS} with {brief(error)}"
+
+
+def current() -> Flow | None:
+    return next(filter(None, (find() for find in finders)), None)

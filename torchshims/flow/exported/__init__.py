@@ -1,0 +1,203 @@
+"""Branches in `torch.export`, and so in the default ONNX exporter.
+
+`recording` is the back end, with `sizes` for its formulas and `assuming` for the guards that torch would add.
+`conds` makes each `cond` before torch's passes see the graph.
+"""
+
+from __future__ import annotations
+
+import functools
+import sys
+from contextvars import ContextVar
+from traceback import walk_stack
+
+import torch
+from torch.fx.experimental import proxy_tensor, symbolic_shapes
+
+from torchshims.capture import exits, exporting, harmless
+from torchshims.capture.retry import Fact
+from torchshims.capture.snapshot import Snapshot
+from torchshims.core import BRANCHES, frames, journal, trust
+from torchshims.core.aliases import Function, FxGraph, Passed, Size, Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.flow import decisions, functions, notes
+from torchshims.flow.backend import Test
+from torchshims.flow.decisions import Flow
+from torchshims.flow.exported import assuming, conds, recording, sizes
+from torchshims.flow.notes import Kind, Note
+
+_COND = "torch._higher_order_ops.cond"
+
+
+class _Attempt:
+    def __init__(self) -> None:
+        self.flow: Flow | None = None
+
+
+class _Whole:
+    def __init__(self) -> None:
+        self.snapshot: Snapshot | None = None  # set once an attempt with branches has succeeded
+        self.notes: frozenset[Note] = frozenset()
+
+
+_whole: ContextVar[_Whole] = ContextVar("export")
+
+
+def apply(patches: Patches) -> None:
+    exits.EXPORTED.take(patches, exits.Way.BOOL, _tensor)
+    patches.join(decisions.finders, _current)
+    exporting.during(patches, _swap)
+    exporting.during(patches, _rewrite, when=lambda plan: notes.to_rewrite(plan.branches))
+    exporting.while_converting(patches, _converting)
+    exporting.examine(patches, _examine)
+    patches.hook(sys.modules[exporting.MODULE], "_export", _export)
+
+
+def _export(call: Call) -> object:
+    """torch works on the graph after the run is over, and may refuse a `cond` only then."""
+    whole = _Whole()
+    token = _whole.set(whole)
+    try:
+        try:
+            return call.stock(*call.args, **call.kwargs)
+        except Exception as error:
+            if whole.snapshot is None or whole.snapshot.restore():
+                raise
+            whole.notes = frozenset([Note(Kind.GIVEN_UP, reason=decisions.failure(error))])
+        return call.stock(*call.args, **call.kwargs)
+    finally:
+        _whole.reset(token)
+
+
+def _swap(patches: Patches) -> None:
+    patches.wrap_method(torch.SymBool, "__bool__", _symbol, only=_is_users)
+    patches.wrap_method(torch.SymInt, "__bool__", lambda call, size: _symbol(call, size != 0), only=_is_users)
+    patches.replace(proxy_tensor._ModuleStackTracer, "trace", _tracing)
+
+
+def _rewrite(patches: Patches) -> None:
+    functions.swap(exporting.EXPORTER.current(), patches)
+    assuming.swap(patches, _running_side)
+
+
+def _running_side() -> assuming.Listener | None:
+    flow = _existing()
+    backend: recording.Exported = flow and flow.backend  # type: ignore[assignment]
+    return backend.note_assumption if backend and backend.sides else None
+
+
+def _converting(patches: Patches) -> None:
+    assuming.swap(patches, _repeated_side)
+
+
+def _repeated_side() -> assuming.Listener | None:
+    """torch works out the shapes of each side again. What a side assumes is asserted in the graph by now."""
+    run = exporting.EXPORTER.current()
+    if run and BRANCHES in run.acted and run.state(exporting.Export).is_conversion:
+        if any(frame.f_globals.get("__name__") == _COND for frame, _ in walk_stack(sys._getframe())):
+            return lambda *question: None
+    return None
+
+
+def _existing() -> Flow | None:
+    run = exporting.EXPORTER.current()
+    return run.state(_Attempt).flow if run else None
+
+
+def _current() -> Flow | None:
+    if not exporting.EXPORTER.includes(BRANCHES) or not exporting.is_recording():
+        return None
+    attempt, tracer = exporting.run().state(_Attempt), proxy_tensor.get_proxy_mode().tracer
+    attempt.flow = attempt.flow or Flow(exporting.run(), recording.Exported(tracer), _whole.get(_Whole()).notes)
+    return attempt.flow if attempt.flow.backend.tracer is tracer else None  # type: ignore[attr-defined]
+
+
+def _is_users(symbol: Size) -> bool:
+    flow = _existing()
+    return frames.is_users(frames.caller().f_code.co_filename) and not (flow and flow.is_busy)
+
+
+def _symbol(call: Call, symbol: Passed) -> object:
+    if not isinstance(symbol, torch.SymBool) or not symbol.node.expr.free_symbols:
+        return call.unchanged()
+    if symbol.node.has_hint():
+        side = _decide(
+            lambda place: Test(symbol.node.expr, sizes.term(symbol.node.expr), bool(symbol.node.hint), place)
+        )
+    elif any(map(symbolic_shapes.statically_known_true, (symbol, torch.sym_not(symbol)))):
+        side = None
+    else:
+        side = _on_data(
+            lambda: torch.scalar_tensor(symbol, dtype=torch.bool, device="cpu"), sizes.term(symbol.node.expr)
+        )
+    return call.unchanged() if side is None else side
+
+
+def _tensor(call: Call, tensor: Tensor, exit: exits.Exit) -> bool | None:
+    is_single = all(type(size) is int and size == 1 for size in tensor.shape)
+    if not is_single or tensor.constant is not None or not _is_users(tensor):
+        return None
+    side = _on_data(
+        lambda: (tensor.clone() if tensor.dtype == torch.bool else tensor != 0).reshape(()), ("data", object())
+    )
+    exit.followed = side is not None
+    return side
+
+
+def _on_data(truth: Function, term: Passed) -> bool | None:
+    return _decide(lambda place: Test(truth(), term, True, place, has_example=False))
+
+
+def _decide(make: Function) -> bool | None:
+    """None leaves the decision to torch and the guards."""
+    frame = frames.caller()
+    place = frame.f_code.co_filename, frame.f_lineno
+    if not exporting.is_recording() or trust.covers(*place):
+        return None
+    use = harmless.use(exporting.run(), is_truth=True)
+    flow = _current() if use in (harmless.Use.DECISION, harmless.Use.NONE) else None
+    test = make(place) if flow else None
+    if not flow or not test or (use is harmless.Use.NONE and test.has_example):
+        return None
+    backend: recording.Exported = flow.backend  # type: ignore[assignment]
+    reasons: list[str | None] = []
+    later = backend.assume(test)
+    side = flow.decide(test, lambda reason: (later if reasons else reasons.append)(reason), frame, place)
+    is_taken = not reasons or reasons[0] is None
+    reasons.append(None)
+    if not is_taken and not test.has_example:
+        flow.stop()
+    return side if is_taken else None
+
+
+def _tracing(patches: Patches, stock: Function) -> Function:
+    def trace(tracer: Passed, *args: object, **kwargs: object) -> FxGraph:
+        graph, flow = stock(tracer, *args, **kwargs), _existing() if patches.live else None
+        if flow and flow.backend.tracer is tracer:  # type: ignore[attr-defined]
+            _finish(flow)
+        return graph
+
+    return trace
+
+
+def _finish(flow: Flow) -> None:
+    if not flow.conclude():
+        for put_back in reversed(flow.put_back):
+            put_back()
+        conds.make(flow)
+    if flow.conclude():
+        flow.run.abandon_if_repeated()
+    for fork in flow.backend.forks:
+        if fork.is_joined:
+            journal.changing_line(fork.test.place)
+            exporting.EXPORTER.credit(BRANCHES)
+            flow.run.on_success.append(functools.partial(setattr, _whole.get(_Whole()), "snapshot", flow.run.snapshot))
+
+
+def _examine(error: Exception) -> None:
+    run, flow = exporting.run(), _existing()
+    if flow:
+        flow.examine(error)
+    elif BRANCHES in run.acted:  # This is the run around a conversion to ONNX.
+        run.report(Fact.FAILED_BRANCH, Note(Kind.GIVEN_UP, reason=decisions.failure(error)))

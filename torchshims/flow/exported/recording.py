@@ -1,0 +1,291 @@
+"""The back end for an export. A mark is the graph's last node, and an empty tensor stands for each result."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from types import FrameType
+from typing import Callable, Iterator, NamedTuple, Sequence
+
+import sympy
+import torch
+from torch.fx.experimental import proxy_tensor
+from torch.utils._python_dispatch import _disable_current_modes
+
+from torchshims.capture import exporting
+from torchshims.capture.conditions import exported, statements
+from torchshims.core import GUARDS, trust
+from torchshims.core.aliases import FxNode, FxTracer, Passed, Size, Tensor
+from torchshims.flow import neutral, terms
+from torchshims.flow.aliases import Op
+from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
+from torchshims.flow.exported import reading, sizes
+from torchshims.flow.terms import Term
+from torchshims.guards import words
+
+
+class _Pending(NamedTuple):
+    """What a side has assumed. It becomes an assertion once it is known on which inputs that side runs."""
+
+    test: Test
+    message: str
+    mark: FxNode
+
+
+class Exported(Backend):
+    def __init__(self, tracer: FxTracer) -> None:
+        super().__init__()
+        self.tracer, self._symbols = tracer, sizes.Symbols(tracer.graph)
+        self.sides = 0  # how many are running, one inside the other
+        self.truths: dict[Fork, FxNode] = {}  # for those that need a `cond`
+        self.reshaped: set[FxNode] = set()  # the results whose sides differ in shape
+        self.shortcuts: list[tuple[Fork, Result]] = []  # the results that need no `cond`
+        self._pending: list[_Pending] = []
+        self._marks: dict[FxNode, int] = {}
+
+    def mark(self) -> FxNode:
+        """A node of its own, so that the spans of two sides never have the same ends."""
+        node = self.tracer.graph.create_node("call_function", MARK, name="mark")
+        self._marks[node] = len(self._marks)
+        return node
+
+    def marks(self) -> list[FxNode]:
+        return list(self._marks)
+
+    def ops(self, first: FxNode, last: FxNode) -> list[Op]:
+        return list(map(reading.op_of, reading.between(first, last)))
+
+    @contextlib.contextmanager
+    def unrecorded(self) -> Iterator[None]:
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            yield
+
+    def value_of(self, tensor: Tensor) -> FxNode:
+        slot = self.tracer.tensor_tracker.get(tensor)
+        return slot and slot.proxy.node
+
+    def bind(self, tensor: Tensor, value: FxNode) -> None:
+        if value is None:
+            self.tracer.tensor_tracker.pop(tensor, None)
+        else:
+            self.tracer.tensor_tracker[tensor] = proxy_tensor._ProxyTensor(torch.fx.Proxy(value, self.tracer), None)
+
+    def _node(self, value: Passed) -> FxNode:
+        return self.tracer.unwrap_proxy(value).node
+
+    def assume(self, test: Test) -> Callable[[str | None], None]:
+        return functools.partial(self._guard, test)
+
+    def _guard(self, test: Test, reason: str | None) -> None:
+        if reason is None:
+            return
+        if not test.has_example:
+            raise RuntimeError(
+                f"torchshims cannot capture this branch on data, since {reason or 'it has to start again'}"
+            )
+        holds = test if test.side else test.negated()
+        if self.sides:
+            self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
+        else:
+            bool(self._symbols.number(holds.value))
+
+    def _note(self, holds: Test, message: str) -> None:
+        if exporting.EXPORTER.has(GUARDS) or not exporting.for_onnx():
+            self._pending.append(_Pending(holds, message, self.mark()))
+
+    def note_assumption(self, expression: Passed, answer: Passed, frame: FrameType) -> None:
+        """torch would take it for true of the whole program."""
+        found = exported.assumption(expression, answer, frame)
+        if found and not found.op and not trust.covers(found.file, found.line):
+            is_truth = isinstance(found.value, bool)
+            holds = (expression if found.value else ~expression) if is_truth else sympy.Eq(expression, found.value)
+            message = words.failure(exported.in_words(found), found.file, found.line)
+            self._note(Test(holds, sizes.term(holds), True, (found.file, found.line)), message)
+
+    @contextlib.contextmanager
+    def in_side(self) -> Iterator[None]:
+        self.sides += 1
+        try:
+            yield
+        finally:
+            self.sides -= 1
+
+    def checkpoint(self) -> Callable[[], None]:
+        forks, mark = len(self.forks), len(self._marks)
+
+        def forget() -> None:
+            del self.forks[forks:]
+            self._pending = [each for each in self._pending if self._marks[each.mark] < mark]
+
+        return forget
+
+    def check(self, fork: Fork, ops: Sequence[Op]) -> None:
+        for op in ops:
+            ranks = {each.meta["val"].dim() for each in (*op.inputs[:1], *op.outputs)} if op.name == "squeeze" else ()  # type: ignore[attr-defined]
+            if len(ranks) == 1 and not fork.is_narrowed and fork.test.has_example:
+                raise Refused("how many axes its `squeeze` drops cannot be told from the example")
+
+    def narrowed(self, value: Passed, size: Term) -> Passed:
+        """By an op, so that the side has these shapes whenever torch works them out again."""
+        if isinstance(value, torch.SymInt):
+            return 1 if sizes.term(value.node.expr) == size else value
+        for axis, count in enumerate(value.shape if isinstance(value, torch.Tensor) else ()):
+            value = value.narrow(axis, 0, 1) if sizes.term(sizes.formula(count)) == size else value
+        return value
+
+    def may_be_same(self, first: Term, again: Term) -> bool:
+        return bool(first == again or first[0] == again[0] == "data")
+
+    def write_to_copy(self, value: FxNode, first: FxNode, last: FxNode) -> FxNode:
+        nodes, graph = reading.between(first, last), self.tracer.graph
+        with graph.inserting_after(first):
+            copy = graph.call_function(torch.ops.aten.clone.default, (value,))
+        copy.meta.update(next(each for each in nodes if value in each.all_input_nodes).meta, val=value.meta["val"])
+        for node in nodes:
+            if not reading.is_number(node) or reading.name_of(node) != "sym_size":
+                node.replace_input_with(value, copy)
+        return copy
+
+    def replace(self, old: FxNode, new: FxNode) -> None:
+        old.replace_all_uses_with(new)
+
+    def is_number(self, value: object) -> type | None:
+        return {torch.SymInt: int, int: int, torch.SymFloat: float, float: float}.get(type(value))
+
+    def term_of_flag(self, value: Passed) -> Term:
+        return sizes.term(value.node.expr) if type(value) is torch.SymBool else None
+
+    def alike(self, a: Passed, b: Passed) -> tuple[Passed, Passed]:
+        if not any(isinstance(each, torch.Tensor) for each in (a, b)):
+            return a, b
+        return self._as_tensor(a), self._as_tensor(b)
+
+    def _as_tensor(self, truth: Passed) -> Tensor:
+        is_tensor = isinstance(truth, torch.Tensor)
+        return truth if is_tensor else torch.scalar_tensor(self._symbols.number(truth), dtype=torch.bool, device="cpu")
+
+    def number(self, fork: Fork, first: Passed, second: Passed) -> Size:
+        """Where the two are equal on one side, the other side's is right for both."""
+        formulas = [sizes.formula(first), sizes.formula(second)]
+        for is_first, own in (True, formulas[1]), (False, formulas[0]):
+            if terms.are_equal(sizes.term(formulas[0]), sizes.term(formulas[1]), fork.known_on(is_first)):
+                return self._symbols.number(own)
+        fork.has_numbers = True
+        truth = fork.test.value
+        truth = sizes.formula(truth.long().item() > 0) if isinstance(truth, torch.Tensor) else truth
+        return self._symbols.number(sizes.choice(truth, *(formulas if fork.test.side else formulas[::-1])))
+
+    def tensor(self, fork: Fork, first: Tensor, second: Tensor, is_last_chance: bool) -> Tensor:
+        values = [self.value_of(first), self.value_of(second)]
+        if (first.dim(), first.dtype, first.device) != (second.dim(), second.dtype, second.device):
+            raise Unmergeable("its sides give tensors that differ in rank, dtype or device")
+        both = self._for_both(fork, values[0], second, True) or self._for_both(fork, values[1], first, False)
+        if both:
+            return both[0]
+        had_numbers, fork.has_numbers = fork.has_numbers, False
+        shape = [self.number(fork, a, b) for a, b in zip(first.shape, second.shape)]
+        is_chosen, fork.has_numbers = fork.has_numbers, fork.has_numbers or had_numbers
+        if is_chosen and (fork.is_narrowed or not fork.test.has_example) and not is_last_chance:
+            raise Unmergeable("its sides give tensors of other shapes")
+        values = [
+            self._node(each if value else each.detach()) if not value else value
+            for value, each in zip(values, (first, second))
+        ]
+        result = self._result(fork, first, shape, *values)
+        if list(map(sizes.formula, first.shape)) != list(map(sizes.formula, second.shape)):
+            self.reshaped.add(self.value_of(result))
+        return result
+
+    def _result(
+        self, fork: Fork, like: Tensor, shape: Sequence[Size], first: FxNode, second: FxNode, copied: FxNode = None
+    ) -> Tensor:
+        if fork not in self.truths:
+            truth = fork.test.value
+            self.truths[fork] = self._node(truth if isinstance(truth, torch.Tensor) else self._symbols.number(truth))
+        result = torch.ops.aten.empty.memory_format(list(shape), dtype=like.dtype, device=like.device)
+        fork.results.append(Result(self.value_of(result), first, second, copied))
+        return result
+
+    def written(self, fork: Fork, tensor: Tensor, first: FxNode, second: FxNode, before: FxNode) -> FxNode:
+        shape = [self._symbols.number(sizes.formula(each)) for each in tensor.shape]
+        return self.value_of(self._result(fork, tensor, shape, first, second, before))
+
+    def carried(self, fork: Fork, is_first: bool, leaf: Passed, is_truth: bool = False) -> Passed:
+        if self.is_number(leaf):
+            return self._symbols.number(sizes.formula(leaf))
+        node = self.value_of(leaf) if isinstance(leaf, torch.Tensor) else None
+        if node is None or not node > fork.start:
+            return leaf
+        if not is_truth:  # `cond` would need a tensor of that shape from the other side.
+            raise Unmergeable("only one of its sides gives a tensor of that kind")
+        return self._result(fork, leaf, [], *([node, None] if is_first else [None, node]))
+
+    def _for_both(self, fork: Fork, changed: FxNode, unchanged: Tensor, is_first: bool) -> list[Tensor]:
+        """The result, if one side's is made from the other's by ops that can be told to do nothing."""
+        source, steps = self.value_of(unchanged), []
+        if source is None or changed is None or source > fork.start or not fork.test.has_example:
+            return []
+        while changed is not source:
+            if not changed > fork.start or not changed.args or changed.kwargs:
+                return []
+            arguments = torch.fx.node.map_arg(changed.args[1:], lambda node: node.meta.get("val"))
+            plain = [None, *torch.fx.node.map_aggregate(arguments, _plain)]
+            found = neutral.amounts(
+                reading.name_of(changed),
+                [list(each) if isinstance(each, list) else each for each in plain],
+                unchanged.dim(),
+            )
+            if (
+                found is None
+                or any(not reading.is_number(each) for each in changed.all_input_nodes[1:])
+                or any(reading.op_of(each).written for each in changed.users)
+            ):
+                return []
+            steps.append((changed, arguments, found))
+            changed = changed.args[0]
+        result = unchanged
+        for node, arguments, found in reversed(steps):
+            given = [result, *(list(each) if isinstance(each, list) else each for each in arguments)]
+            for position, item, axis in found:
+                holder, at = (given, position) if item is None else (given[position], item)
+                holder[at] = self._amount(
+                    fork, reading.name_of(node), holder[at], 0 if axis is None else unchanged.shape[axis], is_first
+                )
+            result = node.target(*given)
+        result = result.view(result.shape) if result is unchanged else result
+        self.shortcuts.append((fork, Result(self.value_of(result), source, None)))
+        return [result]
+
+    def _amount(self, fork: Fork, name: str, amount: Size, idle: Size, is_first: bool) -> Size:
+        own, other = sizes.formula(amount), sizes.formula(idle)
+        return neutral.for_both_sides(
+            name,
+            sizes.term(own),
+            sizes.term(other),
+            fork.test.term if fork.test.side == is_first else terms.negated(fork.test.term),
+            as_it_is=lambda: self._symbols.number(own),
+            remainder=lambda divisor: self._symbols.number(own) % divisor,
+            chosen=lambda: self.number(fork, *([amount, idle] if is_first else [idle, amount])),
+        )
+
+    def joined(self, fork: Fork, either: Callable[[Test | bool, Test | bool], Test | bool]) -> None:
+        start, middle = self._marks[fork.start], self._marks[fork.middle]
+        for place, each in enumerate(self._pending):
+            if self._marks[each.mark] > start:
+                sides = (each.test, True) if self._marks[each.mark] < middle else (True, each.test)
+                self._pending[place] = each._replace(test=either(*sides))  # type: ignore[arg-type]
+
+    def left_all_sides(self) -> None:
+        pending, self._pending = self._pending, []
+        for test, message, _ in pending:
+            if test.value is not sympy.true:
+                torch._assert_async(self._as_tensor(test.value), message)
+
+
+def MARK() -> None:  # noqa: N802
+    pass
+
+
+def _plain(argument: Passed) -> object:
+    """A symbolic number must not be compared."""
+    return object() if hasattr(argument, "node") else argument

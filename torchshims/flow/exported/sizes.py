@@ -1,0 +1,114 @@
+"""Between sympy's formulas, `flow`'s terms, and symbolic numbers that do not depend on the nodes of a side."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Callable
+
+import sympy
+import torch
+from torch.utils._sympy.functions import Max, Min
+
+from torchshims.capture.conditions.exported import Expression
+from torchshims.core.aliases import FxGraph, Size
+from torchshims.flow import terms
+from torchshims.flow.backend import Unmergeable
+from torchshims.flow.terms import Term
+
+# By the name of sympy's class.
+_COMPARISONS = dict(
+    Equality="eq", Unequality="ne", StrictLessThan="lt", LessThan="le", StrictGreaterThan="gt", GreaterThan="ge"
+)
+_NAMES = dict(Add="add", Mul="mul", Mod="mod", PythonMod="mod", And="and", Or="or")
+_FOLDED: dict[str, Callable[[Size, Size], Size]] = {
+    **{kind: getattr(operator, f"__{name}__") for kind, name in _NAMES.items()},
+    **dict.fromkeys(("FloorDiv", "CleanDiv"), operator.floordiv),
+    **dict.fromkeys(("IntTrueDiv", "FloatTrueDiv"), operator.truediv),
+    **dict.fromkeys(("Pow", "PowByNatural", "FloatPow"), operator.pow),
+    "Max": torch.sym_max,
+    "Min": torch.sym_min,
+}
+_UNARY = dict(CeilToInt="__ceil__", FloorToInt="__floor__", TruncToInt="__trunc__", RoundToInt="__round__")
+_UNARY.update(ToFloat="__sym_float__", Not="__sym_not__", Abs="__abs__", Identity="__pos__")
+
+
+def formula(size: Size) -> Expression:
+    return size.node.expr if hasattr(size, "node") else sympy.sympify(size)
+
+
+def weight(truth: Expression) -> Expression:
+    """1 where a test of ints holds, and else 0. torch reasons far better about this than about a choice."""
+    kind, parts = type(truth).__name__, truth.args
+    if kind in ("And", "Or", "Not"):
+        return 1 - weight(parts[0]) if kind == "Not" else (Min if kind == "And" else Max)(*map(weight, parts))
+    if kind not in _COMPARISONS or not all(each.is_integer for each in parts):
+        return sympy.Piecewise((1, truth), (0, True))
+    name, gap = _COMPARISONS[kind], parts[0] - parts[1]
+    distance = Max(gap, -gap) if name in ("eq", "ne") else Max(gap if name in ("gt", "le") else -gap, 0)
+    return 1 - Min(distance, 1) if name in ("eq", "le", "ge") else Min(distance, 1)
+
+
+def choice(truth: Expression, if_true: Expression, if_false: Expression) -> Expression:
+    kind = _COMPARISONS.get(type(truth).__name__)
+    gap = truth.lhs - truth.rhs if kind in ("lt", "le", "gt", "ge") else None
+    for sign in (1, -1) if gap is not None else ():
+        if sympy.expand(gap - sign * (if_true - if_false)) == 0:
+            return (Max if (kind in ("gt", "ge")) == (sign == 1) else Min)(if_true, if_false)
+    return if_true * weight(truth) + if_false * (1 - weight(truth))
+
+
+def term(expression: Expression) -> Term:
+    kind = type(expression).__name__
+    if getattr(expression, "is_Integer", False):
+        return int(expression)
+    if kind in _COMPARISONS and all(each.is_integer for each in expression.args):
+        return terms.comparison(_COMPARISONS[kind], *map(term, expression.args))
+    if kind in _NAMES:
+        return functools.reduce(lambda a, b: (_NAMES[kind], a, b), map(term, expression.args))
+    return terms.negated(term(expression.args[0])) if kind == "Not" else ("value", expression)
+
+
+class Symbols:
+    def __init__(self, graph: FxGraph) -> None:
+        self._graph = graph
+        self._known: dict[Expression, Size] = {}
+
+    def number(self, expression: Expression) -> Size:
+        """Computed anew from the sizes of the inputs. Raises `Unmergeable` if it needs more."""
+        kind = type(expression).__name__
+        if kind.startswith("Boolean") or getattr(expression, "is_Number", False):
+            return (
+                bool(expression)
+                if kind.startswith("Boolean")
+                else int(expression)
+                if expression.is_Integer
+                else float(expression)
+            )
+        if expression.is_Symbol and expression not in self._known:
+            self._find_symbols()
+        if expression in self._known:
+            return self._known[expression]
+        if kind == "Piecewise":
+            (last, _), *cases = reversed(expression.args)
+            return functools.reduce(
+                lambda other, case: torch.sym_ite(self.number(case[1]), self.number(case[0]), other),
+                cases,
+                self.number(last),
+            )
+        if kind in _COMPARISONS:  # The class has torch's own method. A shim's would ask for the truth.
+            relation = expression if expression.lhs.free_symbols else expression.reversed
+            left, right = map(self.number, relation.args)
+            return getattr(type(left), f"__{_COMPARISONS[type(relation).__name__]}__")(left, right)
+        if kind not in _FOLDED and kind not in _UNARY:
+            raise Unmergeable(f"a side gives the size {expression}, which is not known outside it")
+        parts = list(map(self.number, expression.args))
+        return functools.reduce(_FOLDED[kind], parts) if kind in _FOLDED else getattr(parts[0], _UNARY[kind])()
+
+    def _find_symbols(self) -> None:
+        """One that data decides belongs to the first node that has it. If that is on a side, its use is found later."""
+        for node in self._graph.nodes:
+            held = node.meta.get("val")
+            for size in getattr(held, "shape", [held]) if not isinstance(held, (list, tuple)) else ():
+                if hasattr(size, "node") and size.node.expr.is_Symbol:
+                    self._known.setdefault(size.node.expr, size)
