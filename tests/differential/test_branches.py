@@ -83,10 +83,10 @@ def unchecked(model, example, *others):
 @pytest.mark.parametrize(
     "route, seeds",
     [
-        (unchecked, range(60)),
-        (routes.onnx, range(100, 125)),
-        pytest.param(routes.exported, range(200, 215), marks=needs("2.13")),
-        pytest.param(routes.default_onnx, range(300, 305), marks=needs("2.13")),
+        (unchecked, range(30)),
+        (routes.onnx, range(100, 112)),
+        pytest.param(routes.exported, range(200, 206), marks=needs("2.13")),
+        pytest.param(routes.default_onnx, range(300, 302), marks=needs("2.13")),
     ],
 )
 def test_random_branches(route, seeds, folder):

@@ -52,6 +52,9 @@ def read(tensor: Tensor, method: Callable[[], Result]) -> Result:
 def paused() -> Iterator[None]:
     """Let torch calls of our own go unrecorded."""
     state = torch._C._get_tracing_state()
+    if state is None:
+        yield
+        return
     torch._C._set_tracing_state(None)
     try:
         yield

@@ -27,6 +27,7 @@ class Page:
         self.notes: list[tuple[str, Place | None, Sequence[Passed]]] = []  # shim, place, and the exits that it took
         self.exits: list[Passed] = []  # since the last note
         self.changed: list[Place | None] = []  # since the last note
+        self.guards: dict[Place, str] = {}  # the branches of which one side is missing, each with the reason
         self.made_at: dict[FxNode, Place | None] = {}
         self.thread, self._outer = threading.get_ident(), _current()
         # A line of the frame that started the capture says nothing about the model.
@@ -43,8 +44,11 @@ class Page:
         repairs = [(shim, place) for shim, place in dict.fromkeys(kept) if place or shim not in placed]
         if self._outer:
             self._outer.notes += [(shim, place, ()) for shim, place in repairs]
+            self._outer.guards.update(self.guards if counts else {})
         else:
             _publish(repairs)
+            for place, reason in self.guards.items() if counts else ():
+                _log.debug("the branch at %s:%d has only the example's side, since %s", *place, reason)
         return repairs
 
     def place_of_call(self) -> Place | None:
@@ -119,8 +123,10 @@ def note_attempt(reason: str) -> None:
     _log.debug("the capture is made again, since %s", reason)
 
 
-def note_guard(shim: str, place: Place, reason: str) -> None:
-    _log.debug("%s leaves a guard at %s:%d, since %s", shim, *place, reason)
+def note_guard(place: Place, reason: str) -> None:
+    page = _current()
+    if page:
+        page.guards.setdefault(place, reason)
 
 
 def note_static(reason: str) -> None:

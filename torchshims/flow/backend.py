@@ -156,5 +156,5 @@ class Backend:
     def joined(self, fork: Fork, either: Callable[[Test | bool, Test | bool], Test | bool]) -> None:
         """Called once the results are made. `either` joins a truth of each side."""
 
-    def left_all_sides(self) -> None:
+    def write_guards(self) -> None:
         """Called when no fork is open any more."""

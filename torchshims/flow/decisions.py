@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Callable, Hashable, Iterator
 from torchshims.capture import handlers, source
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
-from torchshims.core import BRANCHES, describe, frames, journal, places
+from torchshims.core import describe, frames, journal, places
 from torchshims.flow import effects, functions, notes, rewriting, terms
 from torchshims.flow.backend import Backend, Refused, Test, Where
 from torchshims.flow.notes import Kind, Note
@@ -54,9 +54,6 @@ class Flow:
     def is_untaken(self) -> bool:
         """Whether this code runs only for our sake."""
         return any(region.is_untaken for region in self.regions)
-
-    def is_in_side(self) -> bool:
-        return any(region.is_in_side for region in self.regions)
 
     def _notice(self, effect: str, is_harmless_if_taken: bool) -> None:
         if self.is_busy:  # A handler of our log is the user's code too.
@@ -102,10 +99,18 @@ class Flow:
         return test.side
 
     def guard(self, test: Test, guard: Guard, reason: str) -> None:
+        if not test.has_example:
+            self.stop()
         with self.busy():
             if reason:
-                journal.note_guard(BRANCHES, test.place, reason)
+                journal.note_guard(test.place, reason)
             guard(reason)
+        self.write_guards()
+
+    def write_guards(self) -> None:
+        if not any(region.is_forked for region in self.regions):
+            with self.busy():
+                self.backend.write_guards()
 
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
@@ -135,12 +140,9 @@ class Flow:
                 if not barred:
                     return self._if_free(region, line)
                 reason = reason or barred.reason
-            rewritten = "" if running else rewriting.of(code)
+            rewritten = "" if running or functions.is_made_anew(frame) else rewriting.of(code)
             if isinstance(rewritten, str):
-                is_inner = code.co_name.startswith("<") and code.co_name != "<lambda>"
-                reason = (
-                    reason or (rewritten and not is_inner and f"{code.co_name} cannot be rewritten: {rewritten}") or ""
-                )
+                reason = reason or (rewritten and f"{code.co_name} cannot be rewritten: {rewritten}")
             elif any(each.ends_while and line in each.lines for each in rewritten.statements):
                 return "it ends a loop"
             elif Note(Kind.FOUND, code, line) not in self.notes and functions.with_code(self.run, code):
@@ -151,10 +153,11 @@ class Flow:
         if region.state is None:
             return self._ask(Note(Kind.FOUND, region.where[0], region.statement.lines[0] if region.where[1] else line))
         place = self.regions.index(region)
-        inner = [each.where for each in self.regions[place + 1 :] if each.is_in_side]
-        if inner:  # Sides have to nest, so that one's decision has to come here too.
+        inner = [each for each in self.regions[place + 1 :] if each.is_forked]
+        if inner:
             reason = "it is inside another branch, and its sides do not meet again there"
-            self.widen(inner[0], reason)
+            for each in inner:
+                self.widen(each, reason)
             return reason
         if any(each.where == region.where and each.is_untaken for each in self.regions[:place]):
             return "its function calls itself"
@@ -167,9 +170,12 @@ class Flow:
             return ""
         return "the capture would have to start again too often"
 
-    def widen(self, where: Where, reason: str) -> None:
-        if where not in self._barred:
-            self._ask(Note(Kind.WIDENED, *where, reason))
+    def widen(self, region: Region, reason: str) -> None:
+        """Sides have to nest, so the branches around it in its function go the same way."""
+        around = (each for each in self.regions if each.frame is region.frame and each.is_forked and each.where[1])
+        for each in (region, *around):
+            if each.where not in self._barred:
+                self._ask(Note(Kind.WIDENED, *each.where, reason))
 
     def void(self, kind: Kind, where: Where, reason: str) -> None:
         """This attempt cannot be used."""
@@ -177,9 +183,10 @@ class Flow:
         if self._ask(note):
             self._new.add(Note(Kind.GIVEN_UP, reason=reason))
 
-    def stop(self) -> None:
-        """The model is about to fail for want of a side."""
-        self._is_void = bool(self._new)
+    def stop(self) -> bool:
+        """An export cannot go on with one side of a test on data. Says whether the next attempt may do better."""
+        self._is_void |= bool(self._new)
+        return self._is_void
 
     def conclude(self) -> bool:
         """Once the model has ended, or failed. Reports what the next attempt has to know, and says if there is one."""

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import gc
-import inspect
-from types import CodeType, FunctionType
+import itertools
+from traceback import walk_stack
+from types import CodeType, FrameType, FunctionType
 
-from torchshims.capture import source
+from torchshims.capture import handlers, source
 from torchshims.capture.run import Run
 from torchshims.core.patches import Patches
 from torchshims.flow import notes, rewriting
@@ -19,16 +20,23 @@ class _Found:
 
 
 def with_code(run: Run, code: CodeType) -> list[FunctionType]:
-    """Those that the next attempt will call too. One that the model defines as it runs is another by then."""
+    """To ask the collector takes long, so the snapshot comes first."""
     found = run.state(_Found)
     if found.by_code is None:
         found.by_code = {}
         for function in run.snapshot.find(FunctionType):
             found.by_code.setdefault(id(source.original(function.__code__)), []).append(function)
     if id(code) not in found.by_code:
-        holders = () if code.co_flags & inspect.CO_NESTED else gc.get_referrers(code)
-        found.by_code[id(code)] = [each for each in holders if type(each) is FunctionType]
+        found.by_code[id(code)] = [each for each in gc.get_referrers(code) if type(each) is FunctionType]
     return found.by_code[id(code)]
+
+
+def is_made_anew(frame: FrameType) -> bool:
+    """Whether the model has defined this function as it ran. The next attempt will then call another."""
+    outer = itertools.takewhile(
+        lambda each: each[0].f_globals.get("__name__") not in handlers.ENTRIES, walk_stack(frame)
+    )
+    return any(frame.f_code is made for each, _ in outer for made in each.f_code.co_consts)
 
 
 def swap(run: Run | None, patches: Patches) -> None:

@@ -111,7 +111,7 @@ class Region:
         self.result: Variables = {}
         self.known: Known = {}
         self.obstacle = ""  # why the present path cannot be joined with another
-        self.is_untaken = self.is_in_side = False
+        self.is_forked = self.is_in_side = self.is_untaken = False
         self._answers: Answers = {}
         self._forks: list[tuple[Fork, Answers]] = []  # those of the present path, each with the way to its other side
         self._counts: collections.Counter[Hashable] = collections.Counter()
@@ -156,8 +156,8 @@ class Region:
             kept = self._function.captured - statement.stores  # An inner function may have assigned to these.
             self.result = {name: value for name, value in self.state.apply(joined).items() if name not in kept}
             self._keep_for_the_model(first, joined)
-            if not flow.is_in_side():
-                flow.backend.left_all_sides()
+            self.is_forked = False
+            flow.write_guards()
 
     def _only_prints(self, call: ast.Call) -> bool:
         scope, inner = scopes.of_frame(self.frame), (each for each in ast.walk(call) if isinstance(each, ast.Call))
@@ -211,7 +211,7 @@ class Region:
         if is_untaken and not self.is_untaken:
             self._side.enter_context(warnings.catch_warnings())
             warnings.simplefilter("ignore")
-        self.is_in_side, self.is_untaken = True, self.is_untaken or is_untaken
+        self.is_forked, self.is_in_side, self.is_untaken = True, True, self.is_untaken or is_untaken
         self._side.enter_context(self.flow.backend.in_side())
 
     def _leave_side(self) -> None:
@@ -249,7 +249,7 @@ class Region:
     def _guard(self, fork: Fork, reason: str) -> None:
         if fork.test.has_example:
             self.flow.guard(fork.test, fork.guard, reason)
-        else:
+        elif not self.flow.stop():
             self.flow.void(Kind.REFUSED, self.where, reason)
 
     def _join_all(self, state: State, outcome: Outcome, obstacle: str) -> Runs[Outcome]:
@@ -270,10 +270,10 @@ class Region:
             except (Refused, Unmergeable) as error:
                 forget()
                 fork.last = backend.mark()
-                self._guard(fork, str(error))
                 is_models = isinstance(error, Changed) and self.flow.run.snapshot.knows(error.holder)
                 if isinstance(error, Unmergeable) and not is_models and not self.statement.is_for:
-                    self.flow.widen(self.where, str(error))
+                    self.flow.widen(self, str(error))
+                self._guard(fork, str(error))
             backend.forks.append(fork)
         return outcome
 

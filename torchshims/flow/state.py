@@ -176,7 +176,8 @@ class State:
             yield lost
         finally:
             self._kept = None
-            torch.set_grad_enabled(bool(grad))
+            if torch.is_grad_enabled() != grad:  # An export records this call.
+                torch.set_grad_enabled(bool(grad))
             lost += ["a weight"] * self._written_weights
             with self._backend.unrecorded():
                 random()

@@ -86,9 +86,13 @@ def _branch(call: Call, symbol: Size) -> object:
         return side
     # torch 2.8 checks only the sizes' ranges. For ONNX, `new_onnx` adds all that the model has asked.
     turns = any(_at(condition, size, small) == (not side) for size in condition.free_symbols for small in (0, 1))
-    if not exporting.for_onnx() and (turns or torch_is_before("2.9")):
+    # With `n <= 2`, torch would go on with a 2 for that size, and yet let a 1 pass.
+    pins = condition.is_Relational and all(
+        _at(condition, size, n) == (side ^ (n > 2)) for size in condition.free_symbols for n in (1, 2, 3)
+    )
+    if pins or (not exporting.for_onnx() and (turns or torch_is_before("2.9"))):
         _assert(_tensor(symbol) if side else _tensor(symbol).logical_not(), statements.in_words(side), use)
-    return call.unchanged()
+    return side if pins else call.unchanged()
 
 
 def _at(expression: Passed, size: Passed, value: int) -> Passed:

@@ -33,12 +33,14 @@ class Findings:
             failed, key=lambda check: (check is not judge.checks[0], check.unguarded == OK, self._size(check))
         )
         self._has_conditions = False
+        self._captured: set[Place] = set()
 
     def _size(self, check: Check) -> int:
         return self._judge.variations[check.variation].elements
 
     def _turned(self, check: Check) -> list[Place]:
-        return [place for place in self._search.turned_by(self._judge.variations[check.variation]) if _is_shown(place)]
+        turned = self._search.turned_by(self._judge.variations[check.variation])
+        return [place for place in turned if _is_shown(place) and place not in self._captured]
 
     def state_axes(self, moved: set[Axis], declared: set[Axis] | None) -> None:
         report, example = self._report, self._example
@@ -60,8 +62,10 @@ class Findings:
         elif refused and declared is None:
             report.notes.append("It refuses sizes that eager takes. If they will never come, say so with dynamic=.")
 
-    def state_lines(self, exits: dict[Place, Way | None], harmless: Collection[Place]) -> None:
+    def state_lines(self, exits: dict[Place, Way | None], harmless: Collection[Place], branches: set[Place]) -> None:
+        """A branch that is captured on both sides is no condition, unless its line has another."""
         report, tests = self._report, self._search.tests
+        self._captured = branches - exits.keys()
         turned = {tests[number].place for number in self._search.turned}
         ways = {**{test.place: test.way for test in reversed(tests)}, **exits}
         # No other size has changed the count of such pieces, so their axis is a fixed one.
@@ -69,8 +73,8 @@ class Findings:
         pieces -= {test.place for test in tests if test.way not in (Way.UNBIND, Way.ITER, Way.LEN)}
         places = [*exits, *(test.place for test in tests)]
         places = [each for each in dict.fromkeys(places) if each not in harmless and each not in pieces - turned]
-        self._has_conditions = not all(map(is_check, places))
-        places = list(filter(_is_shown, places))
+        self._has_conditions = bool(branches) or not all(map(is_check, places))
+        places = [each for each in places if _is_shown(each) and each not in self._captured]
         report.conditions = [Condition(*place, code_at(place), place in turned) for place in places]
         if self._failed:
             firsts = [place for check in self._failed for place in self._turned(check)[:1]]

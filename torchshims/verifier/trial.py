@@ -10,10 +10,11 @@ import torch
 
 from torchshims.capture.exits import Way
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core import journal, trust
+from torchshims.core import BRANCHES, journal, trust
+from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
-from torchshims.verifier.aiming import exported, probe, traced
+from torchshims.verifier.aiming import exported, probe, sides, traced
 from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.blame import Exits, is_check
 from torchshims.verifier.compare import Tolerance, scales
@@ -48,6 +49,7 @@ class Trial:
         self.eager = Eager(asked.model, self.example, state, Limits(asked.timeout, asked.memory))
         self.tolerance = Tolerance(asked.rtol, asked.atol, scales(self.eager.on_example))
         self.exits, self.is_noisy = Exits(), False
+        self.branches: set[Place] = set()  # of which the capture has both sides
         self.is_blind = False  # whether the capture may have conditions that no probe reads
         self.errors: list[str] = []  # the text of the capture's, for advice
 
@@ -80,11 +82,17 @@ class Trial:
             return None if result == LEFT_OUT else result == OK
 
         if judge.checks[0].result == OK:
-            search.aim(list(dict.fromkeys(case.axes for case in cases if case.axes)), verdict)
+            groups = list(dict.fromkeys(case.axes for case in cases if case.axes))
+            search.aim(groups, verdict)
+            if self.branches:
+                starts = [self.example.itself] if self.captured.program is not None else search.turners(self.branches)
+                sides.aim(starts, self.branches, self._search_from, groups, verdict)
         self.errors += judge.errors
         findings = Findings(self.report, self.example, judge, search, self.eager)
         findings.state_axes(moved, self.declared)
-        findings.state_lines({} if self.asked.captured is not None else self.exits.unfollowed(), found.harmless)
+        findings.state_lines(
+            {} if self.asked.captured is not None else self.exits.unfollowed(), found.harmless, self.branches
+        )
         findings.conclude(self.exits.are_complete and not self.is_noisy)
         return bool(self.report.failures)
 
@@ -174,11 +182,18 @@ class Trial:
             return None
         finally:
             report.repairs = [Repair(shim, *(place or (None, None))) for shim, place in page.close()]
+            self.branches = {
+                (each.file, each.line or 0) for each in report.repairs if each.shim == BRANCHES and each.file
+            }
+            report.notes += [
+                f"At {file}:{line} only the example's side is captured, since {why}."
+                for (file, line), why in page.guards.items()
+            ]
 
     def _probe(self, captured: Captured) -> probe.Probe:
         if captured.program is not None:
             return exported.probe(captured.program) if self.exits.are_complete else probe.NONE
-        has_exits = self.exits.has_pieces or not all(map(is_check, self.exits.unfollowed()))
+        has_exits = self.exits.has_pieces or bool(self.branches) or not all(map(is_check, self.exits.unfollowed()))
         if not has_exits and self.asked.captured is None:
             return probe.NONE
         if torch_is_before("1.9"):
@@ -193,6 +208,18 @@ class Trial:
         self.is_blind = has_exits
         self.report.notes.append("The model's conditions could not be traced, so no input was aimed at them.")
         return probe.NONE
+
+    def _search_from(self, start: Variation) -> Search | None:
+        """For the tests that this input comes to, whatever the route."""
+        arguments = start.make()
+        with contextlib.suppress(Exception):
+            parts = wrapper.parts_of(self.asked.model, arguments)
+            self.eager.restore()
+            found = traced.probe(self.asked.model, arguments, parts, set())
+            return Search(
+                found.tests, lambda variation: self._read(found, variation), Example(arguments, self.declared)
+            )
+        return None
 
     def _read(self, found: probe.Probe, variation: Variation) -> probe.Reading:
         if not found.tests or variation.is_second_call:

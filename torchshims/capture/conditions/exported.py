@@ -123,9 +123,9 @@ def _matters(expression: Expression, value: float, frame: FrameType) -> bool:
             return True
         is_remainder = type(expression.lhs).__name__.endswith("Mod") and expression.lhs.args[0].free_symbols
         chooses = is_remainder and not expression.lhs.args[1].free_symbols  # as adaptive pooling does
-        return bool(chooses and "adaptive" in _op(frame))
+        return bool(chooses and "adaptive" in op_under(frame))
     # Older releases choose where a slice ends. From then on they may take its size for a constant.
-    return _op(frame).startswith("aten.slice.") and not _is_about_one(expression)
+    return op_under(frame).startswith("aten.slice.") and not _is_about_one(expression)
 
 
 def _makes_constant(expression: Expression, value: float) -> bool:
@@ -150,7 +150,7 @@ def _is_about_one(expression: Expression) -> bool:
     return any(side.is_number and abs(side) <= 2 and side != 0 for side in expression.args)
 
 
-def _op(frame: FrameType) -> str:
+def op_under(frame: FrameType) -> str:
     """The innermost op that is being worked out."""
     callers = (each for each, _ in traceback.walk_stack(frame) if each.f_code.co_name == "__torch_dispatch__")
     return next((str(each.f_locals.get("func")) for each in callers), "")

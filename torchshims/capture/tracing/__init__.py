@@ -9,6 +9,7 @@ from torchshims.capture.tracing.tracer import (
     after,
     as_before,
     before,
+    bind_outputs,
     depends_on_input,
     for_onnx,
     found_nothing_before,

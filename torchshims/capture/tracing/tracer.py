@@ -109,6 +109,13 @@ def hold_outputs() -> None:
         now.held = tensors, graph.appendNode(graph.create("prim::TupleConstruct", list(map(value_of, tensors))))
 
 
+def bind_outputs() -> None:
+    """Tell the tracer of the values that have replaced the outputs."""
+    tensors, holder = recording().held  # type: ignore[misc]
+    for tensor, value in zip(tensors, holder.inputs()):
+        torch._C._set_value_trace(tensor, value)
+
+
 def outputs_at_end() -> tuple[list[Tensor], Node]:
     """The tensors that the user's code returned, and a last node, whose inputs will be the graph's outputs."""
     hold_outputs()
@@ -145,10 +152,8 @@ def repair_graph() -> None:
     now = recording()
     _repairs.each(lambda shim, repair: repair(now.tracer.graph()))
     if now.held:
-        tensors, holder = now.held
-        for tensor, value in zip(tensors, holder.inputs()):
-            torch._C._set_value_trace(tensor, value)
-        holder.destroy()
+        bind_outputs()
+        now.held[1].destroy()
 
 
 class _Tracer(Capture):

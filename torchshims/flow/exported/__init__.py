@@ -84,7 +84,7 @@ def _rewrite(patches: Patches) -> None:
 def _running_side() -> assuming.Listener | None:
     flow = _existing()
     backend: recording.Exported = flow and flow.backend  # type: ignore[assignment]
-    return backend.note_assumption if backend and backend.sides else None
+    return functools.partial(backend.note_assumption, flow.known) if flow and backend.sides else None
 
 
 def _converting(patches: Patches) -> None:
@@ -96,7 +96,7 @@ def _repeated_side() -> assuming.Listener | None:
     run = exporting.EXPORTER.current()
     if run and BRANCHES in run.acted and run.state(exporting.Export).is_conversion:
         if any(frame.f_globals.get("__name__") == _COND for frame, _ in walk_stack(sys._getframe())):
-            return lambda *question: None
+            return lambda expression, answer, frame: answer
     return None
 
 
@@ -160,15 +160,17 @@ def _decide(make: Function) -> bool | None:
     test = make(place) if flow else None
     if not flow or not test or (use is harmless.Use.NONE and test.has_example):
         return None
-    backend: recording.Exported = flow.backend  # type: ignore[assignment]
-    reasons: list[str | None] = []
-    later = backend.assume(test)
-    side = flow.decide(test, lambda reason: (later if reasons else reasons.append)(reason), frame, place)
-    is_taken = not reasons or reasons[0] is None
-    reasons.append(None)
-    if not is_taken and not test.has_example:
-        flow.stop()
-    return side if is_taken else None
+    is_left: list[bool] = []
+
+    def guard(reason: str | None) -> None:
+        """Where we have not even begun, torch's own guard or error is best."""
+        if reason is not None and not (test.has_example and notes.to_rewrite(flow.notes)):
+            is_left.append(True)
+        else:
+            flow.backend.assume(test)(reason)
+
+    side = flow.decide(test, guard, frame, place)
+    return None if is_left else side
 
 
 def _tracing(patches: Patches, stock: Function) -> Function:

@@ -13,7 +13,8 @@ from torchshims.capture.conditions.exported import Expression
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
 
-Listener = Callable[[Expression, Passed, FrameType], None]  # hears a question, its answer, and the frame that asked
+# It hears a question, torch's answer and the frame that asked, and gives the answer to go on with.
+Listener = Callable[[Expression, Passed, FrameType], Passed]
 
 
 def swap(patches: Patches, in_side: Callable[[], Listener | None]) -> None:
@@ -29,7 +30,7 @@ def _evaluating(in_side: Callable[[], Listener | None], patches: Patches, stock:
         with environment.suppress_guards():
             answer = stock(environment, expression, *args, **kwargs)
         if getattr(expression, "free_symbols", None) and not free_unbacked_symbols(expression):
-            listen(expression, answer, sys._getframe(1))
+            return listen(expression, answer, sys._getframe(1))
         return answer
 
     return evaluate

@@ -12,15 +12,14 @@ import torch
 from torch.fx.experimental import proxy_tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
-from torchshims.capture import exporting
 from torchshims.capture.conditions import exported, statements
-from torchshims.core import GUARDS, trust
+from torchshims.core import trust
 from torchshims.core.aliases import FxNode, FxTracer, Passed, Size, Tensor
-from torchshims.flow import neutral, terms
+from torchshims.flow import terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
-from torchshims.flow.exported import reading, sizes
-from torchshims.flow.terms import Term
+from torchshims.flow.exported import hoisting, reading, sizes
+from torchshims.flow.terms import Known, Term
 from torchshims.guards import words
 
 
@@ -40,6 +39,7 @@ class Exported(Backend):
         self.truths: dict[Fork, FxNode] = {}  # for those that need a `cond`
         self.reshaped: set[FxNode] = set()  # the results whose sides differ in shape
         self.shortcuts: list[tuple[Fork, Result]] = []  # the results that need no `cond`
+        self._is_generic = False  # whether the ops that run are right for any sizes
         self._pending: list[_Pending] = []
         self._marks: dict[FxNode, int] = {}
 
@@ -84,23 +84,32 @@ class Exported(Backend):
                 f"torchshims cannot capture this branch on data, since {reason or 'it has to start again'}"
             )
         holds = test if test.side else test.negated()
-        if self.sides:
-            self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
-        else:
-            bool(self._symbols.number(holds.value))
+        self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
 
     def _note(self, holds: Test, message: str) -> None:
-        if exporting.EXPORTER.has(GUARDS) or not exporting.for_onnx():
-            self._pending.append(_Pending(holds, message, self.mark()))
+        self._pending.append(_Pending(holds, message, self.mark()))
 
-    def note_assumption(self, expression: Passed, answer: Passed, frame: FrameType) -> None:
+    def note_assumption(
+        self, known: Callable[[], Known], expression: Passed, answer: Passed, frame: FrameType
+    ) -> Passed:
         """torch would take it for true of the whole program."""
+        if self._is_generic:
+            return answer
+        if expression.is_Relational and exported.op_under(frame).startswith("aten.slice."):
+            # The example may end before the slice does, where no input of this side would.
+            answer = expression.xreplace(sizes.witness(known(), self._hints()))
         found = exported.assumption(expression, answer, frame)
         if found and not found.op and not trust.covers(found.file, found.line):
             is_truth = isinstance(found.value, bool)
             holds = (expression if found.value else ~expression) if is_truth else sympy.Eq(expression, found.value)
             message = words.failure(exported.in_words(found), found.file, found.line)
             self._note(Test(holds, sizes.term(holds), True, (found.file, found.line)), message)
+        return answer
+
+    def _hints(self) -> dict[Passed, Passed]:
+        held = (node.meta.get("val") for node in self.tracer.graph.find_nodes(op="placeholder"))
+        environment = next(each.fake_mode.shape_env for each in held if hasattr(each, "fake_mode"))
+        return dict(environment.backed_var_to_val)
 
     @contextlib.contextmanager
     def in_side(self) -> Iterator[None]:
@@ -221,52 +230,25 @@ class Exported(Backend):
         return self._result(fork, leaf, [], *([node, None] if is_first else [None, node]))
 
     def _for_both(self, fork: Fork, changed: FxNode, unchanged: Tensor, is_first: bool) -> list[Tensor]:
-        """The result, if one side's is made from the other's by ops that can be told to do nothing."""
-        source, steps = self.value_of(unchanged), []
-        if source is None or changed is None or source > fork.start or not fork.test.has_example:
+        source = self.value_of(unchanged)
+        steps = hoisting.steps(changed, source, fork.start) if fork.test.has_example else None
+        if steps is None:
             return []
-        while changed is not source:
-            if not changed > fork.start or not changed.args or changed.kwargs:
-                return []
-            arguments = torch.fx.node.map_arg(changed.args[1:], lambda node: node.meta.get("val"))
-            plain = [None, *torch.fx.node.map_aggregate(arguments, _plain)]
-            found = neutral.amounts(
-                reading.name_of(changed),
-                [list(each) if isinstance(each, list) else each for each in plain],
-                unchanged.dim(),
-            )
-            if (
-                found is None
-                or any(not reading.is_number(each) for each in changed.all_input_nodes[1:])
-                or any(reading.op_of(each).written for each in changed.users)
-            ):
-                return []
-            steps.append((changed, arguments, found))
-            changed = changed.args[0]
-        result = unchanged
-        for node, arguments, found in reversed(steps):
-            given = [result, *(list(each) if isinstance(each, list) else each for each in arguments)]
-            for position, item, axis in found:
-                holder, at = (given, position) if item is None else (given[position], item)
-                holder[at] = self._amount(
-                    fork, reading.name_of(node), holder[at], 0 if axis is None else unchanged.shape[axis], is_first
+        test = fork.test.term if fork.test.side == is_first else terms.negated(fork.test.term)
+        self._is_generic = True
+        try:
+            with self.in_side():
+                result = hoisting.again(
+                    steps,
+                    unchanged,
+                    test,
+                    self._symbols,
+                    lambda *pair: self.number(fork, *pair[:: 1 if is_first else -1]),
                 )
-            result = node.target(*given)
-        result = result.view(result.shape) if result is unchanged else result
+        finally:
+            self._is_generic = False
         self.shortcuts.append((fork, Result(self.value_of(result), source, None)))
         return [result]
-
-    def _amount(self, fork: Fork, name: str, amount: Size, idle: Size, is_first: bool) -> Size:
-        own, other = sizes.formula(amount), sizes.formula(idle)
-        return neutral.for_both_sides(
-            name,
-            sizes.term(own),
-            sizes.term(other),
-            fork.test.term if fork.test.side == is_first else terms.negated(fork.test.term),
-            as_it_is=lambda: self._symbols.number(own),
-            remainder=lambda divisor: self._symbols.number(own) % divisor,
-            chosen=lambda: self.number(fork, *([amount, idle] if is_first else [idle, amount])),
-        )
 
     def joined(self, fork: Fork, either: Callable[[Test | bool, Test | bool], Test | bool]) -> None:
         start, middle = self._marks[fork.start], self._marks[fork.middle]
@@ -275,7 +257,7 @@ class Exported(Backend):
                 sides = (each.test, True) if self._marks[each.mark] < middle else (True, each.test)
                 self._pending[place] = each._replace(test=either(*sides))  # type: ignore[arg-type]
 
-    def left_all_sides(self) -> None:
+    def write_guards(self) -> None:
         pending, self._pending = self._pending, []
         for test, message, _ in pending:
             if test.value is not sympy.true:
@@ -284,8 +266,3 @@ class Exported(Backend):
 
 def MARK() -> None:  # noqa: N802
     pass
-
-
-def _plain(argument: Passed) -> object:
-    """A symbolic number must not be compared."""
-    return object() if hasattr(argument, "node") else argument

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import itertools
 import operator
 from typing import Callable
 
@@ -14,7 +16,7 @@ from torchshims.capture.conditions.exported import Expression
 from torchshims.core.aliases import FxGraph, Size
 from torchshims.flow import terms
 from torchshims.flow.backend import Unmergeable
-from torchshims.flow.terms import Term
+from torchshims.flow.terms import Known, Term
 
 # By the name of sympy's class.
 _COMPARISONS = dict(
@@ -67,6 +69,31 @@ def term(expression: Expression) -> Term:
     if kind in _NAMES:
         return functools.reduce(lambda a, b: (_NAMES[kind], a, b), map(term, expression.args))
     return terms.negated(term(expression.args[0])) if kind == "Not" else ("value", expression)
+
+
+def witness(known: Known, hints: dict[Expression, Expression]) -> dict[Expression, Expression]:
+    """Sizes for which what is known holds, by a change to one of the example's. Failing that, the example's own."""
+    facts = {_formula(each): side for each, side in known.items() if each[0] in ("eq", "gt")}
+    facts = {fact: side for fact, side in facts.items() if fact.free_symbols <= hints.keys()}
+    bounds = sorted({abs(each) for fact in facts for each in fact.atoms(sympy.Integer)})
+    symbols = sorted({each for fact in facts for each in fact.free_symbols}, key=str)
+    starts = [*bounds, *(hints[each] for each in symbols)]
+    changes = (
+        {each: start + step} for step in (0, 1, -1, 2, 3) for start in starts for each in symbols if start + step > 0
+    )
+    for tried in ({**hints, **change} for change in itertools.chain([{}], changes)):
+        with contextlib.suppress(ArithmeticError):
+            if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
+                return tried
+    return hints
+
+
+def _formula(made: Term) -> Expression:
+    if not isinstance(made, tuple) or made[0] == "value":
+        return sympy.sympify(made[1] if isinstance(made, tuple) else made)
+    return dict(eq=sympy.Eq, gt=sympy.Gt, add=sympy.Add, mul=sympy.Mul, mod=sympy.Mod)[made[0]](
+        *map(_formula, made[1:])
+    )
 
 
 class Symbols:

@@ -20,18 +20,20 @@ def make(graph: Graph, flow: Flow) -> None:
     forks, marks = flow.backend.forks, flow.backend.exits_before  # type: ignore[attr-defined]
     if forks:
         tracing.hold_outputs()
-        unsafe = _unsafe(graph, forks)
+        # The tracer crashes if it is asked about a tensor whose node is gone.
+        truths, unsafe = {fork: tracing.value_of(fork.test.value) for fork in forks}, _unsafe(graph, forks)
         for fork in forks:
             try:
                 if fork in unsafe:
                     raise Refused("a tensor that it writes to or hands on is also reached by another name")
                 _check_numbers(fork, marks)
-                (_Branch(graph, fork).make if fork.is_joined else _Branch(graph, fork).drop)()
+                _Branch(graph, fork, truths[fork]).make()
             except Refused as error:
                 flow.void(Kind.REFUSED, fork.where, str(error))
                 if not isinstance(error, _Leak):
                     continue
                 return
+        tracing.bind_outputs()
     for mark in marks:
         mark.destroy()
 
@@ -74,16 +76,15 @@ def _move(nodes: Iterable[Node], before: Node) -> None:
 
 
 class _Branch:
-    def __init__(self, graph: Graph, fork: Fork) -> None:
-        self._graph, self._fork = graph, fork
-
-    def drop(self) -> None:
-        for span in self._fork.unused:
-            self._destroy(self._take(*span))
+    def __init__(self, graph: Graph, fork: Fork, truth: Value) -> None:
+        self._graph, self._fork, self._truth = graph, fork, truth
 
     def make(self) -> None:
         fork = self._fork
-        self.drop()
+        for span in fork.unused:
+            self._destroy(self._take(*span))
+        if not fork.is_joined:
+            return
         for result in fork.results:
             if not result.value.uses():
                 result.value.node().removeAllInputs()
@@ -160,9 +161,7 @@ class _Branch:
         self, sides: list[list[Node]], pairs: dict[Value, list[Value]], tests: list[list[tuple[Node, bool]]]
     ) -> None:
         graph, fork = self._graph, self._fork
-        truth = graphs.insert(
-            graph, fork.end, "aten::Bool", [tracing.value_of(fork.test.value)], torch._C.BoolType.get()
-        )
+        truth = graphs.insert(graph, fork.end, "aten::Bool", [self._truth], torch._C.BoolType.get())
         branch = graph.create("prim::If", [truth], 0).insertBefore(fork.end)
         blocks = [branch.addBlock(), branch.addBlock()][:: 1 if fork.test.side else -1]
         for block, nodes in zip(blocks, sides):

@@ -114,7 +114,7 @@ class _Hoister:
             idle = constant(0) if axis is None else op("prim::NumToTensor", op("aten::size", tensor, axis))
             return op(
                 "aten::Int",
-                op("aten::where", tracing.value_of(test.value), *[as_tensor(), idle][:: 1 if is_true else -1]),
+                op("aten::where", graphs.source(place), *[as_tensor(), idle][:: 1 if is_true else -1]),
             )
 
         return neutral.for_both_sides(

@@ -28,6 +28,7 @@ class Search:
         self.tests, self._read, self._example = tests, read, example
         self.turned: set[int] = set()  # by an input that eager takes
         self._harmless: set[int] = set()  # by one on which the capture was right
+        self._turners: dict[Place, Variation] = {}  # for each line, the first such input
         self._blamed: set[Place] = set()
         self._readings: dict[str, Reading] = {}
         self._sizes: dict[Group, dict[int, Reading]] = {}
@@ -40,8 +41,14 @@ class Search:
         self.turned.update(turned)
         if is_right:
             self._harmless.update(turned)
+            for number in turned:
+                self._turners.setdefault(self.tests[number].place, variation)
         elif turned:
             self._blamed.add(self.turned_by(variation)[0])
+
+    def turners(self, places: set[Place]) -> list[Variation]:
+        """Inputs that turn these lines, and on which the capture is right."""
+        return list({each.name: each for place, each in self._turners.items() if place in places}.values())
 
     def turned_by(self, variation: Variation) -> list[Place]:
         """The likeliest cause of a failure first: one that no right input has turned, and that is known to fail."""

@@ -14,7 +14,7 @@ import torch
 
 from torchshims.capture import conditions, exits, graphs, tracing
 from torchshims.capture.exits import Way
-from torchshims.core import GUARDS, STATIC
+from torchshims.core import BRANCHES, GUARDS, STATIC
 from torchshims.core.aliases import Function, Graph, Module, Node, Passed, Value
 from torchshims.core.patches import Patches
 from torchshims.core.places import Place
@@ -36,7 +36,9 @@ def probe(model: Function, example: Arguments, parts: list[Module], branches: se
     log, watcher = _Log(), Patches("verify", _AFTER_ALL_SHIMS)
 
     def run(entries: torch.Tensor, *tensors: torch.Tensor) -> torch.Tensor:
-        tracing.run().plan = tracing.run().plan._replace(without=tracing.run().plan.without | {GUARDS, STATIC})
+        tracing.run().plan = tracing.run().plan._replace(
+            without=tracing.run().plan.without | {GUARDS, STATIC, BRANCHES}
+        )
         log.start(tracing.value_of(entries))
         example.rebuilt(tensors).call(model)
         return entries

@@ -1,0 +1,121 @@
+"""What the graph of a branch looks like: no `If` where arithmetic or constants will do."""
+
+import math
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import torchshims
+from tests import support
+from tests.shims.guards import routes
+from tests.support import Wrapped, agrees, install, needs, randn, to_onnx, trace
+
+pytestmark = support.where_applied("branches")
+
+
+def padded(x):
+    if x.size(2) % 4:
+        x = F.pad(x, (0, 4 - x.size(2) % 4), value=1.0)
+    return x + 1
+
+
+def padded_by_one(x):
+    return F.pad(x, (0, 1), mode="replicate") if x.size(2) % 2 else x
+
+
+def padded_and_cropped(x):
+    count = x.size(2)
+    extra = (4 - count % 4) % 4
+    if extra > 0:
+        x = F.pad(x, (0, extra))
+    x = x.flip(2).cumsum(2)
+    if extra > 0:
+        x = x[:, :, :count].contiguous()
+    return x
+
+
+def cut_to_a_limit(x):
+    return x[:, :, :6] if x.size(2) > 6 else x
+
+
+def trimmed(x):
+    extra = x.size(2) % 4
+    return x[:, :, extra // 2 : -(extra - extra // 2)] if extra else x
+
+
+def resized(x):
+    even = math.ceil(x.size(2) / 2) * 2
+    return F.interpolate(x, size=even, mode="linear", align_corners=False) if even != x.size(2) else x
+
+
+NEUTRAL = pytest.mark.parametrize(
+    "model", [padded, padded_by_one, padded_and_cropped, cut_to_a_limit, trimmed, resized]
+)
+INPUTS = randn((1, 2, 8), (1, 2, 5), (1, 2, 6), (1, 2, 11), (1, 2, 4))
+
+
+def kinds(traced):
+    graph = traced.inlined_graph
+    return [node.kind() for node in graph.nodes()]
+
+
+@NEUTRAL
+@pytest.mark.parametrize("example", INPUTS[:2])
+def test_a_pad_a_crop_or_a_resize_needs_no_if(model, example):
+    install()
+    traced = trace(Wrapped(model), example)
+    assert "prim::If" not in kinds(traced)
+    agrees(traced, model, *INPUTS)
+    agrees(routes.onnx(model, example, *INPUTS), model, *INPUTS)
+
+
+@needs("2.13")
+@NEUTRAL
+def test_nor_in_an_export(model):
+    install()
+    program = support.exported(model, INPUTS[1], *INPUTS)
+    assert "cond" not in str(program.graph)
+    agrees(program.module(), model, *INPUTS)
+
+
+@pytest.mark.parametrize("model", [padded, padded_and_cropped, cut_to_a_limit])
+def test_a_pad_that_is_proved_idle_needs_no_choice_either(model):
+    install()
+    found = kinds(trace(Wrapped(model), INPUTS[0]))
+    assert "aten::where" not in found[: len(found) if model is not padded_and_cropped else found.index("aten::flip")]
+
+
+def on_both(x):
+    y = x * 2 if x.size(0) > 3 else x + 1
+    return y.sin() if y.sum() > 0 else y
+
+
+def test_a_static_capture_has_an_if_on_data_alone():
+    support.extra("onnx")
+    install()
+    x = torch.ones(2)
+    assert [node.op_type for node in to_onnx(Wrapped(on_both), (x,), opset_version=13).graph.node].count("If") == 1
+    torchshims.install(static=True)
+    traced = trace(Wrapped(on_both), (x,))
+    graph = traced.inlined_graph
+    assert [node.outputsSize() for node in graph.findAllNodes("prim::If")].count(1) == 1
+    agrees(traced, on_both, (x,), (x * -5,))
+    routes.refusal(traced, (torch.ones(5),))
+
+
+def test_a_model_with_no_condition_runs_once_with_its_own_code():
+    seen = []
+
+    def model(x):
+        seen.append(model.__code__)
+        return x.view(x.size(0), -1) if x.dim() > 1 else x
+
+    install()
+    trace(model, (torch.ones(2, 3),), check_trace=False)
+    assert seen == [model.__code__]
+
+
+def test_a_trusted_line_keeps_the_examples_side():
+    torchshims.install(trust=[f"test_graphs.py:{cut_to_a_limit.__code__.co_firstlineno + 1}"])
+    assert trace(cut_to_a_limit, INPUTS[1])(*INPUTS[0]).size(2) == 8

@@ -1,0 +1,214 @@
+"""A side that cannot be captured leaves a guard that says why, and the side that is not taken leaves no mark."""
+
+import io
+import logging
+import random
+import warnings
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+from tests import support
+from tests.shims.guards import routes
+from tests.support import agrees, install, needs, randn, trace
+
+pytestmark = support.where_applied("branches")
+
+SHORT, ALSO_SHORT, LONG = randn(3, 2, 6)
+TOTALS = {"calls": 0}
+everywhere = pytest.mark.parametrize(
+    "route", [routes.saved, routes.onnx, pytest.param(routes.exported, marks=needs("2.13"))]
+)
+
+
+def cannot_run(x):
+    return x.view(2, 3).sum(0) if x.size(0) > 5 else x
+
+
+def writes_a_file(x):
+    file = io.StringIO()
+    if x.size(0) > 5:
+        file.write("long")
+    return x * (2 + file.tell())
+
+
+def draws_in_python(x):
+    return x * random.random() if x.size(0) > 5 else x
+
+
+def advances_an_iterator(x):
+    steps = iter([1, 2, 3])
+    keep = [steps]
+    if x.size(0) > 5:
+        x = x * next(keep[0])
+    return x * next(steps) if keep else x
+
+
+def assigns_a_global(x):
+    global LAST
+    if x.size(0) > 5:
+        LAST = x
+        x = x + 1
+    return x
+
+
+def catches(x):
+    if x.size(0) > 5:
+        try:
+            x = x.view(2, 3).sum(0)
+        except RuntimeError:
+            x = x * 0
+    return x
+
+
+def squeezes(x):
+    y = x[None, :].expand(x.size(0) // 3 + 1, -1)
+    if y.size(0) < 2:
+        y = y.squeeze(0)
+    return y.sum(y.dim() - 1)
+
+
+def writes_to_an_alias(x):
+    base = x + 1
+    y = base * 2 if x.size(0) > 5 else base
+    y += 1
+    return y + base
+
+
+def writes_to_its_input(x):
+    if x.size(0) > 5:
+        x += 1
+    return x * 2
+
+
+def counts_up_to_a_number(x):
+    count = len(x)
+    if count > 5:
+        for step in range(count):
+            x = x + step
+    return x * count
+
+
+def never_ends(x):
+    count = x.size(0)
+    if count > 5:
+        while count != 5:
+            count = count - 1
+    return x * count
+
+
+def calls_itself(x):
+    return calls_itself(x[::2]) if x.size(0) > 5 else x + 1
+
+
+@pytest.mark.parametrize(
+    "model, reason",
+    [
+        (cannot_run, "it cannot run on the example: RuntimeError"),
+        (writes_a_file, "it calls write"),
+        (draws_in_python, "Random"),
+        (assigns_a_global, "it assigns to a global"),
+        (catches, "it may catch an error"),
+        (writes_to_an_alias, "also reached by another name"),
+        (writes_to_its_input, "also reached by another name"),
+    ],
+)
+@everywhere
+def test_the_guard_says_why(route, model, reason):
+    install()
+    captured = route(model, SHORT, ALSO_SHORT, LONG)
+    agrees(captured, model, SHORT, ALSO_SHORT)
+    message = routes.refusal(captured, LONG)
+    assert "The other side was not captured, since" in message and reason in message
+
+
+@pytest.mark.parametrize("model", [advances_an_iterator, squeezes, counts_up_to_a_number, never_ends, calls_itself])
+@pytest.mark.parametrize("route", [routes.saved, routes.onnx])
+def test_a_trap_is_right_or_loud_and_costs_no_input(route, model):
+    install()
+    example, alike = randn(4, 5) if model is squeezes else (SHORT, ALSO_SHORT)
+    captured = route(model, example, alike, LONG)
+    agrees(captured, model, example, alike)
+    for x in randn(2, 6, 13):
+        try:
+            got = captured(*x)
+        except Exception as error:
+            assert "torchshims guard" in str(error)
+        else:
+            support.same(got, model(*x))
+
+
+def test_missing_source_leaves_a_guard():
+    install()
+    traced = trace(eval("lambda x: x * 2 if x.size(0) > 5 else x"), SHORT)
+    assert "its source is missing" in routes.refusal(traced, LONG)
+
+
+def test_an_op_that_the_exporter_lacks_leaves_a_guard():
+    def model(x):
+        return torch.special.erfcx(x) if x.size(0) > 5 else x + 1
+
+    install()
+    captured = routes.onnx(model, SHORT, LONG)
+    agrees(captured, model, ALSO_SHORT)
+    assert "erfcx" in routes.refusal(captured, LONG)
+
+
+def test_a_model_that_cannot_run_twice_keeps_its_guard():
+    steps = iter(range(1, 9))
+
+    def model(x):
+        return (x * 2 if x.size(0) > 5 else x) * next(steps)
+
+    install()
+    traced = trace(model, SHORT, check_trace=False)
+    support.same(traced(*ALSO_SHORT), ALSO_SHORT[0])
+    routes.refusal(traced, LONG)
+
+
+class Busy(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.scale, self.table, self.array = 1.0, torch.zeros(2), np.zeros(2)
+        self.norm = nn.BatchNorm1d(1)
+        self.register_buffer("count", torch.zeros(1))
+
+    def forward(self, x):
+        if x.size(0) > 5:
+            print("long")
+            logging.getLogger("model").error("long")
+            warnings.warn("long", stacklevel=1)
+            self.scale = 2.0
+            TOTALS["calls"] += 1
+            x = x + torch.rand(1) * 0 + np.random.rand() * 0
+        if x.size(0) > 6:
+            self.count += 1
+            self.table[0] = 1
+            x = self.norm(x[:, None])[:, 0]
+        if x.size(0) > 7:
+            self.array[0] = 1
+        return x * self.scale + self.count + self.table[0] + float(self.array[0])
+
+
+@everywhere
+def test_the_other_side_leaves_no_mark(route, capfd, caplog):
+    install()
+    model, states = Busy(), (torch.get_rng_state(), np.random.get_state()[1].copy())
+    with warnings.catch_warnings(record=True) as seen:
+        warnings.simplefilter("always")
+        captured = route(model, SHORT, LONG)
+    assert "long" not in "".join([*capfd.readouterr(), caplog.text, *(str(each.message)[:4] for each in seen)])
+    assert (type(model.scale), model.scale, TOTALS["calls"]) == (float, 1.0, 0)
+    assert not any(each.any() for each in (model.count, model.table, model.array, model.norm.running_mean))
+    assert torch.equal(torch.get_rng_state(), states[0]) and (np.random.get_state()[1] == states[1]).all()
+    agrees(captured, Busy(), SHORT, ALSO_SHORT)
+
+
+def test_the_log_says_why(caplog):
+    install()
+    with caplog.at_level(logging.DEBUG, "torchshims"):
+        trace(cannot_run, SHORT)
+    line = cannot_run.__code__.co_firstlineno + 1
+    assert f"test_soundness.py:{line} has only the example's side, since it cannot run on the example" in caplog.text
