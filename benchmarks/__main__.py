@@ -1,6 +1,6 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [counted] [growth] [exported] [guards] [verify] [doctor]
+Run: python -m benchmarks [startup] [capture] [counted] [growth] [exported] [guards] [branches] [verify] [doctor]
 """
 
 import platform
@@ -9,7 +9,7 @@ import warnings
 
 import torch
 
-from benchmarks import capture, counted, doctor, exported, growth, guards, startup, verifying
+from benchmarks import branches, capture, counted, doctor, exported, growth, guards, startup, verifying
 
 GROUPS = {
     "startup": startup,
@@ -18,6 +18,7 @@ GROUPS = {
     "growth": growth,
     "exported": exported,
     "guards": guards,
+    "branches": branches,
     "verify": verifying,
     "doctor": doctor,
 }

@@ -96,7 +96,7 @@ def switched(guards, prepare):
     def run():
         torchshims.uninstall()
         if guards is not None:
-            torchshims.install(guards=guards)
+            torchshims.install(guards=guards, skip=["branches"])
         return prepare()
 
     return run

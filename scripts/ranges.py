@@ -3,18 +3,19 @@
 Run from the checkout, with any Python: python3 -m scripts.ranges
 """
 
-import importlib
 import re
 import sys
 from pathlib import Path
 
+from torchshims import flow, shims
+from torchshims.shims import table
 from torchshims.shims.table import SHIMS, with_guards
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
 
 
 def subject(shim):
-    packages = (importlib.import_module(f"torchshims.shims.{each.stem}") for each in (DOCS / "shims").glob("*.md"))
+    packages = [flow, *(value for value in vars(shims).values() if hasattr(value, "SHIMS") and value is not table)]
     return next(each.__name__.rpartition(".")[2] for each in packages if shim in each.SHIMS)
 
 

@@ -110,3 +110,9 @@ def stock_torch(monkeypatch):
     torchshims.uninstall()
     assert not failed and not died
     assert not [str(warning.message) for warning in seen if warning.category is torchshims.ShimWarning]
+
+
+@pytest.fixture
+def one_side(monkeypatch):
+    """For a test of guards or of `verify` that takes a branch as the plainest thing that a capture can fix."""
+    monkeypatch.setenv("TORCHSHIMS_DISABLE", "branches")

@@ -30,6 +30,9 @@ def needs(since="1.0", before=None):
     return pytest.mark.skipif(not torch_in(since, before), reason=f"for torch {since} to before {before}")
 
 
+one_side = pytest.mark.usefixtures("one_side")
+
+
 def where_applied(name):
     return needs(SHIMS[name].since, SHIMS[name].before)
 

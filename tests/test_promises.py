@@ -11,7 +11,7 @@ from torch import nn
 from torch.nn.utils import rnn
 
 import torchshims
-from tests.support import in_threads, install, needs, python, same, script, trace
+from tests.support import in_threads, install, needs, one_side, python, same, script, trace
 
 EAGER = [torch, torch.Tensor, nn.functional, nn.Module, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM, rnn, torch._C._nn]
 
@@ -104,6 +104,7 @@ def test_another_librarys_patch_and_our_repair_both_hold(monkeypatch, ours_first
     same(traced(x, torch.tensor([2, 1])), model(x, torch.tensor([2, 1])))
 
 
+@one_side
 def test_tracer_warnings_still_name_the_users_line():
     def model(x):
         return x * x.eq(1).any().item() * sum(x.tolist()) * x.numpy().size * torch.tensor([2.0])

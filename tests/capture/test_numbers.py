@@ -15,7 +15,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torchshims
-from tests.support import Wrapped, agrees, follows, install, needs, randn, script, to_onnx, trace, via_onnx
+from tests.support import Wrapped, agrees, follows, install, needs, one_side, randn, script, to_onnx, trace, via_onnx
 
 pytestmark = needs("1.8")
 
@@ -44,6 +44,7 @@ def test_a_consumed_number_is_fixed_everywhere(name):
     agrees(trace(model, example), stock, example, other)
 
 
+@one_side
 def test_a_comparison_is_fixed_and_warns_but_the_number_follows():
     def model(x):
         return x / len(x) if len(x) > 2 else x

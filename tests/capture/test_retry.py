@@ -43,7 +43,8 @@ def test_no_plan_runs_twice_whatever_is_reported(error):
         while step:
             attempts.append(Attempt(step[1], facts, shims, error))
             step = retry.next_plan(attempts, shims)
-        assert len({each.plan for each in attempts}) == len(attempts) <= retry.MOST_ATTEMPTS
+        assert len({each.plan for each in attempts}) == len(attempts)
+        assert len({each.plan._replace(branches=None) for each in attempts}) <= retry.MOST_ATTEMPTS
 
 
 def test_the_last_attempt_has_no_shim(runs):

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.cli.test_activation import Venv
-from tests.support import needs, run
+from tests.support import needs, one_side, run
 
 SOURCE = """
 import torch
@@ -26,12 +26,14 @@ def verify(folder, encoding, *arguments):
 
 
 @needs("1.4")
+@one_side
 def test_a_report_escapes_what_does_not_fit(tmp_path):
     done = verify(tmp_path, "cp1252", "model.py:make")
     assert done.returncode == 1 and "NOT OK" in done.stdout and "# \\u03bc" in done.stdout, done.stderr
 
 
 @needs("1.4")
+@one_side
 def test_json_loses_nothing(tmp_path):
     done = verify(tmp_path, "ascii", "model.py:make", "--json")
     assert done.returncode == 1 and json.loads(done.stdout)["lines"][0]["code"].endswith("# \u03bc")

@@ -4,7 +4,7 @@ import sys
 import pytest
 import torch
 
-from tests.support import needs, run
+from tests.support import needs, one_side, run
 from torchshims.cli import main
 
 pytestmark = needs("1.4")
@@ -29,6 +29,7 @@ def folder(tmp_path, monkeypatch):
     sys.modules.pop("my_model", None)
 
 
+@one_side
 def test_a_wrong_model_as_json(folder):
     done = run(sys.executable, "-m", "torchshims", "verify", "my_model.py:wrong", "--json", cwd=folder)
     report = json.loads(done.stdout)

@@ -8,7 +8,7 @@ import torch
 import torchshims
 from tests.differential import cases, compare, routes, verdicts
 from tests.differential.tally import Tally
-from tests.support import needs, same, states
+from tests.support import needs, one_side, same, states
 
 DOUBLE = "{Out} = x * 2"
 # Stock torch refuses the first on another batch size. The shims repair it, and the second keeps the example's side.
@@ -88,6 +88,7 @@ def test_a_wrong_result_where_stock_is_right_by_chance_is_noticed(folder):
     assert verdict.right and set(verdict.right) <= set(verdict.unguarded) and "off by 1" in verdict.fault
 
 
+@one_side
 def test_a_frozen_branch_where_stock_raises_is_counted(folder):
     tally = Tally(routes.saved, verdicts.judge, __file__)
     tally.add(7, cases.plain(folder, REFUSED, BRANCH))

@@ -13,6 +13,7 @@ from torch import nn
 from tests import support
 from tests.shims.guards import routes
 from tests.support import agrees, install, needs, randn, trace
+from torchshims.capture import onnx_runtime
 
 pytestmark = support.where_applied("branches")
 
@@ -212,3 +213,26 @@ def test_the_log_says_why(caplog):
         trace(cannot_run, SHORT)
     line = cannot_run.__code__.co_firstlineno + 1
     assert f"test_soundness.py:{line} has only the example's side, since it cannot run on the example" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options", [{"opset": 8}, pytest.param({"export_modules_as_functions": {Busy}}, marks=needs("1.13"))], ids=str
+)
+def test_an_onnx_file_that_cannot_hold_an_if_gets_a_guard(options):
+    support.extra("onnxruntime")
+    install()
+    model = support.Wrapped(lambda x: x * 2 if x.size(0) > 5 else x + 1)
+    content = onnx_runtime.write(model, SHORT, input_names=["x"], dynamic_axes={"x": [0]}, **options)
+    assert "that needs opset 9" in routes.refusal(onnx_runtime.Session(content, ["x"]), LONG)
+
+
+def test_without_guards_a_missing_side_gives_a_tracer_warning():
+    def lines(model):
+        with warnings.catch_warnings(record=True) as seen:
+            warnings.simplefilter("always")
+            trace(model, SHORT)
+        return {each.lineno for each in seen if each.category is torch.jit.TracerWarning}
+
+    install(guards=False)
+    assert lines(cannot_run) == {cannot_run.__code__.co_firstlineno + 1}
+    assert not lines(lambda x: x * 2 if x.size(0) > 5 else x)

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torchshims
-from tests.support import Wrapped, install, needs
+from tests.support import Wrapped, install, needs, one_side
 from tests.verifier.support import by_each_route, flagged, over_steps, passed, r
 
 pytestmark = needs("1.9")
@@ -93,6 +93,7 @@ ON_SIZES = [at_a_multiple, far_away, behind_a_stride, multiple_behind_a_stride, 
 
 
 @pytest.mark.parametrize("model", [*ON_SIZES, by_len, by_int, by_math, in_batches, by_split, by_chunk])
+@one_side
 def test_a_size_that_half_and_double_never_reach(model):
     report = flagged(model, r(2, 203))
     assert report.lines[0].code.endswith("# blame") and report.conditions[0].turned
@@ -102,6 +103,7 @@ def test_a_size_that_half_and_double_never_reach(model):
 
 @by_each_route
 @pytest.mark.parametrize("model", [at_a_multiple, far_away, by_int])
+@one_side
 def test_by_each_route(via, model):
     module = Wrapped(model).eval()
     assert flagged(module, r(2, 203), via=via).lines[0].code.endswith("# blame")
@@ -118,6 +120,7 @@ def test_a_declared_axis_is_tried_at_1():
     flagged(lambda x: (x * 2).squeeze().sum(-1) if x.squeeze().dim() > 1 else x, r(5, 4), dynamic={"x": [1]})
 
 
+@one_side
 def test_equal_sizes_are_moved_apart():
     def attend(q, k):
         scores = q @ k.t()
@@ -126,6 +129,7 @@ def test_equal_sizes_are_moved_apart():
     assert "==" in flagged(attend, (r(5, 3), r(5, 3))).lines[0].code
 
 
+@one_side
 def test_two_sizes_at_once():
     def model(x):
         return x[:, ::2, ::2] if min(x.size(1), 90) > 80 and x.size(2) > 80 else x * 1
@@ -133,6 +137,7 @@ def test_two_sizes_at_once():
     flagged(model, r(1, 8, 9))
 
 
+@one_side
 def test_a_size_that_eager_takes_only_as_a_multiple():
     def model(x):
         y = x.reshape(-1, 16).sum(1)
@@ -149,10 +154,12 @@ def test_a_size_that_eager_takes_only_as_a_multiple():
         lambda x, mask: x + 1 if x.abs().sum() == 0 else x * 2,
     ],
 )
+@one_side
 def test_values(model):
     assert flagged(model, (r(2, 3), torch.tensor([[1, 1, 0], [1, 0, 0]]) > 0)).conditions[0].turned
 
 
+@one_side
 def test_a_condition_that_nothing_turns_is_printed():
     def model(x):
         return x - 1 if (x == 12345.678).any() else x * 2
@@ -187,6 +194,7 @@ def test_the_line_that_the_input_turned_comes_first():
     assert "range(" in report.lines[0].code and "whole axis" in report.lines[0].rewrite
 
 
+@one_side
 def test_one_entry_per_cause_with_its_smallest_input():
     def model(x):
         y = over_steps(x)
@@ -200,6 +208,7 @@ def test_one_entry_per_cause_with_its_smallest_input():
         report.replay("other")
 
 
+@one_side
 def test_with_guards_a_turned_condition_raises():
     torchshims.install(guards=True)
     report = flagged(far_away, r(2, 10))

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 import torchshims
-from tests.support import Wrapped, extra, install, needs
+from tests.support import Wrapped, extra, install, needs, one_side
 from tests.verifier.support import flagged, left_out, passed, r
 from torchshims.capture import jit
 
@@ -164,6 +164,7 @@ def test_a_report_that_release_0_1_pickled():
 @needs("1.9")
 @pytest.mark.parametrize("via", ["trace", "onnx"])
 @pytest.mark.parametrize("step, verdict", [(0, "ok"), (1, "wrong")])
+@one_side
 def test_a_refusal_is_told_from_a_wrong_answer(via, step, verdict):
     def model(x):
         return x + step if x.size(0) > 3 else x * 1

@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import Wrapped, agrees, extra, install, load, needs, script, trace
+from tests.support import Wrapped, agrees, extra, install, load, needs, one_side, script, trace
 from tests.verifier.support import by_each_route, flagged, over_steps, passed, r
 from torchshims import verify
 from torchshims.capture import jit, onnx_runtime
@@ -69,6 +69,7 @@ def test_a_trace_that_cannot_be_saved_passes_only_in_memory(tmp_path):
 
 
 @needs("1.11")
+@one_side
 def test_a_given_onnx_file_is_aimed_at_and_fed_by_name_or_by_order(tmp_path):
     extra("onnxruntime")
 

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 from torch.nn.utils.rnn import pack_padded_sequence, pad_packed_sequence
 
-from tests.support import extra, install, needs, python, same, script, torch_in, trace
+from tests.support import extra, install, needs, one_side, python, same, script, torch_in, trace
 from tests.verifier.models import REPAIRED, RIGHT, WRONG, sequences, with_len
 from torchshims import verify
 
@@ -17,6 +17,7 @@ pytestmark = needs("1.4")
 
 
 @pytest.mark.parametrize("kind", WRONG)
+@one_side
 def test_it_blames_the_right_line_where_check_trace_passes(kind):
     install()
     trace(*WRONG[kind](), check_trace=True)

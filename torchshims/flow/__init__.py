@@ -16,6 +16,8 @@ SHIM = Shim.in_package(
     BRANCHES,
     "a capture keeps only the example's side of a branch",
     since="1.11",
+    error=r"Could not guard on data-dependent expression",
     serves=(*TRACED, Route.EXPORT),
     starts_late=True,
 )
+SHIMS = (SHIM,)

@@ -102,8 +102,7 @@ class Flow:
         if not test.has_example:
             self.stop()
         with self.busy():
-            if reason:
-                journal.note_guard(test.place, reason)
+            journal.note_guard(test.place, reason)
             guard(reason)
         self.write_guards()
 
@@ -164,10 +163,10 @@ class Flow:
         return region.obstacle or region
 
     def _ask(self, note: Note) -> str:
-        """For a change that would only make the capture better."""
+        """For a change that would only make the capture better. Returns why there is a guard, if it is not made."""
         if note not in self.notes and sum(each.kind is Kind.ROUND for each in self.notes) < notes.MOST_ROUNDS:
             self._new.add(note)
-            return ""
+            return "the model cannot be put back to run again"
         return "the capture would have to start again too often"
 
     def widen(self, region: Region, reason: str) -> None:
@@ -180,7 +179,8 @@ class Flow:
     def void(self, kind: Kind, where: Where, reason: str) -> None:
         """This attempt cannot be used."""
         note, self._is_void = Note(kind, *where, reason), True
-        if self._ask(note):
+        self._ask(note)
+        if note not in self._new:
             self._new.add(Note(Kind.GIVEN_UP, reason=reason))
 
     def stop(self) -> bool:

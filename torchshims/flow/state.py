@@ -54,7 +54,7 @@ class State:
         self.obstacle = "it assigns to a global or a nonlocal variable" * statement.stores_outside
         self._snapshot, self._modes = Snapshot(follows_calls=False), modes()
         self._snapshot.tensors = _Arrays(_ROOM)
-        self._snapshot.use_names(statement.attributes)
+        self._snapshot.names().update(statement.attributes)
         scope = {**frame.f_locals, **variables}
         roots = [root for chain in statement.chains for root in self._roots(chain, scope, frame)]
         with backend.unrecorded():

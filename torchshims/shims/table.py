@@ -18,8 +18,9 @@ fx-builtins fx-constants fx-arguments fx-augmented fx-assign fx-source fx-method
 branches static
 """.split()
 
-_DECLARED = [shim for subject in (bools, fx, jit, layers, legacy, numbers, onnx, packed) for shim in subject.SHIMS]
-_DECLARED.append(flow.SHIM)
+_DECLARED = [
+    shim for subject in (bools, flow, fx, jit, layers, legacy, numbers, onnx, packed) for shim in subject.SHIMS
+]
 SHIMS = {shim.name: shim for shim in sorted(_DECLARED, key=lambda shim: _ORDER.index(shim.name))}
 
 

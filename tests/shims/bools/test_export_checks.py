@@ -4,7 +4,17 @@ import math
 import pytest
 import torch
 
-from tests.support import exported, install, randn, repairs, torch_in, via_default_onnx, via_export, where_applied
+from tests.support import (
+    exported,
+    install,
+    one_side,
+    randn,
+    repairs,
+    torch_in,
+    via_default_onnx,
+    via_export,
+    where_applied,
+)
 
 pytestmark = where_applied("export-checks")
 INPUTS = (2, 3), (5, 3)
@@ -75,6 +85,7 @@ def test_an_onnx_file_refuses_a_size_that_a_loop_has_fixed(tmp_path):
         "with contextlib.suppress(AssertionError):\n  assert x.sum() > 0\n  return x",
     ],
 )
+@one_side
 def test_a_real_branch_stays_torchs_error(branch, tmp_path):
     install()
     with pytest.raises(RuntimeError, match="data-dependent"):

@@ -8,7 +8,7 @@ import torch
 import torchshims
 from tests.shims.guards.routes import refusal, saved
 from tests.shims.guards.test_traced import aligned
-from tests.support import Wrapped, agrees, needs, randn, to_default_onnx, to_onnx
+from tests.support import Wrapped, agrees, needs, one_side, randn, to_default_onnx, to_onnx
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("1.9")
@@ -43,6 +43,7 @@ def unchecked(file):
 
 @both
 @pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@one_side
 def test_a_float_is_all_nan_where_no_index_is_checked(export, dtype):
     def model(x):
         return aligned(x).to(getattr(torch, dtype)), x.max().to(getattr(torch, dtype))
@@ -55,6 +56,7 @@ def test_a_float_is_all_nan_where_no_index_is_checked(export, dtype):
 
 @both
 @pytest.mark.parametrize("dtype", ["int64", "uint8", "bool"])
+@one_side
 def test_any_other_output_is_an_error_there(export, dtype):
     def model(x):
         return (aligned(x).abs() * 20).to(getattr(torch, dtype))
@@ -70,6 +72,7 @@ def test_any_other_output_is_an_error_there(export, dtype):
 @pytest.mark.parametrize(
     "model", [lambda x: x * 2 if x.size(1) % 8 == 5 else x, lambda x: x if x.size(1) != 16 else -x]
 )
+@one_side
 def test_sizes_are_compared_without_equal(export, model):
     torchshims.install(guards=True, strict=True)
     file = export(model)
@@ -79,6 +82,7 @@ def test_sizes_are_compared_without_equal(export, model):
     refusal(captured, UNLIKE)
 
 
+@one_side
 def test_a_condition_that_the_files_shapes_settle_adds_nothing():
     torchshims.install()
     before = [old_file(aligned, axes) for axes in ([], [0])]
@@ -88,11 +92,13 @@ def test_a_condition_that_the_files_shapes_settle_adds_nothing():
 
 
 @pytest.mark.parametrize("model", [lambda x: aligned(x[:, x[0] > 0]), lambda x: x * 2 if x.sum() > 0 else -x])
+@one_side
 def test_a_condition_on_values_stays_with_no_dynamic_axis(model):
     torchshims.install(guards=True)
     assert guards_in(old_file(model, []))
 
 
+@one_side
 def test_a_trace_raises_after_its_last_op_where_core_ml_is_installed(tmp_path, monkeypatch):
     def last_node():
         captured = saved(aligned, EXAMPLE)
@@ -107,6 +113,7 @@ def test_a_trace_raises_after_its_last_op_where_core_ml_is_installed(tmp_path, m
     assert last_node() == "prim::If" and "coremltools" not in sys.modules
 
 
+@one_side
 def test_the_ops_of_a_test_come_last_too_unless_its_tensor_is_written_to():
     def model(x):
         y = x + 1

@@ -6,7 +6,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import guarded, onnx, refusal, saved, traced
-from tests.support import agrees, extra, needs, randn
+from tests.support import agrees, extra, needs, one_side, randn
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("1.9")
@@ -49,6 +49,7 @@ def test_an_array_of_another_shape_is_refused_by_the_guard():
 
 
 @needs("1.13")
+@one_side
 def test_modules_as_functions():
     extra("onnxruntime")
 

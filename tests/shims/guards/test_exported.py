@@ -4,7 +4,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, guarded, ints, refusal
-from tests.support import Wrapped, agrees, exported, extra, needs, python, randn, to_default_onnx, torch_in
+from tests.support import Wrapped, agrees, exported, extra, needs, one_side, python, randn, to_default_onnx, torch_in
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("2.8")
@@ -14,6 +14,7 @@ def alone(x):
     return x * 2 if x.size(0) == 1 else x + 1
 
 
+@one_side
 def test_a_branch_on_a_size_of_one():
     example, alike, unlike = randn(2, 3, 1)
     with pytest.raises(AssertionError):
@@ -74,6 +75,7 @@ def test_a_check_on_data():
     assert "assert (n >= 0)" in guarded(default_onnx, model, ints(1, 2), ints(3, 0, 1), ints(1, -2))
 
 
+@one_side
 def test_a_program_that_is_converted_later():
     def model(x):
         return x * 2 if x.size(0) > 4 else x + 1
@@ -87,6 +89,7 @@ def test_a_program_that_is_converted_later():
     assert "x.size(0) > 4" in refusal(captured, unlike)
 
 
+@one_side
 def test_a_branch_that_is_no_range_of_sizes():
     def model(x):
         return x + 1 if x.size(0) != 3 else x - 1

@@ -7,7 +7,7 @@ from torch import nn
 import torchshims
 from tests.shims.guards import harmless
 from tests.shims.guards.routes import default_onnx, exported, refusal, saved, traced
-from tests.support import Wrapped, agrees, extra, needs, python, randn, to_onnx, trace
+from tests.support import Wrapped, agrees, extra, needs, one_side, python, randn, to_onnx, trace
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("1.9")
@@ -66,6 +66,7 @@ def test_printing_needs_no_source():
     assert "tensor([2., 2., 2.])" in python(code).stdout
 
 
+@one_side
 def test_source_that_has_changed_is_not_believed(tmp_path):
     file, space = tmp_path / "moved.py", {"torch": torch}
     exec(compile("def model(x):\n    x = x * 2 if x.sum() > 0 else x\n    return x\n", str(file), "exec"), space)
@@ -151,6 +152,7 @@ class ChecksOnce(nn.Module):
         return x * 2 if x.size(0) % 2 else x
 
 
+@one_side
 def test_check_trace_does_not_compare_the_guards():
     torchshims.install(strict=True)
     captured = trace(ChecksOnce(), torch.ones(3))
@@ -159,6 +161,7 @@ def test_check_trace_does_not_compare_the_guards():
 
 
 @traced
+@one_side
 def test_the_tests_of_a_long_loop_share_a_guard(route):
     def model(x):
         for step in range(30):

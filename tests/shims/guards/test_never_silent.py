@@ -6,7 +6,7 @@ import torch
 import torchshims
 from tests.shims.guards import decisions
 from tests.shims.guards.routes import default_onnx, exported, guarded, onnx, refusal, saved, traced
-from tests.support import Wrapped, agrees, needs, randn, same, torch_in
+from tests.support import Wrapped, agrees, needs, one_side, randn, same, torch_in
 
 pytestmark = needs("1.9")
 LOUD = "(?s)torchshims (guard|refuses).*decisions.py"
@@ -77,6 +77,7 @@ def test_a_rank_or_a_dtype_keeps_its_side():
         (lambda x: x.mean(0) if x.size(0) else x.new_zeros(4), 0),
     ],
 )
+@one_side
 def test_an_export_checks_the_sizes_that_torch_takes_for_granted(route, model, rows):
     assert "test_never_silent.py" in guarded(route, model, *randn((4, 4), (6, 4), (rows, 4)))
 
@@ -98,6 +99,7 @@ def test_axes_that_the_default_onnx_exporter_takes_for_equal():
         lambda x: x * float(x.numpy().sum()),
     ],
 )
+@one_side
 def test_an_old_opset(model, opset):
     torchshims.install(strict=True)
     example, other = (torch.ones(3),), (torch.ones(4),)
@@ -118,3 +120,26 @@ def test_axes_with_one_name_need_no_guard():
         shapes = (tuple({0: name} for name in names),)
         file = torch.onnx.export(model, example, dynamo=True, dynamic_shapes=shapes, verbose=False).model_proto
         assert any("guard" in node.name for node in file.graph.node) == has_guard
+
+
+def test_a_value_that_another_function_loads_is_not_merely_saved(tmp_path):
+    file = str(tmp_path / "total.pt")
+
+    def loaded():
+        return torch.load(file)
+
+    def model(x):
+        torch.save(x.sum().item(), file)
+        return x * loaded()
+
+    assert "torch.save" in guarded(saved, model, (torch.ones(2),), (torch.ones(2),), (torch.ones(3),))
+
+
+@one_side
+@needs("2.8")
+@pytest.mark.parametrize("route", [exported, default_onnx])
+def test_a_size_that_is_at_most_two_may_be_one(route):
+    def model(x):
+        return torch.nn.functional.pad(x, (0, 4 - x.size(0)), value=1.0) if x.size(0) <= 2 else x
+
+    assert "x.size(0) <= 2" in guarded(route, model, *randn(2, 1, 3))

@@ -6,7 +6,7 @@ from torch import nn
 
 import torchshims
 from tests.shims.guards.routes import refusal, saved
-from tests.support import agrees, extra, needs, randn, script, to_onnx
+from tests.support import agrees, extra, needs, one_side, randn, script, to_onnx
 from torchshims.capture import onnx_runtime
 
 pytestmark = needs("1.11")
@@ -27,6 +27,7 @@ class Outer(nn.Module):
 
 
 @pytest.mark.parametrize("wrap", [lambda each: each, lambda each: script(Outer(each))], ids=["itself", "scripted"])
+@one_side
 def test_its_guards_are_kept(wrap):
     extra("onnxruntime")
     example, alike, unlike = randn(3, 5, 4)
@@ -40,6 +41,7 @@ def test_its_guards_are_kept(wrap):
         agrees(onnx_runtime.export(model, example), branching, unlike)
 
 
+@one_side
 def test_a_file_for_one_shape_needs_none_on_sizes():
     torchshims.install(strict=True)
     file = to_onnx(saved(branching, *randn(3)), randn(3)[0])

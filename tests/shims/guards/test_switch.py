@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import torchshims
-from tests.support import python, run, same, states, trace
+from tests.support import one_side, python, run, same, states, trace
 from torchshims.cli import main
 
 
@@ -40,6 +40,7 @@ def test_only_and_skip():
     assert states()["guards"] == "applied"
 
 
+@one_side
 def test_the_last_argument_holds_until_uninstall():
     torchshims.install()
     torchshims.install(guards=False)
@@ -86,6 +87,7 @@ def test_status_and_run(capsys):
         lambda x: x * sum(x.sum(0, keepdim=True).tolist()),
     ],
 )
+@one_side
 def test_they_work_on_every_release(model):
     example, other = torch.ones(3), torch.ones(4)
     with pytest.raises(AssertionError):

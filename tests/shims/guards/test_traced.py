@@ -9,7 +9,7 @@ from torch.nn.utils import rnn
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, everywhere, guarded, ints, onnx, refusal, saved, traced
-from tests.support import Wrapped, agrees, needs, python, randn, to_onnx, torch_in, trace
+from tests.support import Wrapped, agrees, needs, one_side, python, randn, to_onnx, torch_in, trace
 from torchshims.capture import jit
 
 pytestmark = needs("1.9")
@@ -27,6 +27,7 @@ def raises_in(model, *example):
 
 
 @everywhere
+@one_side
 def test_a_branch_keeps_its_side_until_undo(route):
     example, alike, unlike = randn((2, 13), (3, 19), (2, 16))
     error = guarded(route, aligned, example, alike, unlike)
@@ -82,6 +83,7 @@ def written_after_the_branch(n):
         written_after_the_branch,
     ],
 )
+@one_side
 def test_decisions_on_data(route, model):
     guarded(route, model, ints(4, 1, 2), ints(2, 4, 4, 1), ints(3, 1, 2))
 
@@ -99,6 +101,7 @@ def test_an_array_keeps_its_shape_and_values(route, detour):
 
 @traced
 @pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float16", "float64"])
+@one_side
 def test_outputs_of_any_dtype(route, dtype):
     dtype = getattr(torch, dtype)
     guarded(
@@ -106,6 +109,7 @@ def test_outputs_of_any_dtype(route, dtype):
     )
 
 
+@one_side
 def test_it_survives_freezing_and_needs_no_torchshims(tmp_path):
     torchshims.install(guards=True)
     frozen = torch.jit._freeze.freeze(saved(aligned, *randn((2, 13))).eval())
@@ -212,6 +216,7 @@ def test_a_model_with_no_exit_keeps_its_graph():
     assert (trace(model, example).code, to_onnx(model, (example,))) == before
 
 
+@one_side
 def test_a_flag_does_not_become_an_input_of_the_file():
     class Model(nn.Module):
         def forward(self, x, augment=False):
@@ -223,12 +228,14 @@ def test_a_flag_does_not_become_an_input_of_the_file():
     assert len(file.graph.input) == 1 and any("guard" in node.name for node in file.graph.node)
 
 
+@one_side
 def test_an_example_that_is_a_bare_tensor_gets_its_guards():
     torchshims.install(guards=True, strict=True)
     file = to_onnx(Wrapped(aligned), torch.ones(2, 13), opset_version=11, input_names=["x"], dynamic_axes={"x": [1]})
     assert any("guard" in node.name for node in file.graph.node)
 
 
+@one_side
 def test_equal_checks_are_merged():
     def twice(x):
         for _ in range(2):

@@ -5,7 +5,7 @@ import pytest
 
 import torchshims
 from tests.shims.guards.routes import default_onnx, exported, onnx, refusal, saved
-from tests.support import agrees, needs, python, randn, run
+from tests.support import agrees, needs, one_side, python, randn, run
 
 
 def model(x):
@@ -26,6 +26,7 @@ new = needs("2.8")
         pytest.param(default_onnx, marks=new),
     ],
 )
+@one_side
 def test_the_message_names_the_entry_that_takes_its_guard_away(route):
     torchshims.install()
     (entry,) = re.findall(r"TORCHSHIMS_TRUST=([\w.]+:\d+)", refusal(route(model, EXAMPLE, LONGER, WIDER), LONGER))

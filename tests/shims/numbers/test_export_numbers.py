@@ -13,6 +13,7 @@ from tests.support import (
     agrees,
     exported,
     install,
+    one_side,
     python,
     randn,
     repairs,
@@ -109,6 +110,7 @@ def test_onnx_gets_the_constant_that_it_needs():
     via_default_onnx(lambda x: F.avg_pool2d(x, int(x.size(2))), *randn((2, 3, 4, 4), (5, 3, 4, 4)))
 
 
+@one_side
 def test_a_failure_names_the_branch_and_then_stocks_error():
     def model(x):
         return x if int(x.max()) > 0 else -x

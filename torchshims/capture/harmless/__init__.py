@@ -66,7 +66,11 @@ def _in_users_code(run: Run, frame: FrameType, is_truth: bool, is_text: bool) ->
     owner, nodes = source.running(frame)
     if not nodes or handlers.may_catch(frame):  # Whatever may fail can then choose a way.
         calls = (call for offsets, call in printing.compiled_calls(owner.f_code) if owner.f_lasti in offsets)
-        return Use.NONE if any(printing.prints(call, scopes.of_frame(owner)) for call in calls) else Use.DECISION
+        return (
+            Use.NONE
+            if any(printing.prints(call, scopes.of_frame(owner), run.snapshot.names()) for call in calls)
+            else Use.DECISION
+        )
     known.readers = known.readers or Readers(run.snapshot)
     effects = Effects(known.readers)
     if not effects.has_none(frame):

@@ -100,7 +100,7 @@ class Effects:
 
     def _gives_none(self, call: ast.Call, scope: Scope) -> bool:
         """Whether it prints, or adds to a container that nothing depends on."""
-        if printing.prints(call, scope):
+        if printing.prints(call, scope, self._readers.snapshot.names()):
             return self._arguments(call, scope)
         if not isinstance(call.func, ast.Attribute) or call.func.attr not in _ADDERS:
             return False

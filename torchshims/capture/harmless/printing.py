@@ -8,6 +8,7 @@ import io
 import logging
 import sys
 from types import CodeType, ModuleType
+from typing import Container
 
 import torch
 
@@ -20,6 +21,7 @@ _PRINTERS = {"builtins": {"print"}, "pprint": {"pprint", "pp"}, "warnings": {"wa
 _PRINTERS.update(torch={"_assert", "_check", "assert_close"}, sys={"exit"})
 _OF_LIBRARIES = {*_LEVELS, "set_description", "set_postfix"}
 _SAVERS = {("torch", "save"), ("numpy", "save"), ("numpy", "savez"), ("numpy", "savetxt"), ("pickle", "dump")}
+_LOADERS = ("load", "loadtxt", "genfromtxt")
 _BUILTINS = """abs all any bool dict divmod enumerate float format getattr hasattr int isinstance len list map max min
 pow range repr reversed round set sorted str sum tuple type zip""".split()
 _LIBRARIES = ("math", "numpy", "statistics", "json", "time", "posixpath", "ntpath")
@@ -27,14 +29,15 @@ _READERS = set("get keys values items index count copy astype ravel tobytes isEn
 _METHODS = {*_READERS, *dir(str), *dir(torch.Tensor)} - {"backward", "register_hook", "put", "resize"}
 
 
-def prints(call: ast.Call, scope: Scope) -> bool:
-    """It goes by what is called, since any class may have a method `write` or `log`."""
+def prints(call: ast.Call, scope: Scope, named: Container[str] = ()) -> bool:
+    """It goes by what is called, since any class may have a method `write` or `log`. `named` has the model's names."""
     if not all(_is_stream(scope.value_of(each.value)) for each in call.keywords if each.arg in ("file", "stream")):
         return False
     callee, (home, name) = scope.value_of(call.func), _origin(call.func, scope)
     owner = scope.value_of(call.func.value) if isinstance(call.func, ast.Attribute) else UNKNOWN
     if (home, name) in _SAVERS:
-        return not any(each.startswith("load") or each.endswith("IO") for each in scope.code.co_names)
+        is_read_here = any(each.startswith("load") or each.endswith("IO") for each in scope.code.co_names)
+        return not is_read_here and not any(each in named for each in _LOADERS)
     if _is_stream(owner):
         return name in ("write", "flush")
     if issubclass(type(owner), (logging.Logger, logging.LoggerAdapter)):

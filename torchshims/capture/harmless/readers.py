@@ -38,7 +38,7 @@ _HIDING = {*names.DYNAMIC, "globals", "locals", "eval", "exec"} - {*_BY_NAME}
 
 class Readers:
     def __init__(self, snapshot: Snapshot) -> None:
-        self._snapshot = snapshot
+        self.snapshot = snapshot
         self._functions = functools.lru_cache(1)(functools.partial(_users_functions, snapshot))
         self._keys: dict[
             int, tuple[object, list[object]]
@@ -68,7 +68,7 @@ class Readers:
 
     def _keys_of(self, container: object) -> list[object]:
         if id(container) not in self._keys:
-            self._keys[id(container)] = container, self._snapshot.keys_of(container)
+            self._keys[id(container)] = container, self.snapshot.keys_of(container)
         return self._keys[id(container)][1]
 
     def _is_item(self, value: object) -> bool:
@@ -77,7 +77,7 @@ class Readers:
     def _is_plain(self, owner: object, name: str) -> bool:
         """Whether to set this attribute does no more than store it, where torch's own code will not look."""
         kind = type(owner)
-        if issubclass(kind, (torch.Tensor, type)) or not self._snapshot.knows(owner) or hasattr(kind, "__iter__"):
+        if issubclass(kind, (torch.Tensor, type)) or not self.snapshot.knows(owner) or hasattr(kind, "__iter__"):
             return False
         is_stored = kind.__setattr__ in (object.__setattr__, torch.nn.Module.__setattr__)
         is_stored = is_stored and not inspect.isdatadescriptor(inspect.getattr_static(kind, name, None))
@@ -115,7 +115,7 @@ class Readers:
         return found
 
     def _is_method_of_another(self, function: FunctionType) -> bool:
-        kinds = {base for each in self._snapshot.modules for base in type(each).__mro__}
+        kinds = {base for each in self.snapshot.modules for base in type(each).__mro__}
         return bool(function.__code__.co_argcount) and any(
             vars(kind).get(function.__name__) is function for kind in kinds
         )

@@ -168,9 +168,9 @@ class Snapshot:
             return ()
         return ((each, saved.name_of(key), is_outside) for key, each in itertools.zip_longest(keys, values))
 
-    def use_names(self, names: Iterable[str]) -> None:
-        """For code that is no function of its own: attributes of these names are to be opened."""
-        self._names.used.update(names)
+    def names(self) -> set[str]:
+        """Of the attributes and globals that the code uses. An attribute whose name is added here will be opened."""
+        return self._names.used
 
     def values(self, start: int = 0) -> list[object]:
         """In the order in which they were found."""

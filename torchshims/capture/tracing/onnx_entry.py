@@ -36,6 +36,7 @@ class Export:
         self.has_dynamic_axes = False
         self.axes_by_input: list[Collection[int]] = []  # the dynamic ones, as far as the inputs have names
         self.opset = 0
+        self.has_functions = False  # whether modules are to become functions of the file
         self.has_names = False  # whether every input was given one
         self.keeps_names = False  # whether the guards have left the others as stock torch makes them up
         self.args: object = ()
@@ -89,7 +90,7 @@ def _step(patches: Patches, stock: Function) -> Function:
             return stock(*args, **kwargs)
         given = dict(zip(inspect.signature(stock).parameters, args), **kwargs)
         given.setdefault("dynamic_axes", sys._getframe(1).f_locals.get("dynamic_axes"))  # Old releases keep it there.
-        example = given.get("args")
+        example, has_functions = given.get("args"), bool(sys._getframe(1).f_locals.get("export_modules_as_functions"))
         if isinstance(example, torch.Tensor):  # older releases get here before they wrap it
             example = (example,)
         take_snapshot = functools.partial(Snapshot.of, given.get("model"), example)
@@ -98,7 +99,7 @@ def _step(patches: Patches, stock: Function) -> Function:
             for run in TRACER.attempts(snapshot):
                 with run:
                     export = run.state(Export)
-                    export.is_pending, export.args = True, example
+                    export.is_pending, export.args, export.has_functions = True, example, has_functions
                     axes = given.get("dynamic_axes") or {}
                     export.has_dynamic_axes = any(axes.values())
                     export.axes_by_input = [axes.get(name) or () for name in given.get("input_names") or ()]

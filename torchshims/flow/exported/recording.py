@@ -80,9 +80,7 @@ class Exported(Backend):
         if reason is None:
             return
         if not test.has_example:
-            raise RuntimeError(
-                f"torchshims cannot capture this branch on data, since {reason or 'it has to start again'}"
-            )
+            raise RuntimeError(f"torchshims cannot capture this branch on data, since {reason}")
         holds = test if test.side else test.negated()
         self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
 

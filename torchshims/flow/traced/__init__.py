@@ -6,6 +6,7 @@
 from __future__ import annotations
 
 import functools
+import warnings
 
 import torch
 
@@ -14,7 +15,7 @@ from torchshims.capture.conditions import assumptions, flow
 from torchshims.capture.conditions.assumptions import Assumption
 from torchshims.capture.exits import Exit, Way
 from torchshims.capture.retry import Fact
-from torchshims.core import BRANCHES, frames, journal, places, trust
+from torchshims.core import BRANCHES, GUARDS, frames, journal, places, trust
 from torchshims.core.aliases import Graph, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -24,11 +25,14 @@ from torchshims.flow.notes import Kind, Note
 from torchshims.flow.traced import blocks, recording
 
 _TRUTHS = (Way.BOOL, Way.IS_NONZERO, Way.ITEM, Way.ALLCLOSE, Way.IS_SAME_SIZE)
+_FIRST_OPSET = 9
+_WARNING = "Python decides here, so the trace holds only for inputs that give the same result."
 
 
 class _Attempt:
     def __init__(self) -> None:
         self.flow: Flow | None = None
+        self.answered: Exit | None = None  # the last decision of ours, for which torch's warning may be wrong
 
 
 def apply(patches: Patches) -> None:
@@ -59,10 +63,9 @@ def _current() -> Flow | None:
 def _truth(call: Call, tensor: Tensor, exit: Exit) -> object:
     if (exit.way is Way.ITEM and tensor.dtype != torch.bool) or not assumptions.has(exit):
         return None
-    count = len(assumptions.recorded())
     is_turned = assumptions.is_turned(exit)
-    if exit.obstacle or assumptions.recorded()[count - 1].is_check or not tracing.run().state(_Attempt).flow:
-        return None  # torch's warning is right.
+    if tracing.run().state(_Attempt).answered is not exit:
+        return None
     with tracing.paused():
         return bool(call.stock(*call.args, **call.kwargs)) ^ is_turned
 
@@ -70,11 +73,20 @@ def _truth(call: Call, tensor: Tensor, exit: Exit) -> object:
 def _is_turned(assumption: Assumption) -> bool:
     ((marker, side),), exit = assumption.tests, assumption.exit
     frame, value = places.users_frame(), graphs.source(marker.node())
-    if not frame or not frames.is_users(exit.file) or trust.covers(*exit.cause) or not _is_open(value):
+    if not frame or not frames.is_users(exit.file) or trust.covers(*exit.cause) or not tracing.TRACER.has(BRANCHES):
+        return False
+    if not _is_open(value):
+        if static.choice().needs is static.Needs.EVERYTHING and not tracing.TRACER.has(GUARDS):
+            static.assumptions().append(assumption)  # A static capture checks all that another would have followed.
         return False
     attempt = _current()
     if attempt is None or attempt.is_busy:
         return False
+    if tracing.for_onnx() and (tracing.opset() < _FIRST_OPSET or tracing.run().state(tracing.Export).has_functions):
+        exit.obstacle = f"that needs opset {_FIRST_OPSET}, and no export_modules_as_functions"
+        journal.note_guard(exit.cause, exit.obstacle)
+        return False
+    tracing.run().state(_Attempt).answered = exit
     test = recording.test_of(value, side, exit.cause)
     return attempt.decide(test, functools.partial(recording.guard, exit), frame, exit.cause) != side
 
@@ -114,10 +126,14 @@ def _make_blocks(graph: Graph) -> bool:
         blocks.make(graph, attempt)
     except Exception as error:  # To go on would leave a graph that is half made.
         attempt.void(Kind.GIVEN_UP, (None, 0), decisions.failure(error))  # type: ignore[arg-type]
+    if attempt.conclude():
+        return False
+    for place in dict.fromkeys(exit.cause for exit in exits.TRACED.recorded(tracing.run()) if exit.obstacle):
+        warnings.warn_explicit(_WARNING, torch.jit.TracerWarning, *place)
     joined = [fork for fork in attempt.backend.forks if fork.is_joined]
     for fork in joined:
         journal.changing_line(fork.test.place)
-    return not attempt.conclude() and bool(joined)
+    return bool(joined)
 
 
 def _examine(error: Exception) -> None:

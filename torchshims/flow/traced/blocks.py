@@ -14,20 +14,20 @@ from torchshims.flow.backend import Fork, Refused
 from torchshims.flow.decisions import Flow
 from torchshims.flow.notes import Kind
 from torchshims.flow.traced import hoisting, reading
+from torchshims.guards import portable
 
 
 def make(graph: Graph, flow: Flow) -> None:
     forks, marks = flow.backend.forks, flow.backend.exits_before  # type: ignore[attr-defined]
     if forks:
         tracing.hold_outputs()
-        # The tracer crashes if it is asked about a tensor whose node is gone.
-        truths, unsafe = {fork: tracing.value_of(fork.test.value) for fork in forks}, _unsafe(graph, forks)
+        truths, unsafe = _truths(graph, forks), _unsafe(graph, forks)
         for fork in forks:
             try:
                 if fork in unsafe:
                     raise Refused("a tensor that it writes to or hands on is also reached by another name")
                 _check_numbers(fork, marks)
-                _Branch(graph, fork, truths[fork]).make()
+                _Branch(graph, fork, truths.get(fork)).make()
             except Refused as error:
                 flow.void(Kind.REFUSED, fork.where, str(error))
                 if not isinstance(error, _Leak):
@@ -40,6 +40,18 @@ def make(graph: Graph, flow: Flow) -> None:
 
 class _Leak(Refused):
     """The graph is then in no state to go on with."""
+
+
+def _truths(graph: Graph, forks: Sequence[Fork]) -> dict[Fork, Node]:
+    """A node for each test, made at once: the tracer crashes if it is asked about a tensor whose node is gone."""
+    values = {fork: tracing.value_of(fork.test.value) for fork in forks if fork.is_joined}
+    nodes = {
+        fork: graphs.insert(graph, fork.start, "aten::Bool", [value], torch._C.BoolType.get()).node()
+        for fork, value in values.items()
+    }
+    if tracing.for_onnx():
+        portable.rewrite(graph, list(nodes.values()))
+    return nodes
 
 
 def _unsafe(graph: Graph, forks: Sequence[Fork]) -> set[Fork]:
@@ -76,7 +88,7 @@ def _move(nodes: Iterable[Node], before: Node) -> None:
 
 
 class _Branch:
-    def __init__(self, graph: Graph, fork: Fork, truth: Value) -> None:
+    def __init__(self, graph: Graph, fork: Fork, truth: Node) -> None:
         self._graph, self._fork, self._truth = graph, fork, truth
 
     def make(self) -> None:
@@ -161,8 +173,7 @@ class _Branch:
         self, sides: list[list[Node]], pairs: dict[Value, list[Value]], tests: list[list[tuple[Node, bool]]]
     ) -> None:
         graph, fork = self._graph, self._fork
-        truth = graphs.insert(graph, fork.end, "aten::Bool", [self._truth], torch._C.BoolType.get())
-        branch = graph.create("prim::If", [truth], 0).insertBefore(fork.end)
+        branch = graph.create("prim::If", [self._truth.output()], 0).insertBefore(fork.end)
         blocks = [branch.addBlock(), branch.addBlock()][:: 1 if fork.test.side else -1]
         for block, nodes in zip(blocks, sides):
             _move(nodes, block.returnNode())

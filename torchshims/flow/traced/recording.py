@@ -21,8 +21,6 @@ from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmerg
 from torchshims.flow.terms import Term
 from torchshims.flow.traced import reading
 
-_WARNING = "Python decides here, and only the example's side is captured, since {}."
-
 
 def test_of(value: Value, side: bool, place: Place) -> Test:
     """A new value, as the tensor may be written to before the test is used again."""
