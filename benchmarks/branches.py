@@ -8,7 +8,7 @@ from torch import nn
 import torchshims
 from benchmarks.guards import CheckedLayer, SwinBlock, export, trace
 from benchmarks.timing import ratio, repeated
-from torchshims.capture import onnx_runtime
+from torchshims.capture import onnx_runtime, trees
 
 
 class Layer(CheckedLayer):
@@ -45,7 +45,7 @@ def running(capture, model, x, other):
     captured = [switched(skip, lambda: capture(model, (x,)))() for skip in ([], ["branches"])]
     captured = [onnx_runtime.Session(each, ["x"]) if isinstance(each, bytes) else each for each in captured]
     with torch.no_grad():
-        assert torch.allclose(captured[0](other)[0], model(other)[0], atol=1e-4)
+        assert torch.allclose(trees.tensors(captured[0](other))[0], model(other), atol=1e-4)
         return ratio(lambda: repeated(10, captured[0], x), lambda: repeated(10, captured[1], x), 60)
 
 

@@ -46,7 +46,7 @@ def trimmed(x):
 
 def resized(x):
     even = math.ceil(x.size(2) / 2) * 2
-    return F.interpolate(x, size=even, mode="linear", align_corners=False) if even != x.size(2) else x
+    return F.interpolate(x, size=even) if even != x.size(2) else x
 
 
 NEUTRAL = pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import io
 import logging
 import random
+import re
 import warnings
 
 import numpy as np
@@ -11,6 +12,7 @@ import torch
 from torch import nn
 
 from tests import support
+from tests.flow import traps
 from tests.shims.guards import routes
 from tests.support import agrees, install, needs, randn, trace
 from torchshims.capture import onnx_runtime
@@ -236,3 +238,36 @@ def test_without_guards_a_missing_side_gives_a_tracer_warning():
     install(guards=False)
     assert lines(cannot_run) == {cannot_run.__code__.co_firstlineno + 1}
     assert not lines(lambda x: x * 2 if x.size(0) > 5 else x)
+
+
+@pytest.mark.parametrize("name", traps.TRAPS)
+@everywhere
+def test_what_a_join_would_change_is_right_or_loud(route, name):
+    def made():
+        torch.manual_seed(0)
+        return traps.TRAPS[name]()
+
+    install()
+    model, (example, other) = made(), ((torch.arange(1.0, n * 3 + 1).view(n, 3),) for n in (4, 1))
+    if route is routes.exported and name in traps.REFUSED_BY_EXPORT:
+        with pytest.raises(NotImplementedError, match="an assignment to .data"):
+            route(model, example, other)
+        return
+    captured = route(model, example, other)
+    support.same(captured(*support.copied(example)), made()(*support.copied(example)))
+    try:
+        got = captured(*support.copied(other))
+    except Exception as error:
+        assert re.search("torchshims guard|Guard failed", str(error))
+    else:
+        support.same(got, made()(*support.copied(other)))
+
+
+@pytest.mark.parametrize("side", traps.MARKING, ids=lambda side: side.__name__)
+@everywhere
+def test_an_effect_that_cannot_be_taken_back_is_not_made(route, side, tmp_path, capfd):
+    install()
+    model = traps.Marked(side, tmp_path)
+    before = model.marks()
+    route(model, SHORT, LONG)
+    assert model.marks() == before and "long" not in capfd.readouterr().out

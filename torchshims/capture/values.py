@@ -14,9 +14,11 @@ Result = TypeVar("Result")
 
 def value_of(tensor: Tensor) -> Value:
     """The graph value of a tensor: a new constant if it is from outside, None if it cannot be one."""
+    state = torch._C._get_tracing_state()
     try:
-        return torch._C._get_value_trace(tensor)
-    except RuntimeError:  # an outside tensor that requires grad
+        return torch._C._get_value_trace(tensor) if state else None  # torch would crash.
+    except RuntimeError:  # That is an outside tensor that requires grad, for which torch has paused the tracer.
+        torch._C._set_tracing_state(state)
         return None
 
 

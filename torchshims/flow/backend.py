@@ -89,6 +89,10 @@ class Backend:
     def value_of(self, tensor: Tensor) -> Value:
         raise NotImplementedError
 
+    def layout(self, tensor: Tensor) -> object:
+        """All about it that a side must not change."""
+        raise NotImplementedError
+
     def bind(self, tensor: Tensor, value: Value) -> None:
         raise NotImplementedError
 
@@ -108,7 +112,7 @@ class Backend:
         """Tidy up after an op that raised."""
 
     def check(self, fork: Fork, ops: Sequence[Op]) -> None:
-        """Raises `Refused` if the graph cannot hold these ops of a second side."""
+        """Raises `Refused` if the graph cannot hold these ops of a second side. It may add guards to that side."""
         raise NotImplementedError
 
     def narrowed(self, value: Passed, size: Term) -> Passed:

@@ -7,7 +7,7 @@ from traceback import walk_stack
 from types import FrameType
 from typing import TYPE_CHECKING, Callable, Hashable, Iterator
 
-from torchshims.capture import handlers, source
+from torchshims.capture import handlers, source, trees
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
 from torchshims.core import describe, frames, journal, places
@@ -29,7 +29,7 @@ class Flow:
     def __init__(self, run: Run, backend: Backend, more: frozenset[Note] = frozenset()) -> None:
         self.run, self.backend, self.notes = run, backend, run.plan.branches | more
         self.regions: list[Region] = []  # outermost first
-        self.watch = effects.Watch(self._notice, self._note_call)
+        self.watch = effects.Watch(self._notice, self._note_call, self._note_result)
         self.is_busy = False  # whether a decision is one of our own
         self.put_back: list[Callable[[], None]] = []  # for the model's state, once it has returned
         self._new: set[Note] = set()
@@ -69,6 +69,16 @@ class Flow:
             if region.state:
                 with self.busy():
                     region.state.note_call(frame)
+                if region.is_untaken and region.state.obstacle:
+                    self._notice(region.state.obstacle, False)
+
+    def _note_result(self, frame: FrameType, result: object) -> None:
+        if frame.f_code.co_name == "__exit__" and result is True and places.is_written_by_user(frame.f_back or frame):
+            self._notice("it hides an error that only the example may raise there", True)
+        if any(id(frame.f_code) in region.state.cached for region in self.regions if region.state) and trees.tensors(
+            result
+        ):
+            self._notice(f"{frame.f_code.co_name} would keep a tensor in its cache", True)
 
     def watch_if_needed(self) -> None:
         self.watch.switch(any(region.state for region in self.regions))

@@ -41,9 +41,9 @@ _PURE_OWNERS = (
 )
 _PURE_TYPES = (type, GeneratorType, MappingProxyType, type(re.compile("")), type(re.match("", "")))
 _PURE_OF_SYS = ("_getframe", "exc_info", "intern")
-_IMPURE = re.compile(r"(print|input|open|exec|eval|breakpoint|tofile|dump|_?set_\w+|_cuda_\w+)$")
+_IMPURE = re.compile(r"(print|input|open|exec|eval|breakpoint|globals|retain_grad|tofile|dump|_?set_\w+|_cuda_\w+)$")
 _IMPURE_IN_TORCH = re.compile(
-    r"torch\.(serialization|distributed|hub|random|backends|multiprocessing|set_)|.*\.backward$"
+    r"torch\.((jit\._)?serialization|distributed|hub|random|backends|multiprocessing|set_|_tensor\.register)|.*\.backward$"
 )
 _PRINTERS = ("logging", "warnings", "pprint")
 # On an accelerator, a wrong index is no error that could be caught. It ends the process's use of the device.
@@ -55,8 +55,13 @@ _INDEXING = re.compile(
 class Watch:
     """`notice` hears of each such call before it is made, and may raise. It is told whether the call only prints."""
 
-    def __init__(self, notice: Callable[[str, bool], None], note_call: Callable[[FrameType], None]) -> None:
-        self._note_call = note_call  # for each function of the user's
+    def __init__(
+        self,
+        notice: Callable[[str, bool], None],
+        note_call: Callable[[FrameType], None],
+        note_result: Callable[[FrameType, object], None],
+    ) -> None:
+        self._note_call, self._note_result = note_call, note_result  # for the functions of the user's
         self._notice, self._before, self._is_on = notice, None, False
         self._import: FrameType | None = None
 
@@ -81,7 +86,8 @@ class Watch:
                 )
                 self._by_user(frame, f"it calls {function.__name__}", is_print)
         elif event != "call":
-            return
+            if event == "return" and function is not None and not _is_trusted(code.co_filename):
+                self._note_result(frame, function)
         elif frames.is_users(code.co_filename):
             self._note_call(frame)
             has_data = _catches(code, code.co_filename) and not ATOMS.issuperset(map(type, frame.f_locals.values()))

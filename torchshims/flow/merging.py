@@ -7,16 +7,18 @@ sees: each statement that reads the variable runs once for each of its two value
 from __future__ import annotations
 
 import contextlib
+from collections import OrderedDict
 from types import BuiltinMethodType, MethodType
 from typing import Callable, Iterator, NamedTuple
 
 import torch
 
 from torchshims.capture import trees
+from torchshims.capture.snapshot import holders
 from torchshims.capture.snapshot.holders import ATOMS
 from torchshims.core.aliases import Passed
 from torchshims.flow import terms
-from torchshims.flow.backend import Backend, Fork, Test, Unmergeable, Value, Where
+from torchshims.flow.backend import Backend, Fork, Refused, Test, Unmergeable, Value, Where
 from torchshims.flow.terms import Known
 
 UNBOUND, _ABSENT = object(), object()
@@ -70,9 +72,11 @@ class Merger:
         is_old: Callable[[object], bool],
         ends: list[dict[int, Value]],
         is_last_chance: bool,
+        keeps_identity: bool,
     ) -> None:
         self._backend, self._fork, self._is_old, self._is_last_chance = backend, fork, is_old, is_last_chance
-        self._ends = ends
+        self._ends, self._keeps_identity = ends, keeps_identity
+        self._kept: set[int] = set()  # the ids of the new objects that a `Choice` leads to
         self._pairs: dict[int, tuple[object, object, object]] = {}  # by the id of either, so that aliases stay aliases
         self.rebindings: list[tuple[Passed, Passed]] = []  # They wait, as other results need the values of the sides.
 
@@ -86,10 +90,14 @@ class Merger:
                 return first if each is first else Unjoined(example, each.where, each.reason)
         if are_same(first, second):
             return first
+        if self._keeps_identity and any(map(self._backend.term_of_flag, (first, second))):
+            raise Refused("it gives a test of sizes that `is` would not take for a bool")
+        pairs = dict(self._pairs)
         # Python may go on to use constants in any way, so they stay what they are.
         if not all(type(each) in (*ATOMS, Choice) for each in trees.leaves([first, second])):
             with contextlib.suppress(Unmergeable):
                 return self.value(first, second)
+        self._pairs = pairs
         try:
             return self._choice(first, second)
         except Unmergeable as error:
@@ -120,7 +128,16 @@ class Merger:
         self._pairs[id(first)] = self._pairs[id(second)] = first, second, result
         return result
 
+    def check_aliases(self) -> None:
+        """A joined list is a copy, so nothing else may lead to the list of either side."""
+        if any(
+            key in self._kept and not isinstance(pair[0], (tuple, torch.Tensor)) for key, pair in self._pairs.items()
+        ):
+            raise Unmergeable("its sides share an object among other variables")
+
     def _tensor(self, *tensors: Passed) -> object:
+        if self._keeps_identity and any(self._is_old(each) or each._base is not None for each in tensors):
+            raise Unmergeable("the model may ask which tensor it has got, or for its layout")
         with contextlib.ExitStack() as bound:
             for tensor, ends in zip(tensors, self._ends):
                 if id(tensor) in ends:
@@ -130,7 +147,9 @@ class Merger:
 
     def _parts(self, first: Passed, second: Passed) -> object:
         is_fresh = isinstance(first, tuple) or not (self._is_old(first) or self._is_old(second))
-        is_plain = trees.is_container(first) and not trees.own_dict(first)
+        is_plain = (type(first) in (list, dict, OrderedDict, slice) or isinstance(first, tuple)) and not trees.own_dict(
+            first
+        )
         # Only a record is all in its attributes.
         is_record = hasattr(type(first), "__dataclass_fields__") and not trees.is_container(first)
         if type(first) is not type(second) or not is_fresh or not (is_plain or is_record):
@@ -171,20 +190,26 @@ class Merger:
         def for_number(part: object) -> object:
             return self._backend.carried(self._fork, is_first, part) if self._backend.is_number(part) else part
 
-        if isinstance(value, tuple) or not self._is_old(value):
+        if not trees.find(value, list) and not trees.find(value, dict):  # Those have to stay the same objects.
             value = trees.replace(value, for_number)
-        for tensor in self._new_tensors(value, set()):
+        for tensor in self._new_tensors(value):
             self.rebindings.append(
                 (tensor, self._backend.value_of(self._backend.carried(self._fork, is_first, tensor)))
             )
         return value
 
-    def _new_tensors(self, value: object, seen: set[int]) -> Iterator[torch.Tensor]:
-        if id(value) not in seen and not self._is_old(value) and not self._backend.is_number(value):
-            seen.add(id(value))
-            yield from [value] * issubclass(type(value), torch.Tensor)
-            for _, part in trees.items(value):
-                yield from self._new_tensors(part, seen)
+    def _new_tensors(self, value: object) -> Iterator[torch.Tensor]:
+        if id(value) in self._kept or type(value) in ATOMS or self._is_old(value) or self._backend.is_number(value):
+            return
+        self._kept.add(id(value))
+        if issubclass(type(value), torch.Tensor):
+            yield value
+        elif not isinstance(value, type):
+            for part in (
+                *(each for saved in holders.of(value, "") for each in saved.before[1]),
+                *holders.fixed_parts(value),
+            ):
+                yield from self._new_tensors(part)
 
     def either(self, first: Test | bool, second: Test | bool) -> Test | bool:
         """The truth that is the first on the first side, and the second on the other."""

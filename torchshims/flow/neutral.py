@@ -10,7 +10,7 @@ from torchshims.flow import terms
 from torchshims.flow.terms import Term
 
 _PAD = re.compile(r"(constant_pad_nd|pad|(reflection|replication)_pad\dd)$")
-_RESIZE = re.compile(r"upsample_(nearest|linear|bilinear|trilinear|bicubic)\dd$")
+_RESIZE = re.compile(r"upsample_nearest\dd$")  # Any other mode makes NaN of an infinity, also at the same size.
 _WHOLE = 2**62  # A slice that ends here has no end.
 
 Number = TypeVar("Number")

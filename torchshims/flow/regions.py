@@ -17,7 +17,7 @@ from typing import Dict, Generator, Hashable, Iterator, TypeVar
 
 from torchshims.capture.harmless import printing, scopes
 from torchshims.capture.snapshot.holders import Contents, Saved
-from torchshims.flow import aliases, decisions, effects, rewriting, terms
+from torchshims.flow import aliases, decisions, effects, identity, rewriting, terms
 from torchshims.flow.backend import Fork, Mark, Refused, Test, Unmergeable
 from torchshims.flow.decisions import Flow, Guard
 from torchshims.flow.merging import UNBOUND, Choice, Unjoined, under
@@ -264,7 +264,9 @@ class Region:
                 self._check_repeat(state, fork, len(forks))
                 second = yield from self._second_side(state, fork, answers)
                 with self.flow.busy():
-                    outcome = state.merge(fork, outcome, second, self._function.pinned)
+                    outcome = state.merge(
+                        fork, outcome, second, self._function.pinned, identity.is_asked_by(self.frame)
+                    )
                 fork.is_joined, fork.last = True, backend.mark()
                 fork.guard(None)
             except (Refused, Unmergeable) as error:
@@ -278,7 +280,6 @@ class Region:
         return outcome
 
     def _check_repeat(self, state: State, fork: Fork, pending: int) -> None:
-        state.check()
         if max(self._paths, pending) >= MOST_PATHS:
             raise Refused(f"its statement has more than {MOST_PATHS} paths")
         if self.statement.catches:
@@ -300,8 +301,9 @@ class Region:
             fork.is_narrowed = size is not None
             try:
                 outcome = yield from self._repeat(state, answers, size)
+                with self.flow.busy():
+                    backend.check(fork, backend.ops(start, backend.mark()))
                 fork.end = backend.mark()
-                backend.check(fork, backend.ops(start, fork.end))
                 return outcome
             except Refused as error:
                 forget()
@@ -328,7 +330,7 @@ class Region:
                     self._leave_side()
                 outcome = state.outcome(self.frame)
             if lost:
-                self.flow.void(Kind.REFUSED, self.where, f"it writes to {lost[0]}")
+                self.flow.void(Kind.REFUSED, self.where, lost[0])
             if not obstacle and not self._has_turned and size is None:
                 obstacle = _OTHER_DECISIONS
             if obstacle or lost:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 from types import FrameType, ModuleType
 from typing import Hashable, Iterator, NamedTuple
@@ -15,13 +16,14 @@ from torchshims.capture.snapshot.holders import ATOMS, Contents, Saved
 from torchshims.capture.snapshot.names import REGISTERED
 from torchshims.capture.snapshot.tensors import Tensors
 from torchshims.core import frames
-from torchshims.core.aliases import Tensor
+from torchshims.core.aliases import Passed, Tensor
 from torchshims.flow import aliases
 from torchshims.flow.backend import Backend, Fork, Refused, Unmergeable, Value
 from torchshims.flow.merging import UNBOUND, Choice, Merger, Unjoined, are_same
 from torchshims.flow.rewriting import Statement
 
 _ROOM = 2**20  # for arrays, which cannot be watched
+_RESHAPED = "it changes a tensor's shape or memory in place, or writes to a constant"
 
 
 class Outcome(NamedTuple):
@@ -48,6 +50,20 @@ def modes() -> tuple[object, ...]:
     return torch.is_grad_enabled(), torch.get_default_dtype(), torch.is_autocast_enabled()
 
 
+def _obstacle(value: Passed) -> str:
+    """For a thing that a statement can reach."""
+    if issubclass(type(value), torch.nn.Module) and "_c" in vars(value):
+        return "it can reach a scripted module"
+    if value is print:
+        return "it may print by way of another function"
+    is_copied = type(value) is generators.CACHE or (type(value).__name__ == "ndarray" and value.nbytes <= _ROOM)
+    return (
+        ""
+        if is_copied or not generators.state_of(value)
+        else f"it can reach a {type(value).__name__}, which cannot be put back"
+    )
+
+
 class State:
     def __init__(self, backend: Backend, frame: FrameType, statement: Statement, variables: dict[str, object]) -> None:
         self._backend, self._statement, self.variables = backend, statement, variables
@@ -63,8 +79,10 @@ class State:
         self.tensors: list[Tensor] = []
         self._values: dict[int, Value] = {}
         self._versions: dict[int, int | None] = {}
+        self._layouts: dict[int, object] = {}
         self._kept: Tensors | None = None
-        self._written_weights = False
+        self._written: set[int] = set()  # by the last path
+        self.cached: set[int] = set()  # the ids of the code of functions whose results are kept
         self._count, self._called = 0, {id(frame.f_code)}
         self._find_tensors()
 
@@ -77,12 +95,19 @@ class State:
             self._find_tensors()
 
     def _find_tensors(self) -> None:
+        with self._backend.unrecorded():
+            for cache in (each for each in self._snapshot.values(self._count) if type(each) is generators.CACHE):
+                self.cached.add(id(getattr(cache.__wrapped__, "__code__", None)))
+                self._snapshot.add(trees.tensors(gc.get_referents(cache)), "a cached tensor")
         found = self._snapshot.values(self._count)
+        self.obstacle = self.obstacle or next(filter(None, map(_obstacle, found)), "")
         new = [each for each in found if issubclass(type(each), torch.Tensor) and not self._backend.is_number(each)]
         self._count += len(found)
         self.tensors += new
         self._values.update((id(each), self._backend.value_of(each)) for each in new)
         self._versions.update(self._read_versions(new))
+        with self._backend.unrecorded():
+            self._layouts.update((id(each), self._backend.layout(each)) for each in new)
         self._keep(new)
 
     def _roots(
@@ -123,18 +148,6 @@ class State:
         with self._backend.unrecorded():
             return {id(each): None if each.is_inference() else each._version for each in tensors}
 
-    def check(self) -> None:
-        """Raises `Refused` if the statement cannot be run again."""
-        if self.obstacle:
-            raise Refused(self.obstacle)
-        for each in self._snapshot.values():
-            is_cache = hasattr(type(each), "cache_clear")
-            is_copied = type(each).__name__ == "ndarray" and each.nbytes <= _ROOM  # type: ignore[attr-defined]
-            if not is_cache and not is_copied and generators.state_of(each):
-                raise Refused(f"it can reach a {type(each).__name__}, which cannot be put back")
-        if any("_c" in vars(each) for each in self._snapshot.modules):
-            raise Refused("it can reach a scripted module")
-
     def outcome(self, frame: FrameType) -> Outcome:
         """Of the path that has just ended. The objects are then as they were at the start, but for tensors' values."""
         own, versions, written = frame.f_locals, self._read_versions(self.tensors), {}
@@ -142,46 +155,64 @@ class State:
         for tensor in self.tensors:
             key, value = id(tensor), self._backend.value_of(tensor)
             # A call such as `x.contiguous()` may give the tensor itself, and yet another value of the graph.
-            if versions[key] != self._versions[key] or (versions[key] is None and value is not self._values[key]):
+            is_rebound = value is not self._values[key]
+            if versions[key] != self._versions[key] or (
+                is_rebound and (versions[key] is None or self._has_other_layout(tensor))
+            ):
                 written[key] = value
-                self._written_weights |= isinstance(tensor, torch.nn.Parameter) and versions[key] is not None
-            if value is not self._values[key]:
+            if is_rebound:
                 self._backend.bind(tensor, self._values[key])
         changed = {saved.place: (saved, saved.read()) for saved in self._snapshot.changed()}
         for saved, _ in changed.values():
             saved.write(*saved.before)
         memos = {id(vars(each)) for each in self.tensors if hasattr(each, "fake_mode")}  # These are torch's own.
         changed = {key: each for key, each in changed.items() if key[0] not in memos}
-        self._versions = versions
+        self._versions, self._written = versions, {*written, *(key for key in versions if versions[key] is None)}
         return Outcome(variables, changed, written)  # type: ignore[arg-type]
 
     def check_outcome(self, is_first: bool) -> None:
         """What cannot be joined, whatever the other side does."""
+        if self.obstacle:
+            raise Refused(self.obstacle)
+        if self._has_other_layout(*self.tensors):
+            raise Refused(_RESHAPED)
         if modes() != self._modes:
             raise Refused("it changes a mode of torch's")
         arrays = self._snapshot.tensors.changed_names() if is_first else ()
         if arrays:
             raise Refused(f"it writes to the array {arrays[0]}")
 
+    def _has_other_layout(self, *tensors: Tensor) -> bool:
+        with self._backend.unrecorded():
+            return any(self._backend.layout(each) != self._layouts[id(each)] for each in tensors)
+
     @contextlib.contextmanager
     def values_kept(self) -> Iterator[list[str]]:
-        """Around a path that the example does not take. Afterwards the list has what that has written to for good."""
+        """Around a path that the example does not take. Afterwards the list says what it has done for good."""
         kept = self._kept = Tensors(0)
         lost: list[str] = []
         self._keep(self.tensors)
         with self._backend.unrecorded():
             random, (grad, *_) = generators.random_state(), modes()
-        self._written_weights = False
         try:
             yield lost
         finally:
             self._kept = None
             if torch.is_grad_enabled() != grad:  # An export records this call.
                 torch.set_grad_enabled(bool(grad))
-            lost += ["a weight"] * self._written_weights
+            weights = (
+                each for each in self.tensors if isinstance(each, torch.nn.Parameter) and not each.is_inference()
+            )
+            lost += ["it writes to a weight"] * any(id(each) in self._written for each in weights)
+            lost += [_RESHAPED] * self._has_other_layout(*self.tensors)
             with self._backend.unrecorded():
                 random()
-                lost += self._snapshot.tensors.changed_names()
+                lost += [f"it writes to the array {name}" for name in self._snapshot.tensors.changed_names()]
+                lost += [
+                    "it writes to a tensor in a way that the graph does not show"
+                    for key in kept.changed_names()
+                    if int(key) not in self._written
+                ]
                 for _, reset in kept.resets():
                     reset()
             self._versions = self._read_versions(self.tensors)
@@ -191,12 +222,12 @@ class State:
         if self._kept:
             with self._backend.unrecorded():
                 for each in (each for each in tensors if type(each) in (torch.Tensor, torch.nn.Parameter)):
-                    self._kept.add(each, "")
+                    self._kept.add(each, str(id(each)))
                     self._kept.at_once.update([id(each)] * (type(each) is torch.Tensor))
                 self._kept.copy_some()
 
-    def merge(self, fork: Fork, first: Outcome, second: Outcome, pinned: set[str]) -> Outcome:
-        """If it raises `Unmergeable`, the first side is as it was."""
+    def merge(self, fork: Fork, first: Outcome, second: Outcome, pinned: set[str], keeps_identity: bool) -> Outcome:
+        """If it raises, the first side is as it was."""
         backend = self._backend
         targets = [aliases.written_outside(backend.ops(*side)) for side in fork.sides]
         # What the statement has made before its decision is the first side's alone. Any other write would be lost.
@@ -207,14 +238,17 @@ class State:
             {each: backend.write_to_copy(each, *side) for each in found} for found, side in zip(targets, fork.sides)
         ]
         ends = [self._ends(outcome, made) for outcome, made in zip((first, second), copies)]
-        merger = Merger(backend, fork, self.is_old, ends, is_last_chance=not self._statement.number)
+        merger = Merger(backend, fork, self.is_old, ends, not self._statement.number, keeps_identity)
         try:
+            for outcome, made, found in zip((first, second), copies, ends):
+                self._check_writes(outcome, made, found)
             holders = {key: self._holder(merger, key, first, second) for key in {**first.holders, **second.holders}}
             variables = dict(first.variables)
             for name in sorted(self._statement.results):
                 join = merger.value if name in pinned else merger.variable
                 variables[name] = join(first.variables[name], second.variables[name])
-        except Unmergeable:
+            merger.check_aliases()
+        except (Unmergeable, Refused):
             for value, copy in copies[0].items():
                 backend.replace(copy, value)
             raise
@@ -226,6 +260,13 @@ class State:
         for tensor, value in merger.rebindings:
             backend.bind(tensor, value)
         return Outcome(variables, holders, written)
+
+    def _check_writes(self, outcome: Outcome, copies: dict[Value, Value], ends: dict[int, Value]) -> None:
+        """A scripted function writes with no op that says so, and a norm without counting the write."""
+        counted = {key for key in outcome.written if self._versions[key] is not None}
+        recorded = {key for key, value in self._values.items() if value in copies and self._versions[key] is not None}
+        if counted - ends.keys() or recorded - counted:
+            raise Refused("it writes to a tensor in a way that the graph does not show")
 
     def _ends(self, outcome: Outcome, copies: dict[Value, Value]) -> dict[int, Value]:
         """The last value of each tensor that one side writes to."""

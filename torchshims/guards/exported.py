@@ -9,6 +9,7 @@ import torch
 
 from torchshims.capture import exits, exporting, harmless
 from torchshims.capture.conditions import exported, statements
+from torchshims.capture.exits.exported import Assignments
 from torchshims.capture.harmless import Use, whole
 from torchshims.core import frames, trust
 from torchshims.core.aliases import Module, Passed, Size, Tensor
@@ -31,6 +32,8 @@ def apply(patches: Patches) -> None:
     exporting.during(patches, _swap)
     exporting.after(patches, exported.note_fixed_results)
     exporting.after(patches, _tell_of_trust)
+    exporting.after(patches, _refuse_assignments)
+    exits.EXPORTED.take(patches, exits.Way.DATA, lambda *_: None)  # That also has assignments noted.
     exporting.while_converting(patches, new_onnx.swap)
     for way in (exits.Way.INT, exits.Way.INDEX):
         exits.EXPORTED.take(patches, way, _number)
@@ -55,6 +58,12 @@ def _is_users_size(symbol: Size) -> bool:
 def _tell_of_trust(module: Module) -> None:
     if not exporting.for_onnx():
         exporting.run().on_success.append(trust.warn_of_unmatched)
+
+
+def _refuse_assignments(module: Module) -> None:
+    lines = [each for each in exporting.run().state(Assignments).lines if not trust.covers(*each)]
+    if lines:
+        raise words.refusal((each, "the graph does not record an assignment to .data") for each in lines)
 
 
 def _here() -> Place:

@@ -143,3 +143,20 @@ def test_a_size_that_is_at_most_two_may_be_one(route):
         return torch.nn.functional.pad(x, (0, 4 - x.size(0)), value=1.0) if x.size(0) <= 2 else x
 
     assert "x.size(0) <= 2" in guarded(route, model, *randn(2, 1, 3))
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x.sum(x.size(0) // 2 % 2),
+        lambda x: x.mean(len(x) // 2 % 2),
+        lambda x: x * ((x.size(0) > 3) + (x.size(0) > 1)),
+    ],
+)
+def test_sizes_as_axes_and_tests_as_numbers(model):
+    torchshims.install(strict=True)
+    example, other = randn((4, 3), (2, 3))
+    captured = saved(model, example)
+    agrees(captured, model, example)
+    if torch_in("1.11"):
+        agrees(captured, model, other)

@@ -6,12 +6,15 @@ import torch
 
 from torchshims.capture import exporting
 from torchshims.capture.exits.ways import Exit, Way, Ways
+from torchshims.core import places
 from torchshims.core.aliases import Owner, Tensor
+from torchshims.core.places import Place
 
 
 class Assignments:
     def __init__(self) -> None:
         self.are_lost = False  # whether `x.data = y` gave a tensor other memory, which the graph does not record
+        self.lines: list[Place] = []  # where it did so to a tensor that the model has computed
 
 
 class _Exported(Ways):
@@ -26,6 +29,9 @@ class _Exported(Ways):
     def assigning(self, tensor: Tensor, data: Tensor) -> None:
         if tensor.untyped_storage()._cdata != data.untyped_storage()._cdata:
             exporting.run().state(Assignments).are_lost = True
+            frame = places.users_frame()
+            if frame and type(tensor).__name__ == "FakeTensor" and not isinstance(tensor, torch.nn.Parameter):
+                exporting.run().state(Assignments).lines.append((frame.f_code.co_filename, frame.f_lineno))
 
     def exit_of(self, way: Way, subject: Tensor) -> Exit | None:
         if way is Way.LEN and not (subject.dim() and isinstance(subject.shape[0], torch.SymInt)):

@@ -23,7 +23,7 @@ from torchshims.core.aliases import Module
 
 Reset = Callable[[], object]  # puts some state back, or raises an error that says why it cannot
 
-_CACHE = type(functools.lru_cache()(len))
+CACHE = type(functools.lru_cache()(len))
 _PLAIN = (int, float, str, list, dict, tuple, type(None))
 
 
@@ -49,7 +49,7 @@ def state_of(value: Any) -> Reset | None:
         if hasattr(kind, "bit_generator"):
             return functools.partial(setattr, value.bit_generator, "state", value.bit_generator.state)
         return functools.partial(value.set_state, value.get_state())
-    if kind is _CACHE and not value.cache_info().currsize:
+    if kind is CACHE and not value.cache_info().currsize:
         return value.cache_clear  # type: ignore[no-any-return]
     is_iterator = hasattr(kind, "__next__") and not issubclass(kind, io.IOBase) and not trees.is_object(value)
     if is_iterator or issubclass(kind, (queue.Queue, threading.Event, array.array)) or kind.__name__ == "ndarray":

@@ -44,4 +44,6 @@ def op_of(node: FxNode) -> Op:
     shared = inputs[:1] if is_part or name in _MAY_RETURN_SELF else [each for _, each in aliased]
     is_noisy = "dropout" in name and bool(given.get("train", True))
     outputs = [node] * (node.op == "call_function")
-    return Op(name, inputs, outputs, shared, [each for is_write, each in aliased if is_write], is_noisy)
+    is_learning = name in ("batch_norm", "instance_norm") and node.args[5]
+    statistics = list(filter(None, node.args[3:5])) if is_learning else []
+    return Op(name, inputs, outputs, shared, [each for is_write, each in aliased if is_write] + statistics, is_noisy)

@@ -12,10 +12,11 @@ import torch
 from torch.fx.experimental import proxy_tensor
 from torch.utils._python_dispatch import _disable_current_modes
 
+from torchshims.capture import exporting
 from torchshims.capture.conditions import exported, statements
 from torchshims.core import trust
 from torchshims.core.aliases import FxNode, FxTracer, Passed, Size, Tensor
-from torchshims.flow import terms
+from torchshims.flow import kernels, terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
 from torchshims.flow.exported import hoisting, reading, sizes
@@ -63,6 +64,11 @@ class Exported(Backend):
     def value_of(self, tensor: Tensor) -> FxNode:
         slot = self.tracer.tensor_tracker.get(tensor)
         return slot and slot.proxy.node
+
+    def layout(self, tensor: Tensor) -> object:
+        """torch keeps the values of a small constant, and would show a side's write to it to the other side."""
+        is_constant = getattr(tensor, "constant", None) is not None
+        return list(map(sizes.formula, tensor.shape)), is_constant and (tensor.is_inference() or tensor._version + 1)
 
     def bind(self, tensor: Tensor, value: FxNode) -> None:
         if value is None:
@@ -128,6 +134,15 @@ class Exported(Backend):
 
     def check(self, fork: Fork, ops: Sequence[Op]) -> None:
         for op in ops:
+            held = [each.meta.get("val") for each in op.inputs[:1]]  # type: ignore[attr-defined]
+            if (
+                exporting.for_onnx()
+                and fork.test.has_example
+                and held
+                and isinstance(held[0], torch.Tensor)
+                and op.name not in ("mark", "getitem")
+            ):
+                kernels.check(op.name, held[0].dtype in (torch.float32, torch.float16), held[0].dtype == torch.bfloat16)
             ranks = {each.meta["val"].dim() for each in (*op.inputs[:1], *op.outputs)} if op.name == "squeeze" else ()  # type: ignore[attr-defined]
             if len(ranks) == 1 and not fork.is_narrowed and fork.test.has_example:
                 raise Refused("how many axes its `squeeze` drops cannot be told from the example")

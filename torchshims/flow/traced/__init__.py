@@ -22,7 +22,7 @@ from torchshims.core.patches import Patches
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.decisions import Flow
 from torchshims.flow.notes import Kind, Note
-from torchshims.flow.traced import blocks, recording
+from torchshims.flow.traced import blocks, onnx_file, recording
 
 _TRUTHS = (Way.BOOL, Way.IS_NONZERO, Way.ITEM, Way.ALLCLOSE, Way.IS_SAME_SIZE)
 _FIRST_OPSET = 9
@@ -46,6 +46,7 @@ def apply(patches: Patches) -> None:
     tracing.after(first, _conclude)
     tracing.after(patches, _make_blocks)
     tracing.examine(patches, _examine)
+    onnx_file.apply(patches)
 
 
 def _swap(patches: Patches) -> None:

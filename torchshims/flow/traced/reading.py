@@ -47,7 +47,9 @@ def op_of(node: Node) -> Op:
     shared = inputs[1:] * 2 if kind == RESULT else inputs[:1] * is_view
     is_noisy = "dropout" in name and inputs[-1].toIValue() is not False
     outputs = [] if kind in _GIVEN else list(map(node.outputsAt, range(node.outputsSize())))
-    return Op(name, inputs, outputs, shared, inputs[:1] * is_write, is_noisy)
+    is_learning = name in ("batch_norm", "instance_norm") and inputs[5].toIValue()
+    statistics = [each for each in inputs[3:5] if is_learning and each.type().kind() == "TensorType"]
+    return Op(name, inputs, outputs, shared, inputs[:1] * is_write + statistics, is_noisy)
 
 
 def size_term(tensor: Value, axis: int) -> Term:
@@ -101,7 +103,5 @@ def number_term(value: Value, depth: int = 16) -> Term:
 
 
 def _unknown(value: Value) -> Term:
-    """A view or an input may be written to between two tests, so it equals no other term."""
-    node = value.node()
-    may_change = node.kind() in ("prim::Param", *_GIVEN) or (graphs.returns_alias(node) and node.kind() != "aten::to")
-    return "value", object() if may_change else value
+    """A tensor may be written to between two tests, so it equals no other term. A number's rounding or choice does."""
+    return "value", value if value.node().kind() in ("aten::to", "aten::where") and _is_int(value) else object()

@@ -8,14 +8,14 @@ from typing import Callable, Iterator, Sequence
 
 import torch
 
-from torchshims.capture import exits, graphs, sizes, static, tracing
+from torchshims.capture import exits, graphs, sizes, static, tracing, trees
 from torchshims.capture.conditions import assumptions, on_sizes, statements
 from torchshims.capture.exits import Exit, Way
-from torchshims.capture.values import without_overrides
+from torchshims.capture.values import address, without_overrides
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
-from torchshims.flow import terms
+from torchshims.flow import kernels, terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
 from torchshims.flow.terms import Term
@@ -37,10 +37,17 @@ def guard(exit: Exit, reason: str | None) -> None:
     exit.followed, exit.obstacle = reason is None, reason or ""
 
 
+def _check_opset(are_shapes_equal: bool) -> None:
+    if not are_shapes_equal and tracing.for_onnx() and tracing.opset() < 11:
+        raise Unmergeable("its sides give tensors of other shapes, which needs opset 11")
+
+
 class Traced(Backend):
     def __init__(self) -> None:
         super().__init__()
         self.exits_before: dict[Node, int] = {}  # for each mark
+        self._unknown: dict[int, Tensor] = {}
+        self._cut: list[tuple[Tensor, int]] = []  # the axes that are taken to be as long as one that is 1 on this side
 
     def _insert(self, kind: str, inputs: Sequence[Value], like: Passed) -> Value:
         graph = tracing.recording().tracer.graph()
@@ -60,7 +67,19 @@ class Traced(Backend):
             yield
 
     def value_of(self, tensor: Tensor) -> Value:
-        return tracing.value_of(tensor)
+        if id(tensor) in self._unknown:
+            return None
+        # To say that it does not know a tensor with gradients, torch prints all of it.
+        is_earlier = tracing.run().snapshot.knows(tensor) and all(
+            tensor is not each for each in trees.tensors(tracing.recording().inputs)
+        )
+        value = None if tensor.grad_fn and is_earlier else tracing.value_of(tensor)
+        if value is None:
+            self._unknown[id(tensor)] = tensor
+        return value
+
+    def layout(self, tensor: Tensor) -> object:
+        return address(tensor), tensor.shape, tensor.stride() if tensor.layout == torch.strided else None
 
     def bind(self, tensor: Tensor, value: Value) -> None:
         torch._C._set_value_trace(tensor, value)
@@ -75,6 +94,7 @@ class Traced(Backend):
         counts = [(each, len(each)) for each in (self.forks, assumptions.recorded(), static.assumptions())]
 
         def forget() -> None:
+            self._cut = []
             for noted, count in counts:
                 del noted[count:]
 
@@ -84,25 +104,41 @@ class Traced(Backend):
         tracing.TRACER.recover()
 
     def check(self, fork: Fork, ops: Sequence[Op]) -> None:
-        for op in ops:
+        for op in (op for op in ops if op.outputs):
+            node: Node = op.outputs[0].node()  # type: ignore[attr-defined]
+            types = [each.type() for each in (*node.inputs(), *node.outputs()) if each.type().kind() == "TensorType"]
             if op.name in ("squeeze", "squeeze_") and not fork.is_narrowed:
-                if len(op.inputs) == 1 or op.inputs[0].type().dim() == op.outputs[0].type().dim():  # type: ignore[attr-defined]
+                if len(op.inputs) == 1 or types[0].dim() == types[-1].dim():
                     raise Refused("how many axes its `squeeze` drops cannot be told from the example")
-            kind = op.outputs[0].node().kind() if op.outputs else ""  # type: ignore[attr-defined]
-            if kind == "prim::PythonOp":
+            if node.kind() == "prim::PythonOp":
                 raise Refused("it calls an autograd Function, which may keep the capture from being saved")
+            if tracing.for_onnx() and types and node.kind().startswith("aten::"):
+                kernels.check(op.name, types[0].scalarType() in ("Float", "Half"), types[0].scalarType() == "BFloat16")
+                if self._cut and op.name.startswith(("split", "unbind", "chunk")):
+                    raise Refused("how many pieces it cuts cannot be told from the example")
+        used, cut, self._cut = {each for op in ops for each in op.inputs}, self._cut, []
+        for tensor, axis in (each for each in cut if fork.is_narrowed and tracing.value_of(each[0]) in used):
+            exit = Exit.at(fork.test.place, Way.LEN, tracing.value_of(tensor))
+            assumptions.add(exit, exit.value, functools.partial(statements.BY_WAY[Way.LEN], tensor, axis))
 
     def narrowed(self, value: Passed, size: Term) -> Passed:
-        """A trace does not know which axes are equal. It records nothing of this, so a wrong guess only fails."""
-        if size[0] != "size" or type(value) is not torch.Tensor or not tracing.is_activation(value):
+        """A trace does not know which axes are equal. It goes by the example, and `check` adds a guard for that."""
+        if (
+            size[0] != "size"
+            or type(value) is not torch.Tensor
+            or self.value_of(value) is None
+            or not tracing.is_activation(value)
+        ):
             return value
         own, count = tracing.value_of(value), size[1].type().sizes()[size[2]]
         is_count = sizes.is_size(value) and reading.number_term(own) == size
         with tracing.paused():
-            result = torch.ones_like(value) if is_count else value
-            for axis in [size[2]] if own is size[1] else range(value.dim()):
-                result = result.narrow(axis, 0, 1) if count and value.size(axis) == count else result
+            axes = [size[2]] if own is size[1] else [axis for axis in range(value.dim()) if value.size(axis) == count]
+            if not is_count and (len(axes) != 1 or not count):
+                return value
+            result = torch.ones_like(value) if is_count else value.narrow(axes[0], 0, 1)
         self.bind(result, own)
+        self._cut += [(result, axis) for axis in axes if own is not size[1]]
         return result
 
     def write_to_copy(self, value: Value, first: Node, last: Node) -> Value:
@@ -144,7 +180,7 @@ class Traced(Backend):
         return tensor
 
     def tensor(self, fork: Fork, first: Tensor, second: Tensor, is_last_chance: bool) -> Tensor:
-        values = [tracing.value_of(first), tracing.value_of(second)]
+        values = [self.value_of(first), self.value_of(second)]
         if (
             any(
                 type(each) not in (torch.Tensor, torch.nn.Parameter) or each.layout != torch.strided
@@ -155,6 +191,9 @@ class Traced(Backend):
             raise Unmergeable("its sides give tensors of a kind that an `If` cannot return")
         if (first.dim(), first.dtype, first.device) != (second.dim(), second.dtype, second.device):
             raise Unmergeable("its sides give tensors that differ in rank, dtype or device")
+        with self.unrecorded():
+            is_alike = first.shape == second.shape
+        _check_opset(is_alike)
         return self._result(fork, first, *values)
 
     def written(self, fork: Fork, tensor: Tensor, first: Value, second: Value, before: Value) -> Value:
@@ -166,10 +205,11 @@ class Traced(Backend):
         from torchshims.capture.numbers import ledger, number
 
         operand = number.operand_of(leaf) if not is_truth and self.is_number(leaf) else leaf
-        tensor = operand.tensor if isinstance(operand, ledger.Entry) else operand
-        value = tracing.value_of(tensor) if isinstance(tensor, torch.Tensor) else None
+        tensor: Passed = operand.tensor if isinstance(operand, ledger.Entry) else operand
+        value = self.value_of(tensor) if isinstance(tensor, torch.Tensor) else None
         if value is None or value.unique() < fork.start.output().unique() or value.node().kind() == "prim::Constant":
             return leaf
+        _check_opset(is_truth or isinstance(operand, ledger.Entry) or not tensor.dim())
         result = self._result(fork, tensor, *([value, None] if is_first else [None, value]))
         return self._as_number(fork, operand.plain, result) if isinstance(operand, ledger.Entry) else result
 

@@ -8,9 +8,10 @@ from typing import Iterator
 
 from torchshims.capture import graphs, sizes
 from torchshims.core import places
-from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.aliases import Graph, Node, Passed, Value
 
 _LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
+_COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
 
 
@@ -26,6 +27,8 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
         size = pending.pop()
         for use in size.uses():
             node = use.user
+            if node.kind() in _COMPARISONS and any(map(_adds_bools, node.output().uses())):
+                yield sizes.is_size_value(size)
             if node.kind() in _PROMOTING and node.outputsSize():
                 if any(_is_misread_beside(size, other) for other in graphs.inputs_of(node) if other is not size):
                     yield sizes.is_size_value(size)
@@ -34,6 +37,12 @@ def _promotions(pending: list[Value]) -> Iterator[bool]:
                 if held.kind() == "TensorType" and held.dim() == 0 and result not in seen:
                     seen.add(result)
                     pending.append(result)
+
+
+def _adds_bools(use: Passed) -> bool:
+    """In Python, `(n > 3) + (n > 1)` may be 2."""
+    held = use.user.output().type() if use.user.kind() == "aten::add" else None
+    return bool(held and held.kind() == "TensorType" and held.scalarType() == "Bool" and held.dim() == 0)
 
 
 def _is_misread_beside(size: Value, other: Value) -> bool:

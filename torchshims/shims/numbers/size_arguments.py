@@ -16,9 +16,12 @@ from torchshims.capture.numbers import arguments
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers import _resize
 
 CONVOLUTIONS = [f"{kind}{axes}d" for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)]
+# From torch 2.13 on, these read a traced axis as a constant, by no way that can be wrapped.
+_REDUCTIONS = ("sum", "mean", "nansum", "nanmean", "amax", "amin", "logsumexp", "std", "var", "count_nonzero")
 
 
 def apply(patches: Patches) -> None:
@@ -31,7 +34,10 @@ def _swap(patches: Patches) -> None:
         for module in (torch, torch.nn.functional):
             wrapper = functools.partial(_pass, name)
             patches.wrap_op(module, name, wrapper, lambda args, kwargs: _has_size(args[3:], kwargs))
-    for name in ("roll", "max", "min", *numbers.AXES_ARE_OPTIONAL * numbers.may_be_read_as_empty()):
+    reductions = numbers.AXES_ARE_OPTIONAL * numbers.may_be_read_as_empty() + _REDUCTIONS * (
+        not torch_is_before("2.13")
+    )
+    for name in ("roll", "max", "min", *reductions):
         patches.wrap_op(torch, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[1:], kwargs))
         patches.wrap_method(torch.Tensor, name, functools.partial(_pass, name))
     patches.reroute(torch.nn.functional, "interpolate", _resize.interpolate)

@@ -6,6 +6,8 @@ afterwards gets it anew from the written base.
 
 from __future__ import annotations
 
+from typing import Iterator
+
 import torch
 
 from torchshims.capture import graphs, tracing
@@ -63,7 +65,7 @@ def _chain(value: Value) -> list[Value]:
 
 
 def rewrite(graph: Graph) -> bool:
-    nodes = [*graph.nodes(), graph.return_node()]
+    nodes = [*_with_ends(graph), graph.return_node()]
     bases = {base.unique(): base for base in (_chain(graphs.source(node))[0] for node in nodes if _is_write(node))}
     order = {node: place for place, node in enumerate(nodes)}
     for base in bases.values():
@@ -76,6 +78,14 @@ def rewrite(graph: Graph) -> bool:
             rewrite(graph)  # the other families, in the graph as it is now
             return True
     return False
+
+
+def _with_ends(block: Graph) -> Iterator[Node]:
+    """Every node in order, with the node that reads each block's results."""
+    for node in block.nodes():
+        for inner in node.blocks():
+            yield from (*_with_ends(inner), inner.returnNode())
+        yield node
 
 
 def _refusal(base: Value, how: str) -> Refusal:
@@ -109,7 +119,8 @@ class _Family:
                     pending += [each for each in use.user.outputs()]
         # With an empty example, torch 1.11 would divide by zero.
         self.is_in_order = base.isCompleteTensor() and 0 not in base.type().sizes()
-        self.is_in_order &= all(user in order for user, _, _ in uses)
+        writes = (user for user, offset, _ in uses if not offset and _is_write(user))
+        self.is_in_order &= all(each.owningBlock() is base.node().owningBlock() for each in writes)
         self.is_plain = all(_name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
         self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
         self._chains = {value.unique(): _chain(value) for _, _, value in uses}
