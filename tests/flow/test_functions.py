@@ -63,9 +63,9 @@ def test_the_code_is_put_back_and_an_error_has_the_users_line(error):
 
     def model(x):
         y = x * 2 if x.size(0) > 3 else x
-        if error and model.__code__ is not own:
+        if error and model.__code__ != own:
             raise error("only in the copy")
-        seen.append(model.__code__ is own)
+        seen.append(model.__code__ == own)
         return y
 
     own, profiler = model.__code__, sys.getprofile()

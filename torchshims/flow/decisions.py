@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from traceback import walk_stack
-from types import FrameType
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Callable, Hashable, Iterator
 
 from torchshims.capture import handlers, source, trees
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 Guard = Callable[["str | None"], None]
 
 finders: list[Callable[[], Flow | None]] = []  # Each gives the present attempt of its kind of capture, if any.
+_NO_FUNCTION, _RESULTS = "no function around it can be rewritten", "the model's result is of another kind on each side"
 _MOST_GUARDS = 1000  # on a side that the example does not take. A loop there may never end.
 
 
@@ -94,12 +95,12 @@ class Flow:
         return any(Note(Kind.FOUND, code, line) in self.notes for line in lines)
 
     def decide(self, test: Test, guard: Guard, frame: FrameType | None, key: Hashable) -> bool:
-        """The side to take. `guard` hears, now or later, whether the graph needs one."""
+        """The side to take. `guard` hears, now or later, whether one is needed. A function's result has its code as the key."""
         side = terms.truth(test.term, self.known())
         if side is not None:
             guard(None)
             return side
-        region = self._region(frame)
+        region = self._region(frame) or (_RESULTS if isinstance(key, CodeType) else _NO_FUNCTION)
         if not isinstance(region, str):
             return region.decide(test, guard, key)
         self._guards += self.is_untaken()
@@ -130,7 +131,7 @@ class Flow:
             self.is_busy = before
 
     def _region(self, start: FrameType | None) -> Region | str:
-        """The innermost statement that may take a decision, or else why there is none."""
+        """The innermost statement that may take a decision, or else why there is none, if that is known."""
         reason = notes.reason_to_give_up(self.notes)
         for frame, line in walk_stack(start) if start and not reason else ():
             if frame.f_globals.get("__name__") in handlers.ENTRIES:
@@ -156,7 +157,7 @@ class Flow:
                 return "it ends a loop"
             elif Note(Kind.FOUND, code, line) not in self.notes and functions.with_code(self.run, code):
                 return self._ask(Note(Kind.FOUND, code, line))
-        return reason or "no function around it can be rewritten"
+        return reason
 
     def _if_free(self, region: Region, line: int) -> Region | str:
         if region.state is None:

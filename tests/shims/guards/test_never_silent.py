@@ -1,5 +1,6 @@
 """At default settings a capture is right on another input, or it raises and names the line."""
 
+import numpy as np
 import pytest
 import torch
 
@@ -123,16 +124,16 @@ def test_axes_with_one_name_need_no_guard():
 
 
 def test_a_value_that_another_function_loads_is_not_merely_saved(tmp_path):
-    file = str(tmp_path / "total.pt")
+    file = str(tmp_path / "total.npy")
 
     def loaded():
-        return torch.load(file)
+        return float(np.load(file))
 
     def model(x):
-        torch.save(x.sum().item(), file)
+        np.save(file, x.sum().numpy())
         return x * loaded()
 
-    assert "torch.save" in guarded(saved, model, (torch.ones(2),), (torch.ones(2),), (torch.ones(3),))
+    assert "np.save" in guarded(saved, model, (torch.ones(2),), (torch.ones(2),), (torch.ones(3),))
 
 
 @one_side
@@ -149,7 +150,7 @@ def test_a_size_that_is_at_most_two_may_be_one(route):
     "model",
     [
         lambda x: x.sum(x.size(0) // 2 % 2),
-        lambda x: x.mean(len(x) // 2 % 2),
+        pytest.param(lambda x: x.mean(len(x) // 2 % 2), marks=needs("2.13")),
         lambda x: x * ((x.size(0) > 3) + (x.size(0) > 1)),
     ],
 )
