@@ -57,8 +57,6 @@ class Flow:
         return any(region.is_untaken for region in self.regions)
 
     def _notice(self, effect: str, is_harmless_if_taken: bool) -> None:
-        if self.is_busy:  # A handler of our log is the user's code too.
-            return
         untaken = [region for region in self.regions if region.is_untaken]
         for region in untaken[-1:] or [each for each in self.regions if each.is_in_side and not is_harmless_if_taken]:
             region.obstacle = region.obstacle or effect
@@ -66,10 +64,13 @@ class Flow:
             raise Refused(effect)
 
     def _note_call(self, frame: FrameType) -> None:
-        for region in () if self.is_busy or frames.is_stand_in(frame) else self.regions:
+        for region in () if frames.is_stand_in(frame) else self.regions:
             if region.state:
-                with self.busy():
+                self.is_busy = True  # Python does not watch what a profiler calls.
+                try:
                     region.state.note_call(frame)
+                finally:
+                    self.is_busy = False
                 if region.is_untaken and region.state.obstacle:
                     self._notice(region.state.obstacle, False)
 
@@ -82,7 +83,7 @@ class Flow:
             self._notice(f"{frame.f_code.co_name} would keep a tensor in its cache", True)
 
     def watch_if_needed(self) -> None:
-        self.watch.switch(any(region.state for region in self.regions))
+        self.watch.switch(not self.is_busy and any(region.state for region in self.regions))
 
     def is_barred(self, where: Where) -> bool:
         return where in self._barred
@@ -95,7 +96,7 @@ class Flow:
         return any(Note(Kind.FOUND, code, line) in self.notes for line in lines)
 
     def decide(self, test: Test, guard: Guard, frame: FrameType | None, key: Hashable) -> bool:
-        """The side to take. `guard` hears, now or later, whether one is needed. A function's result has its code as the key."""
+        """The side to take. `guard` hears, now or later, whether one is needed. A result's key is its function."""
         side = terms.truth(test.term, self.known())
         if side is not None:
             guard(None)
@@ -125,10 +126,12 @@ class Flow:
     @contextlib.contextmanager
     def busy(self) -> Iterator[None]:
         before, self.is_busy = self.is_busy, True
+        self.watch_if_needed()
         try:
             yield
         finally:
             self.is_busy = before
+            self.watch_if_needed()
 
     def _region(self, start: FrameType | None) -> Region | str:
         """The innermost statement that may take a decision, or else why there is none, if that is known."""

@@ -9,33 +9,36 @@ from types import CodeType, FrameType
 
 from torchshims.capture import handlers, source
 from torchshims.core import frames
+from torchshims.flow import variables
+
+_QUESTIONS = ("id", "is_contiguous", "stride", "data_ptr")
 
 
-def is_asked_by(start: FrameType) -> bool:
-    """By this function, or by one that its result goes to."""
+def is_asked(start: FrameType, stores: set[str]) -> bool:
+    """Of a variable that this frame's statement assigns to, or that its function's result goes to."""
     for frame, _ in walk_stack(start):
         if frame.f_globals.get("__name__") in handlers.ENTRIES:
             break
-        if frames.is_users(frame.f_code.co_filename) and _asks(source.original(frame.f_code), frame.f_code.co_filename):
+        is_users = frames.is_users(frame.f_code.co_filename)
+        asked = _asked(source.original(frame.f_code), frame.f_code.co_filename) if is_users else set()
+        nodes = source.running(frame)[1] if asked and frame is not start else []
+        if asked & (stores if frame is start else {name for node in nodes for name in variables.bound(node)}):
             return True
     return False
 
 
 @functools.lru_cache(maxsize=1024)
-def _asks(code: CodeType, file: str) -> bool:
+def _asked(code: CodeType, file: str) -> set[str]:
     function = source.of(code)
-    nodes = [node for statement in (function.body if function else ()) for node in ast.walk(statement)]
-    calls = {
-        getattr(node.func, "attr", None) or getattr(node.func, "id", "") for node in nodes if isinstance(node, ast.Call)
-    }
-    tests = (node for node in nodes if isinstance(node, ast.Compare) and isinstance(node.ops[0], (ast.Is, ast.IsNot)))
-    return not calls.isdisjoint(("id", "is_contiguous", "stride", "data_ptr")) or any(map(_is_of_variables, tests))
-
-
-def _is_of_variables(test: ast.Compare) -> bool:
-    """As in `y is x` and `flag is True`, but not in `y is None`."""
-    sides = [test.left, test.comparators[0]]
-    is_held = [isinstance(each, (ast.Name, ast.Attribute, ast.Subscript)) for each in sides]
-    return any(is_held) and all(
-        held or type(getattr(each, "value", None)) is bool for each, held in zip(sides, is_held)
+    return variables.named(
+        filter(_asks, (node for each in (function.body if function else ()) for node in ast.walk(each)))
     )
+
+
+def _asks(node: ast.AST) -> bool:
+    """As `y is x` and `flag is True` do, but not `y is None`."""
+    if isinstance(node, ast.Call):
+        return getattr(node.func, "attr", getattr(node.func, "id", "")) in _QUESTIONS
+    if not isinstance(node, ast.Compare) or not isinstance(node.ops[0], (ast.Is, ast.IsNot)):
+        return False
+    return all(getattr(side, "value", side) is not None for side in (node.left, node.comparators[0]))

@@ -265,7 +265,11 @@ class Region:
                 second = yield from self._second_side(state, fork, answers)
                 with self.flow.busy():
                     outcome = state.merge(
-                        fork, outcome, second, self._function.pinned, identity.is_asked_by(self.frame)
+                        fork,
+                        outcome,
+                        second,
+                        self._function.pinned,
+                        identity.is_asked(self.frame, self.statement.stores),
                     )
                 fork.is_joined, fork.last = True, backend.mark()
                 fork.guard(None)

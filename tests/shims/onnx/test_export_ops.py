@@ -1,5 +1,6 @@
 import math
 
+import pytest
 import torch
 
 from tests.support import extra, install, randn, repairs, to_default_onnx, via_default_onnx, where_applied
@@ -60,3 +61,15 @@ def test_a_users_rule_wins():
     table = {torch.ops.aten.masked_select.default: theirs}
     file = to_default_onnx(lambda x: x.masked_select(x > 0), *randn(9, 12), custom_translation_table=table)
     assert "Tanh" in {node.op_type for node in file.graph.node}
+
+
+@pytest.mark.parametrize("as_float", [False, True])
+def test_attention_gives_zeros_for_a_row_with_no_key(as_float):
+    def model(x, keep):
+        mask = keep[:, None, :, None] & keep[:, None, None, :]
+        return torch.nn.functional.scaled_dot_product_attention(x, x, x, mask.float().log() if as_float else mask)
+
+    example = torch.randn(2, 2, 4, 8), torch.ones(2, 4, dtype=torch.bool)
+    padded = torch.randn(3, 2, 5, 8), torch.arange(5) < torch.tensor([[5], [3], [2]])
+    install()
+    via_default_onnx(model, example, padded)

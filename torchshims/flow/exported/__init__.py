@@ -24,7 +24,7 @@ from torchshims.core.patches import Patches
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.backend import Test
 from torchshims.flow.decisions import Flow
-from torchshims.flow.exported import assuming, conds, recording, sizes
+from torchshims.flow.exported import assuming, budget, conds, recording, sizes
 from torchshims.flow.notes import Kind, Note
 
 _COND = "torch._higher_order_ops.cond"
@@ -79,6 +79,7 @@ def _swap(patches: Patches) -> None:
 def _rewrite(patches: Patches) -> None:
     functions.swap(exporting.EXPORTER.current(), patches)
     assuming.swap(patches, _running_side)
+    budget.swap(patches, _existing)
 
 
 def _running_side() -> assuming.Listener | None:

@@ -40,6 +40,7 @@ class Exported(Backend):
         self.truths: dict[Fork, FxNode] = {}  # for those that need a `cond`
         self.reshaped: set[FxNode] = set()  # the results whose sides differ in shape
         self.shortcuts: list[tuple[Fork, Result]] = []  # the results that need no `cond`
+        self.chosen: dict[Passed, Fork] = {}  # the parts of formulas that stand for a choice
         self._is_generic = False  # whether the ops that run are right for any sizes
         self._pending: list[_Pending] = []
         self._marks: dict[FxNode, int] = {}
@@ -195,7 +196,9 @@ class Exported(Backend):
         fork.has_numbers = True
         truth = fork.test.value
         truth = sizes.formula(truth.long().item() > 0) if isinstance(truth, torch.Tensor) else truth
-        return self._symbols.number(sizes.choice(truth, *(formulas if fork.test.side else formulas[::-1])))
+        chosen = sizes.choice(truth, *(formulas if fork.test.side else formulas[::-1]))
+        self.chosen.update(dict.fromkeys(sizes.extremes(chosen) - sizes.extremes(*formulas), fork))
+        return self._symbols.number(chosen)
 
     def tensor(self, fork: Fork, first: Tensor, second: Tensor, is_last_chance: bool) -> Tensor:
         values = [self.value_of(first), self.value_of(second)]

@@ -60,6 +60,10 @@ def choice(truth: Expression, if_true: Expression, if_false: Expression) -> Expr
     return if_true * weight(truth) + if_false * (1 - weight(truth))
 
 
+def extremes(*formulas: Expression) -> set[Expression]:
+    return {each for formula in formulas for each in formula.atoms(Max, Min, sympy.Piecewise)}
+
+
 def term(expression: Expression) -> Term:
     kind = type(expression).__name__
     if getattr(expression, "is_Integer", False):

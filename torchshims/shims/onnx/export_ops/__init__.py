@@ -1,7 +1,7 @@
 """The default ONNX exporter has no rule for some of torch's own ops.
 
 Symptom: "No ONNX function found for <OpOverload(op='aten._is_all_true', overload='default')>".
-Cause: nobody has written it, and torch cannot take the op apart. `rules` has ours.
+Cause: nobody has written it, and torch cannot take the op apart. `rules` has ours, and mends one of torch's.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ def apply(patches: Patches) -> None:
 def _rules(module: Module) -> Mapping[Function, Wrapper]:
     from torchshims.shims.onnx.export_ops import rules
 
-    return {op: rule for op, rule in rules.RULES.items() if not exporting.has_rule(op)}
+    return {**{op: rule for op, rule in rules.RULES.items() if not exporting.has_rule(op)}, **rules.MENDED}
 
 
 def probe() -> None:

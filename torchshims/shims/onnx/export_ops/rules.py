@@ -118,6 +118,20 @@ def _table(function: Function, call: Call, *args: object, dtype: int | None = No
     return op.Cast(op.Constant(value=values), to=ir.DataType.FLOAT if dtype in (None, -1) else dtype)
 
 
+def _attention(
+    call: Call, query: Value, key: Value, value: Value, attn_mask: Value = None, *rest: object, **more: object
+) -> Value:
+    """Where the mask leaves a row no key, eager gives zeros. torch's rule gives the mean of the values, or NaN."""
+    result = call.unchanged()
+    if attn_mask is None:
+        return result
+    allowed = (
+        attn_mask if attn_mask.dtype == ir.DataType.BOOL else op.Greater(attn_mask, op.CastLike(-math.inf, attn_mask))
+    )
+    has_key = op.Greater(op.ReduceMax(op.Cast(allowed, to=ir.DataType.FLOAT), [-1]), 0.0)
+    return op.Where(has_key, result, op.CastLike(0.0, result))
+
+
 _TABLES = [
     getattr(packet, overload)
     for name in ("bartlett_window", "blackman_window", "hamming_window", "kaiser_window", "fft_fftfreq", "fft_rfftfreq")
@@ -139,3 +153,4 @@ RULES: dict[Function, Wrapper] = {
     _aten._cdist_forward.default: _cdist,
     **{each: functools.partial(_table, each) for each in _TABLES},
 }
+MENDED: dict[Function, Wrapper] = {_aten.scaled_dot_product_attention.default: _attention}
