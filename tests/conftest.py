@@ -92,9 +92,11 @@ def pytest_configure():
 
 
 @pytest.fixture(autouse=True)
-def stock_torch(monkeypatch):
+def stock_torch(monkeypatch, request):
     for name in "DISABLE", "GUARDS", "STATIC", "TRUST":
         monkeypatch.delenv(f"TORCHSHIMS_{name}", raising=False)
+    if request.node.get_closest_marker("one_side"):
+        monkeypatch.setenv("TORCHSHIMS_DISABLE", "branches")
     torchshims.uninstall()
     # The default ONNX exporter of torch 2.16 leaves its kernels for these in a cache, where later exports find them.
     for name in ("gru", "lstm") if hasattr(torch, "export") else ():
@@ -110,9 +112,3 @@ def stock_torch(monkeypatch):
     torchshims.uninstall()
     assert not failed and not died
     assert not [str(warning.message) for warning in seen if warning.category is torchshims.ShimWarning]
-
-
-@pytest.fixture
-def one_side(monkeypatch):
-    """For a test of guards or of `verify` that takes a branch as the plainest thing that a capture can fix."""
-    monkeypatch.setenv("TORCHSHIMS_DISABLE", "branches")

@@ -30,7 +30,7 @@ def needs(since="1.0", before=None):
     return pytest.mark.skipif(not torch_in(since, before), reason=f"for torch {since} to before {before}")
 
 
-one_side = pytest.mark.usefixtures("one_side")
+one_side = pytest.mark.one_side
 
 
 def where_applied(name):

@@ -46,12 +46,19 @@ def pooling():
     SHIMS["size-pooling"].probe()
 
 
+def branch_on_data():
+    if not torch_in("2.13"):
+        pytest.skip("the fault is silent in what the shim repairs here")
+    torch.export.export(Wrapped(lambda x: x + 1 if x.sum() > 0 else x), (torch.ones(3),))
+
+
 # Where the probe shows a fault's silent side, this shows the loud one.
 LOUD = {
     "pad-length": lambda: follows(Encoder(total=lambda x, n: n.max().item()), batch(5, 3, 2), batch(5, 5, 2)),
     "traced-sizes": lambda: trace(lambda x: x[: round(x.size(0) * 0.5)], (torch.ones(4),)),
     "export-packed": lambda: torch.export.export(Encoder(), batch(5, 5, 3)),  # It quotes the model's source.
     "trace-modules": exported_beside_a_norm,
+    "branches": branch_on_data,
     "fx-source": keyword_child,
     "size-pooling": pooling,
     "eager-sizes": lambda: trace(lambda x: x.sum(0, keepdim=x.size(0) > 1), (torch.ones(4),)),

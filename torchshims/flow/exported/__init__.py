@@ -22,7 +22,7 @@ from torchshims.core.aliases import Function, FxGraph, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.flow import decisions, functions, notes
-from torchshims.flow.backend import Test
+from torchshims.flow.backend import Refused, Test
 from torchshims.flow.decisions import Flow
 from torchshims.flow.exported import assuming, budget, conds, recording, sizes
 from torchshims.flow.notes import Kind, Note
@@ -79,6 +79,7 @@ def _swap(patches: Patches) -> None:
 def _rewrite(patches: Patches) -> None:
     functions.swap(exporting.EXPORTER.current(), patches)
     assuming.swap(patches, _running_side)
+    assuming.allow_one(patches)
     budget.swap(patches, _existing)
 
 
@@ -176,7 +177,11 @@ def _decide(make: Function) -> bool | None:
 
 def _tracing(patches: Patches, stock: Function) -> Function:
     def trace(tracer: Passed, *args: object, **kwargs: object) -> FxGraph:
-        graph, flow = stock(tracer, *args, **kwargs), _existing() if patches.live else None
+        try:
+            graph = stock(tracer, *args, **kwargs)
+        except Refused as error:
+            raise RuntimeError(str(error)) from None
+        flow = _existing() if patches.live else None
         if flow and flow.backend.tracer is tracer:  # type: ignore[attr-defined]
             _finish(flow)
         return graph

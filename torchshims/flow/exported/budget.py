@@ -5,16 +5,17 @@ from __future__ import annotations
 from typing import Callable
 
 import sympy
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
 
 from torchshims.capture.conditions.exported import Expression
 from torchshims.core.aliases import Function, Passed
 from torchshims.core.patches import Patches
+from torchshims.flow.backend import Refused
 from torchshims.flow.decisions import Flow
 from torchshims.flow.exported import sizes
 from torchshims.flow.notes import Kind
 
-MOST_PARTS = 48  # of one formula that torch is asked about
+MOST_PARTS = 400  # of one formula that torch is asked about
 _REASON = "torch would take too long over the formula of a size that it chooses"
 
 
@@ -33,8 +34,13 @@ def swap(patches: Patches, current: Callable[[], Flow | None]) -> None:
 
 def _check(flow: Flow, question: Expression) -> None:
     chosen = flow.backend.chosen  # type: ignore[attr-defined]
-    forks = {chosen[each] for each in sizes.extremes(question) if each in chosen} if chosen else ()
-    if forks and len(list(sympy.preorder_traversal(question))) > MOST_PARTS:
-        for fork in forks:
-            flow.void(Kind.REFUSED, fork.where, _REASON)
-        raise RuntimeError(_REASON)
+    parts = sizes.extremes(question) if chosen else ()
+    first = next((fork for each, fork in chosen.items() if each in parts), None)  # The others may only follow from it.
+    if first and _effort(question) > MOST_PARTS:
+        flow.void(Kind.REFUSED, first.where, _REASON)
+        raise Refused(_REASON)  # torch would log an Exception.
+
+
+def _effort(question: Expression) -> int:
+    """A size that data decides has no example and no bounds, so torch multiplies out all that it is a part of."""
+    return len(list(sympy.preorder_traversal(question))) * max(1, len(free_unbacked_symbols(question))) ** 2

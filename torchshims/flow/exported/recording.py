@@ -29,7 +29,7 @@ class _Pending(NamedTuple):
 
     test: Test
     message: str
-    mark: FxNode
+    moment: float  # among the marks
 
 
 class Exported(Backend):
@@ -92,7 +92,7 @@ class Exported(Backend):
         self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
 
     def _note(self, holds: Test, message: str) -> None:
-        self._pending.append(_Pending(holds, message, self.mark()))
+        self._pending.append(_Pending(holds, message, self._marks[self.mark()]))
 
     def note_assumption(
         self, known: Callable[[], Known], expression: Passed, answer: Passed, frame: FrameType
@@ -125,11 +125,11 @@ class Exported(Backend):
             self.sides -= 1
 
     def checkpoint(self) -> Callable[[], None]:
-        forks, mark = len(self.forks), len(self._marks)
+        forks, pending = len(self.forks), len(self._pending)
 
         def forget() -> None:
             del self.forks[forks:]
-            self._pending = [each for each in self._pending if self._marks[each.mark] < mark]
+            self._pending = self._pending[:pending]
 
         return forget
 
@@ -192,6 +192,14 @@ class Exported(Backend):
         formulas = [sizes.formula(first), sizes.formula(second)]
         for is_first, own in (True, formulas[1]), (False, formulas[0]):
             if terms.are_equal(sizes.term(formulas[0]), sizes.term(formulas[1]), fork.known_on(is_first)):
+                return self._symbols.number(own)
+        for is_first, own in (True, formulas[1]), (False, formulas[0]):
+            if fork.test.has_example and sizes.seem_equal(
+                *formulas, known=fork.known_on(is_first), hints=self._hints()
+            ):
+                holds, moment = sympy.Eq(*formulas), self._marks[fork.start if is_first else fork.middle] + 0.5
+                message = words.failure("that both sides give this size by one formula", *fork.test.place)
+                self._pending.append(_Pending(Test(holds, sizes.term(holds), True, fork.test.place), message, moment))
                 return self._symbols.number(own)
         fork.has_numbers = True
         truth = fork.test.value
@@ -269,8 +277,8 @@ class Exported(Backend):
     def joined(self, fork: Fork, either: Callable[[Test | bool, Test | bool], Test | bool]) -> None:
         start, middle = self._marks[fork.start], self._marks[fork.middle]
         for place, each in enumerate(self._pending):
-            if self._marks[each.mark] > start:
-                sides = (each.test, True) if self._marks[each.mark] < middle else (True, each.test)
+            if each.moment > start:
+                sides = (each.test, True) if each.moment < middle else (True, each.test)
                 self._pending[place] = each._replace(test=either(*sides))  # type: ignore[arg-type]
 
     def write_guards(self) -> None:

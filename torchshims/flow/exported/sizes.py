@@ -77,8 +77,7 @@ def term(expression: Expression) -> Term:
 
 def witness(known: Known, hints: dict[Expression, Expression]) -> dict[Expression, Expression]:
     """Sizes for which what is known holds, by a change to one of the example's. Failing that, the example's own."""
-    facts = {_formula(each): side for each, side in known.items() if each[0] in ("eq", "gt")}
-    facts = {fact: side for fact, side in facts.items() if fact.free_symbols <= hints.keys()}
+    facts = _facts(known, hints)
     bounds = sorted({abs(each) for fact in facts for each in fact.atoms(sympy.Integer)})
     symbols = sorted({each for fact in facts for each in fact.free_symbols}, key=str)
     starts = [*bounds, *(hints[each] for each in symbols)]
@@ -90,6 +89,26 @@ def witness(known: Known, hints: dict[Expression, Expression]) -> dict[Expressio
             if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
                 return tried
     return hints
+
+
+def seem_equal(*formulas: Expression, known: Known, hints: dict[Expression, Expression]) -> bool:
+    """By trying sizes near the example's. The formula for the result of a `view` is often too involved for a proof."""
+    facts, found = _facts(known, hints), []
+    symbols = sorted({each for formula in (*formulas, *facts) for each in formula.free_symbols}, key=str)
+    steps = [{each: step} for each in symbols for step in range(1, 33)] + [
+        dict.fromkeys(symbols, step) for step in range(33)
+    ]
+    for step in steps if hints.keys() >= set(symbols) else ():
+        tried = {each: hints[each] + step.get(each, 0) for each in symbols}
+        with contextlib.suppress(ArithmeticError):
+            if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
+                found.append(len({formula.xreplace(tried) for formula in formulas}) == 1)
+    return len(found) > 2 and all(found)
+
+
+def _facts(known: Known, hints: dict[Expression, Expression]) -> dict[Expression, bool]:
+    facts = {_formula(each): side for each, side in known.items() if each[0] in ("eq", "gt")}
+    return {fact: side for fact, side in facts.items() if fact.free_symbols <= hints.keys()}
 
 
 def _formula(made: Term) -> Expression:
