@@ -1,10 +1,12 @@
+import json
 import warnings
 
 import pytest
 import torch
 from torch import nn
 
-from tests.support import Wrapped, follows, install, needs, randn, repairs, via_onnx, where_applied
+import torchshims
+from tests.support import Wrapped, follows, install, needs, randn, repairs, same, trace, via_onnx, where_applied
 
 pytestmark = where_applied("size-builtins")
 
@@ -102,6 +104,19 @@ def test_a_max_that_python_consumes_fixes_what_is_converted_from_it():
     for _ in "stock", "shims":
         follows(model, *randn((3, 3), (1, 3), (3, 1)))
         install(guards=False)
+
+
+@needs("1.9")
+@pytest.mark.parametrize("static", [False, True])
+def test_a_number_that_cannot_be_followed_is_still_pythons(static):
+    def model(x):
+        return x[: json.loads(json.dumps(int(x.size(0) * 0.7)))] * len(json.dumps(float(x.size(0) ** -0.5)))
+
+    torchshims.install(static=static)
+    x = torch.randn(90)
+    with pytest.warns(torchshims.ShimWarning, match="without size-builtins"):
+        traced = trace(model, (x,))
+    same(traced(-x), model(-x))
 
 
 def test_max_of_tensors_is_the_larger():

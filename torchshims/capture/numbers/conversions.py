@@ -43,7 +43,7 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     if not all(map(has_one_number, tensors)):
         return None
     if is_frozen or not any(map(varies, tensors)):
-        return None if name in ("min", "max") else _as_python_rounds(function, args, exit)
+        return None if name in ("min", "max") else as_python_rounds(function, args, exit)
     operands = list(map(as_operand, args))
     if any(operand is None for operand in operands):
         return None
@@ -70,7 +70,7 @@ def convert(name: str, function: Function, args: Sequence[Passed], exit: exits.E
     return make_number(result)  # type: ignore[arg-type]
 
 
-def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Exit) -> Plain | None:
+def as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Exit) -> Plain | None:
     """A constant too has to be Python's: `int(4 / 49 * 49)` is 3, and 4 in the float32 of a traced size."""
     if len(args) != 1 or not sizes.is_size(args[0]) or not args[0].is_floating_point():
         return None
@@ -81,7 +81,7 @@ def _as_python_rounds(function: Function, args: Sequence[Passed], exit: exits.Ex
     except (ArithmeticError, TypeError, ValueError):
         return None
     exit.value = entry.value
-    return plain if ledger.is_int(plain) and plain != on_stock else None
+    return plain if plain != on_stock else None
 
 
 def as_operand(value: object) -> Operand:

@@ -25,6 +25,13 @@ IN_PLACE = "add sub mul truediv floordiv mod pow lshift rshift and or xor".split
 def apply(patches: Patches) -> None:
     numbers.enable(patches)
     tracing.during(patches, _swap)
+    for way, kind in {exits.Way.INT: int, exits.Way.FLOAT: float}.items() if hasattr(torch, "divide") else ():
+        exits.TRACED.take(patches, way, functools.partial(_constant, kind))
+
+
+def _constant(kind: type, call: Call, size: Tensor, exit: exits.Exit) -> object:
+    """Where no shim follows the number, as after a first attempt in which `json` has refused it."""
+    return conversions.as_python_rounds(kind, [size], exit)
 
 
 def _swap(patches: Patches) -> None:
