@@ -86,6 +86,46 @@ def test_a_pad_that_is_proved_idle_needs_no_choice_either(model):
     assert "aten::where" not in found[: len(found) if model is not padded_and_cropped else found.index("aten::flip")]
 
 
+def in_windows(x):
+    """The batch comes back as a formula that torch cannot simplify."""
+    windows = padded(x).reshape(-1, 4)
+    return windows.view(windows.size(0) // math.ceil(x.size(2) / 4), -1) + 1
+
+
+@needs("2.13")
+def test_an_export_takes_a_computed_size_of_one():
+    install()
+    inputs = randn((2, 1, 10), (1, 1, 10), (1, 1, 8), (3, 1, 13))
+    agrees(support.exported(in_windows, *inputs).module(), in_windows, *inputs)
+
+
+@needs("2.13")
+def test_but_not_where_it_is_squeezed():
+    def model(x):
+        y = in_windows(x).squeeze(0)
+        return y.sum(-2) if len(y.shape) > 1 else y * 2
+
+    install()
+    inputs = randn((2, 1, 10), (1, 1, 13))
+    with pytest.raises(AssertionError, match="Guard failed"):
+        support.exported(model, *inputs).module()(*inputs[1])
+
+
+@needs("2.13")
+def test_an_export_gives_up_a_size_whose_formula_grows_too_long():
+    def model(x):
+        for limit in range(3, 40, 5):
+            x = torch.cat([x, x[:, 1:]], 1) if x.size(1) % 7 > limit % 4 else x.flip(1)
+            x = x.cumsum(1)
+        return x
+
+    install()
+    inputs = randn((2, 6), (3, 7))
+    program = support.exported(model, *inputs).module()
+    agrees(program, model, inputs[0])
+    assert "torch would take too long" in routes.refusal(program, inputs[1])
+
+
 def on_both(x):
     y = x * 2 if x.size(0) > 3 else x + 1
     return y.sin() if y.sum() > 0 else y

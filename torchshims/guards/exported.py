@@ -105,8 +105,11 @@ def _branch(call: Call, symbol: Size) -> object:
 
 
 def _at(expression: Passed, size: Passed, value: int) -> Passed:
+    from torch.utils._sympy.functions import Mod, PythonMod
+
     try:
-        return expression.xreplace({size: size / size * value})
+        # torch's own remainder refuses a negative number, which `2 * n - 1` is at 0.
+        return expression.replace(Mod, PythonMod).xreplace({size: size / size * value})
     except (ArithmeticError, TypeError):  # It divides by that size.
         return expression
 

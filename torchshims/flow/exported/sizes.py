@@ -31,6 +31,7 @@ _FOLDED: dict[str, Callable[[Size, Size], Size]] = {
     "Max": torch.sym_max,
     "Min": torch.sym_min,
 }
+_UNDEFINED = ArithmeticError, AssertionError  # torch's remainder asserts that no number is negative.
 _UNARY = dict(CeilToInt="__ceil__", FloorToInt="__floor__", TruncToInt="__trunc__", RoundToInt="__round__")
 _UNARY.update(ToFloat="__sym_float__", Not="__sym_not__", Abs="__abs__", Identity="__pos__")
 
@@ -85,7 +86,7 @@ def witness(known: Known, hints: dict[Expression, Expression]) -> dict[Expressio
         {each: start + step} for step in (0, 1, -1, 2, 3) for start in starts for each in symbols if start + step > 0
     )
     for tried in ({**hints, **change} for change in itertools.chain([{}], changes)):
-        with contextlib.suppress(ArithmeticError):
+        with contextlib.suppress(*_UNDEFINED):
             if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
                 return tried
     return hints
@@ -100,7 +101,7 @@ def seem_equal(*formulas: Expression, known: Known, hints: dict[Expression, Expr
     ]
     for step in steps if hints.keys() >= set(symbols) else ():
         tried = {each: hints[each] + step.get(each, 0) for each in symbols}
-        with contextlib.suppress(ArithmeticError):
+        with contextlib.suppress(*_UNDEFINED):
             if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
                 found.append(len({formula.xreplace(tried) for formula in formulas}) == 1)
     return len(found) > 2 and all(found)
