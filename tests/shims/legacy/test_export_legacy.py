@@ -47,6 +47,9 @@ def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
         return y + x.data
 
     install()
+    with pytest.raises(RuntimeError, match="does not record an assignment to .data"):
+        exported(model, *randn(2, 3))
+    install(guards=False)
     with pytest.warns(UserWarning, match="without export-legacy"):
         with pytest.raises(RuntimeError, match="fake tensor|not tracked"):
             exported(model, *randn(*INPUTS))
