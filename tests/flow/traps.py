@@ -255,3 +255,40 @@ def saves(model):
 @MARKING.append
 def prints(model):
     return bool(say("long"))
+
+
+@trap
+def attribute_of_a_tensor(x):
+    x = x * 1
+    x.scale = 3
+    if x.size(0) < 3:
+        x = x * 2
+    return x * getattr(x, "scale", 1)
+
+
+@trap
+class IdentityInAnotherMethod(nn.Module):
+    def attend(self, query, key):
+        return query * 3 if query is key else query + key.mean()
+
+    def forward(self, x):
+        memory = x
+        if x.size(0) < 3:
+            memory = x * 2
+        return self.attend(x, memory)
+
+
+@trap
+def tensor_as_a_key(x):
+    y = x * 2 if x.size(0) < 3 else x
+    return y + {x: 1}.get(y, 0)
+
+
+@trap
+class ResultThatMayNeedGradients(nn.Linear):
+    def __init__(self):
+        super().__init__(3, 3)
+
+    def forward(self, x):
+        y = super().forward(x) if x.size(0) < 3 else x
+        return y * 2 if y.requires_grad else y

@@ -7,11 +7,16 @@ from traceback import walk_stack
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Callable, Hashable, Iterator
 
+import torch
+
 from torchshims.capture import handlers, source, trees
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
 from torchshims.core import describe, frames, journal, places
-from torchshims.flow import effects, functions, notes, rewriting, terms
+from torchshims.core.aliases import Tensor
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+from torchshims.flow import effects, functions, identity, notes, rewriting, terms
 from torchshims.flow.backend import Backend, Refused, Test, Where
 from torchshims.flow.notes import Kind, Note
 from torchshims.flow.terms import Known
@@ -31,6 +36,7 @@ class Flow:
         self.run, self.backend, self.notes = run, backend, run.plan.branches | more
         self.regions: list[Region] = []  # outermost first
         self.watch = effects.Watch(self._notice, self._note_call, self._note_result)
+        self.results = identity.Results(run.snapshot)
         self.is_busy = False  # whether a decision is one of our own
         self.put_back: list[Callable[[], None]] = []  # for the model's state, once it has returned
         self._new: set[Note] = set()
@@ -47,7 +53,7 @@ class Flow:
             self.regions[-1].close()
         self.watch.switch(False)
         self.backend.forks.clear()
-        del self.run, self.watch, self.put_back
+        del self.run, self.results, self.watch, self.put_back
 
     def known(self) -> Known:
         return {term: side for region in self.regions for term, side in region.known.items()}
@@ -63,7 +69,13 @@ class Flow:
         if untaken:
             raise Refused(effect)
 
+    def note_asked(self, where: Where | None) -> None:
+        """The model may be about to see that the result of this branch is a tensor of its own."""
+        if where:
+            self.void(Kind.REFUSED, where, identity.REASON)
+
     def _note_call(self, frame: FrameType) -> None:
+        self.note_asked(self.results.compared_in(frame))
         for region in () if frames.is_stand_in(frame) else self.regions:
             if region.state:
                 self.is_busy = True  # Python does not watch what a profiler calls.
@@ -75,6 +87,7 @@ class Flow:
                     self._notice(region.state.obstacle, False)
 
     def _note_result(self, frame: FrameType, result: object) -> None:
+        self.note_asked(self.results.compared_in(frame))
         if frame.f_code.co_name == "__exit__" and result is True and places.is_written_by_user(frame.f_back or frame):
             self._notice("it hides an error that only the example may raise there", True)
         if any(id(frame.f_code) in region.state.cached for region in self.regions if region.state) and trees.tensors(
@@ -83,7 +96,8 @@ class Flow:
             self._notice(f"{frame.f_code.co_name} would keep a tensor in its cache", True)
 
     def watch_if_needed(self) -> None:
-        self.watch.switch(not self.is_busy and any(region.state for region in self.regions))
+        is_needed = self.results.need_watching() or any(region.state for region in self.regions)
+        self.watch.switch(is_needed and not self.is_busy)
 
     def is_barred(self, where: Where) -> bool:
         return where in self._barred
@@ -204,6 +218,8 @@ class Flow:
 
     def conclude(self) -> bool:
         """Once the model has ended, or failed. Reports what the next attempt has to know, and says if there is one."""
+        self.results.clear()
+        self.watch_if_needed()
         if self._new and (self._is_void or self.run.snapshot.can_go_back()):
             self.run.report(Fact.BRANCH, *self._new, Note(Kind.ROUND, number=len(self.notes)))
             return True
@@ -236,3 +252,15 @@ def failure(error: Exception) -> str:
 
 def current() -> Flow | None:
     return next(filter(None, (find() for find in finders)), None)
+
+
+def swap(patches: Patches, existing: Callable[[], Flow | None]) -> None:
+    """A dict or a set tells tensors apart as `is` does."""
+
+    def hash_of(call: Call, tensor: Tensor) -> object:
+        flow = existing()
+        if flow and flow.results.origin(tensor) and places.is_written_by_user(frames.caller()):
+            flow.note_asked(flow.results.origin(tensor))
+        return call.unchanged()
+
+    patches.wrap_method(torch.Tensor, "__hash__", hash_of)

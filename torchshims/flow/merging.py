@@ -17,7 +17,7 @@ from torchshims.capture import trees
 from torchshims.capture.snapshot import holders
 from torchshims.capture.snapshot.holders import ATOMS
 from torchshims.core.aliases import Passed
-from torchshims.flow import terms
+from torchshims.flow import identity, terms
 from torchshims.flow.backend import Backend, Fork, Refused, Test, Unmergeable, Value, Where
 from torchshims.flow.terms import Known
 
@@ -78,6 +78,7 @@ class Merger:
         self._ends, self._keeps_identity = ends, keeps_identity
         self._kept: set[int] = set()  # the ids of the new objects that a `Choice` leads to
         self._pairs: dict[int, tuple[object, object, object]] = {}  # by the id of either, so that aliases stay aliases
+        self.stand_ins: list[tuple[Passed, list[Passed]]] = []  # Each result, with the old tensors that it may be.
         self.rebindings: list[tuple[Passed, Passed]] = []  # They wait, as other results need the values of the sides.
 
     def variable(self, first: object, second: object) -> object:
@@ -136,14 +137,20 @@ class Merger:
             raise Unmergeable("its sides share an object among other variables")
 
     def _tensor(self, *tensors: Passed) -> object:
-        if self._keeps_identity and any(self._is_old(each) or each._base is not None for each in tensors):
-            raise Unmergeable("the model may ask which tensor it has got, or for its layout")
+        earlier = list(filter(self._is_old, tensors))
+        is_lost = earlier or any(each._base is not None or each.requires_grad for each in tensors)
+        if self._keeps_identity and is_lost:
+            raise Unmergeable(identity.REASON)
+        if any(map(_has_attributes, tensors)):
+            raise Unmergeable("one of its tensors has attributes of its own")
         with contextlib.ExitStack() as bound:
             for tensor, ends in zip(tensors, self._ends):
                 if id(tensor) in ends:
                     bound.callback(self._backend.bind, tensor, self._backend.value_of(tensor))
                     self._backend.bind(tensor, ends[id(tensor)])
-            return self._backend.tensor(self._fork, tensors[0], tensors[1], self._is_last_chance)
+            result = self._backend.tensor(self._fork, tensors[0], tensors[1], self._is_last_chance)
+        self.stand_ins += [(result, earlier)] * bool(earlier)
+        return result
 
     def _parts(self, first: Passed, second: Passed) -> object:
         is_fresh = isinstance(first, tuple) or not (self._is_old(first) or self._is_old(second))
@@ -239,6 +246,13 @@ class Merger:
         return Test(
             value, (name, a.term, b.term), side, a.place, a.has_example and b.has_example, (name, a.origin, b.origin)
         )
+
+
+def _has_attributes(tensor: Passed) -> bool:
+    """An export's stand-in for a tensor has some anyway."""
+    if not hasattr(tensor, "fake_mode"):
+        return bool(vars(tensor)) and type(tensor) is not torch.nn.Parameter
+    return any(not name.startswith("_") and name not in type(tensor).__annotations__ for name in vars(tensor))
 
 
 def _differ(a: object, b: object) -> bool:

@@ -97,7 +97,9 @@ def _settled(flow: Flow, value: object, frame: FrameType, key: Hashable) -> obje
         flow.void(Kind.WIDENED, value.where, value.reason)
         return value.first
     if type(value) is Choice:
-        return value.on(flow.decide(value.test, flow.backend.assume(value.test), frame, key))
+        # A guard's words are about the model's condition, of which the test may be the opposite.
+        worded = value.test.negated() if value.options[0] is False else value.test
+        return value.on(flow.decide(value.test, flow.backend.assume(worded), frame, key))
     return value
 
 
@@ -156,6 +158,8 @@ class Region:
             kept = self._function.captured - statement.stores  # An inner function may have assigned to these.
             self.result = {name: value for name, value in self.state.apply(joined).items() if name not in kept}
             self._keep_for_the_model(first, joined)
+            for result, earlier in self.state.stand_ins:
+                flow.results.add(result, earlier, self.where)
             self.is_forked = False
             flow.write_guards()
 

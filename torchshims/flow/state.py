@@ -82,6 +82,7 @@ class State:
         self._layouts: dict[int, object] = {}
         self._kept: Tensors | None = None
         self._written: set[int] = set()  # by the last path
+        self.stand_ins: list[tuple[Tensor, list[Tensor]]] = []  # as those of a `Merger`
         self.cached: set[int] = set()  # the ids of the code of functions whose results are kept
         self._count, self._called = 0, {id(frame.f_code)}
         self._find_tensors()
@@ -257,6 +258,7 @@ class State:
             key, before = id(tensor), self._values[id(tensor)]
             written[key] = backend.written(fork, tensor, ends[0].get(key, before), ends[1].get(key, before), before)
         backend.joined(fork, merger.either)
+        self.stand_ins += merger.stand_ins
         for tensor, value in merger.rebindings:
             backend.bind(tensor, value)
         return Outcome(variables, holders, written)

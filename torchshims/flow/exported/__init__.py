@@ -80,6 +80,7 @@ def _rewrite(patches: Patches) -> None:
     functions.swap(exporting.EXPORTER.current(), patches)
     assuming.swap(patches, _running_side)
     assuming.allow_one(patches)
+    decisions.swap(patches, _existing)
     budget.swap(patches, _existing)
 
 

@@ -51,6 +51,7 @@ def apply(patches: Patches) -> None:
 
 def _swap(patches: Patches) -> None:
     functions.swap(tracing.TRACER.current(), patches)
+    decisions.swap(patches, lambda: tracing.run().state(_Attempt).flow)
 
 
 def _current() -> Flow | None:
