@@ -205,6 +205,16 @@ def other_shapes():
 
 
 @form
+def sizes_that_are_equal_only_near_the_example():
+    def model(x):
+        count = x.size(0)
+        limited = min(count, 64) if count > 8 else count
+        return x[:limited].sum() + torch.ones(max(count, 16) if count % 2 == 0 else count).sum()
+
+    return (model, *randn(20, 100, 6, 5))
+
+
+@form
 def variable_that_one_side_binds():
     def model(x):
         is_long = x.size(0) > 3

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Callable
+from typing import Callable, Collection
 
 import sympy
 from torch.fx.experimental.symbolic_shapes import ShapeEnv, free_unbacked_symbols
@@ -15,7 +15,7 @@ from torchshims.flow.decisions import Flow
 from torchshims.flow.exported import sizes
 from torchshims.flow.notes import Kind
 
-MOST_PARTS = 400  # of one formula that torch is asked about
+MOST_PARTS = 400  # of one plain formula that torch is asked about
 _REASON = "torch would take too long over the formula of a size that it chooses"
 
 
@@ -36,11 +36,14 @@ def _check(flow: Flow, question: Expression) -> None:
     chosen = flow.backend.chosen  # type: ignore[attr-defined]
     parts = sizes.extremes(question) if chosen else ()
     first = next((fork for each, fork in chosen.items() if each in parts), None)  # The others may only follow from it.
-    if first and _effort(question) > MOST_PARTS:
+    if first and _effort(question, chosen) > MOST_PARTS:
         flow.void(Kind.REFUSED, first.where, _REASON)
         raise Refused(_REASON)  # torch would log an Exception.
 
 
-def _effort(question: Expression) -> int:
-    """A size that data decides has no example and no bounds, so torch multiplies out all that it is a part of."""
-    return len(list(sympy.preorder_traversal(question))) * max(1, len(free_unbacked_symbols(question))) ** 2
+def _effort(question: Expression, chosen: Collection[Expression]) -> int:
+    """torch looks for common factors with a divisor, and multiplies out all that holds a size which data decides."""
+    parts = list(sympy.preorder_traversal(question))
+    divisors = [each.args[1] for each in parts if type(each).__name__.endswith(("Div", "Mod"))]
+    weight = 1 if sizes.extremes(*divisors).isdisjoint(chosen) else 8
+    return len(parts) * weight * max(1, len(free_unbacked_symbols(question))) ** 2

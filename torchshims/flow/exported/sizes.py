@@ -93,18 +93,30 @@ def witness(known: Known, hints: dict[Expression, Expression]) -> dict[Expressio
 
 
 def seem_equal(*formulas: Expression, known: Known, hints: dict[Expression, Expression]) -> bool:
-    """By trying sizes near the example's. The formula for the result of a `view` is often too involved for a proof."""
-    facts, found = _facts(known, hints), []
+    """By trying sizes. The formula for the result of a `view` is often too involved for a proof."""
+    facts, found = _facts(known, hints), 0
     symbols = sorted({each for formula in (*formulas, *facts) for each in formula.free_symbols}, key=str)
-    steps = [{each: step} for each in symbols for step in range(1, 33)] + [
-        dict.fromkeys(symbols, step) for step in range(33)
+    if not hints.keys() >= set(symbols):
+        return False
+    bounds = {
+        abs(int(each)) for formula in (*formulas, *facts) for each in formula.atoms(sympy.Number) if each.is_finite
+    }
+    # A large power of two, with its neighbours, is on each side of most tests for a multiple.
+    far = {
+        *range(2, 17),
+        *(times * bound + step for bound in (*bounds, 2**16) for times in (1, 2) for step in (-1, 0, 1, 2)),
+    }
+    changes = [
+        {each: size} for each in symbols for size in sorted({*far, *range(hints[each], hints[each] + 33)}) if size > 1
     ]
-    for step in steps if hints.keys() >= set(symbols) else ():
-        tried = {each: hints[each] + step.get(each, 0) for each in symbols}
+    changes += [{each: hints[each] + step for each in symbols} for step in range(33)]
+    for tried in ({each: sympy.Integer(change.get(each, hints[each])) for each in symbols} for change in changes):
         with contextlib.suppress(*_UNDEFINED):
             if all(bool(fact.xreplace(tried)) == side for fact, side in facts.items()):
-                found.append(len({formula.xreplace(tried) for formula in formulas}) == 1)
-    return len(found) > 2 and all(found)
+                if len({formula.xreplace(tried) for formula in formulas}) > 1:
+                    return False
+                found += 1
+    return found > 2
 
 
 def _facts(known: Known, hints: dict[Expression, Expression]) -> dict[Expression, bool]:
