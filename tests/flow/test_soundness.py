@@ -159,6 +159,44 @@ def test_an_op_that_the_exporter_lacks_leaves_a_guard():
     assert "erfcx" in routes.refusal(captured, LONG)
 
 
+@pytest.mark.parametrize("route", [routes.onnx, pytest.param(routes.default_onnx, marks=needs("2.13"))])
+@pytest.mark.parametrize("side", [lambda x: torch.where(x > 0, x, -x), lambda x: x.to(torch.uint8).tril().short()])
+def test_an_op_that_onnxruntime_lacks_for_its_dtype_leaves_a_guard(route, side):
+    def model(x):
+        return (side(x) if x.size(0) > 5 else x).float()
+
+    install()
+    inputs = [(torch.arange(n * 2).view(n, 2).short(),) for n in (3, 2, 6)]
+    captured = route(model, *inputs)
+    agrees(captured, model, *inputs[:2])
+    assert "onnxruntime may have no" in routes.refusal(captured, inputs[2])
+
+
+def test_a_squeeze_that_drops_nothing_keeps_its_rank_in_onnx():
+    def model(x):
+        return x.squeeze(1).sigmoid() if x.size(0) < 5 else x
+
+    install()
+    inputs = randn((2, 3, 4), (3, 5, 4), (6, 2, 4))
+    agrees(routes.onnx(model, *inputs), model, *inputs)
+
+
+@needs("2.13")
+@pytest.mark.parametrize("is_read", [False, True])
+def test_a_side_broadcasts_in_default_onnx_unless_the_size_is_read(is_read):
+    def model(x, mask):
+        y = x + mask if x.size(1) > 4 else x
+        return y / y.size(0) if is_read else y
+
+    install()
+    example, other = (tuple(torch.randn(n, steps) for n in sizes) for sizes, steps in [((2, 2), 8), ((1, 3), 9)])
+    captured = routes.default_onnx(model, example, other)
+    if is_read:
+        assert "two sizes that are equal" in routes.refusal(captured, other)
+    else:
+        agrees(captured, model, example, (other[1], other[0]))
+
+
 def test_a_model_that_cannot_run_twice_keeps_its_guard():
     steps = iter(range(1, 9))
 

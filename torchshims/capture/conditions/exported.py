@@ -140,6 +140,11 @@ def _makes_equal(expression: Expression, value: float) -> bool:
     return is_relation and expression.lhs.is_Symbol and expression.rhs.is_Symbol
 
 
+def is_broadcast(assumption: Assumption) -> bool:
+    """ONNX broadcasts by itself, so there it matters only if the graph reads one of the two sizes."""
+    return not assumption.is_own and _makes_equal(assumption.expression, assumption.value)
+
+
 def _is_linear(relation: Expression) -> bool:
     difference = relation.lhs - relation.rhs
     functions = difference.atoms(sys.modules["sympy"].Function)
@@ -197,7 +202,7 @@ def of_program(program: Program, with_equal_axes: bool = False) -> list[Assumpti
         is_unused = each.op or (not each.is_own and _makes_constant(each.expression, each.value))
         if is_unused and not any(environment.replace(symbol).is_number for symbol in each.expression.free_symbols):
             continue  # torch has gone on with the symbol.
-        if not each.is_own and _makes_equal(each.expression, each.value):
+        if is_broadcast(each):
             if not with_equal_axes or read.isdisjoint(environment.replace(each.expression.lhs).free_symbols):
                 continue
         if each.expression.free_symbols <= hints.keys():  # the others are asserted in the graph

@@ -23,6 +23,7 @@ aten = torch.ops.aten
 def make(flow: Flow) -> None:
     backend: Exported = flow.backend  # type: ignore[assignment]
     graph = backend.tracer.graph
+    _allow_broadcasts(backend)
     holders = {fork: _hold(backend, fork) for fork in reversed(backend.forks)}
     for fork in _unsafe(backend):
         flow.void(Kind.REFUSED, fork.where, "a tensor that it writes to or hands on is also reached by another name")
@@ -39,6 +40,23 @@ def make(flow: Flow) -> None:
     for node in graph.find_nodes(op="get_attr") if backend.forks else ():
         if not node.users:  # torch fails on these.
             graph.erase_node(node)
+
+
+def _allow_broadcasts(backend: Exported) -> None:
+    """Drops a side's guard on two equal sizes, unless another node needs one of them."""
+    graph, guards = backend.tracer.graph, backend.broadcasts
+    results = {each.value for fork in backend.forks for each in fork.results} - backend.reshaped
+    idle, read = {*guards, *results}, set()  # A result's shape is not in the finished graph.
+    truths = set(backend.truths.values())
+    for node in reversed(graph.nodes) if guards else ():
+        if reading.is_number(node) or node.target is aten.scalar_tensor.default:
+            if node not in truths and idle.issuperset(node.users):
+                idle.add(node)
+            elif isinstance(node.meta.get("val"), torch.SymInt):
+                read |= node.meta["val"].node.expr.free_symbols
+    for guard, sizes in guards.items():
+        if read.isdisjoint(sizes):
+            graph.erase_node(guard)
 
 
 def _hold(backend: Exported, fork: Fork) -> FxNode:

@@ -30,6 +30,7 @@ class _Pending(NamedTuple):
     test: Test
     message: str
     moment: float  # among the marks
+    broadcast: frozenset[Passed] = frozenset()  # the two sizes, if it is only that an op took them for equal
 
 
 class Exported(Backend):
@@ -41,6 +42,7 @@ class Exported(Backend):
         self.reshaped: set[FxNode] = set()  # the results whose sides differ in shape
         self.shortcuts: list[tuple[Fork, Result]] = []  # the results that need no `cond`
         self.chosen: dict[Passed, Fork] = {}  # the parts of formulas that stand for a choice
+        self.broadcasts: dict[FxNode, frozenset[Passed]] = {}  # the guards that two sizes are equal, each with those
         self._is_generic = False  # whether the ops that run are right for any sizes
         self._pending: list[_Pending] = []
         self._marks: dict[FxNode, int] = {}
@@ -91,8 +93,8 @@ class Exported(Backend):
         holds = test if test.side else test.negated()
         self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
 
-    def _note(self, holds: Test, message: str) -> None:
-        self._pending.append(_Pending(holds, message, self._marks[self.mark()]))
+    def _note(self, holds: Test, message: str, broadcast: frozenset[Passed] = frozenset()) -> None:
+        self._pending.append(_Pending(holds, message, self._marks[self.mark()], broadcast))
 
     def note_assumption(
         self, known: Callable[[], Known], expression: Passed, answer: Passed, frame: FrameType
@@ -107,8 +109,11 @@ class Exported(Backend):
         if found and not found.op and not trust.covers(found.file, found.line):
             is_truth = isinstance(found.value, bool)
             holds = (expression if found.value else ~expression) if is_truth else sympy.Eq(expression, found.value)
-            message = words.failure(exported.in_words(found), found.file, found.line)
-            self._note(Test(holds, sizes.term(holds), True, (found.file, found.line)), message)
+            is_broadcast = exporting.for_onnx() and exported.is_broadcast(found)
+            assumed = "two sizes that are equal" if is_broadcast else exported.in_words(found)
+            message = words.failure(assumed, found.file, found.line)
+            test = Test(holds, sizes.term(holds), True, (found.file, found.line))
+            self._note(test, message, frozenset(expression.free_symbols if is_broadcast else ()))
         return answer
 
     def _hints(self) -> dict[Passed, Passed]:
@@ -135,15 +140,9 @@ class Exported(Backend):
 
     def check(self, fork: Fork, ops: Sequence[Op]) -> None:
         for op in ops:
-            held = [each.meta.get("val") for each in op.inputs[:1]]  # type: ignore[attr-defined]
-            if (
-                exporting.for_onnx()
-                and fork.test.has_example
-                and held
-                and isinstance(held[0], torch.Tensor)
-                and op.name not in ("mark", "getitem")
-            ):
-                kernels.check(op.name, held[0].dtype in (torch.float32, torch.float16), held[0].dtype == torch.bfloat16)
+            if exporting.for_onnx() and fork.test.has_example and op.name not in ("mark", "getitem"):
+                held = [each.meta.get("val") for each in (*op.inputs, *op.outputs)]  # type: ignore[attr-defined]
+                kernels.check(op.name, [each.dtype for each in held if isinstance(each, torch.Tensor)])
             ranks = {each.meta["val"].dim() for each in (*op.inputs[:1], *op.outputs)} if op.name == "squeeze" else ()  # type: ignore[attr-defined]
             if len(ranks) == 1 and not fork.is_narrowed and fork.test.has_example:
                 raise Refused("how many axes its `squeeze` drops cannot be told from the example")
@@ -283,9 +282,11 @@ class Exported(Backend):
 
     def write_guards(self) -> None:
         pending, self._pending = self._pending, []
-        for test, message, _ in pending:
+        for test, message, _, broadcast in pending:
             if test.value is not sympy.true:
                 torch._assert_async(self._as_tensor(test.value), message)
+                if broadcast:
+                    self.broadcasts[next(iter(reversed(self.tracer.graph.nodes)))] = broadcast
 
 
 def MARK() -> None:  # noqa: N802

@@ -127,7 +127,7 @@ class _Branch:
     def _filler(self, like: Value, number: int) -> Value:
         held = like.type()
         with tracing.paused():
-            tensor = torch.full([1] * held.dim(), number, dtype=getattr(torch, f"{held.scalarType()}Tensor").dtype)
+            tensor = torch.full([1] * held.dim(), number, dtype=reading.dtype_of(held))
         return tracing.constant(tensor, self._fork.start)
 
     def _take(self, first: Node, last: Node) -> list[Node]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import torch
 
 from torchshims.capture import graphs
-from torchshims.core.aliases import Graph
+from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.flow.traced import reading
 
 
 def apply(patches: Patches) -> None:
@@ -17,14 +18,29 @@ def apply(patches: Patches) -> None:
 
 def _write(call: Call) -> object:
     graph: Graph = call.args[0]
-    for block in (each for node in graphs.find(graph, "onnx::If") for each in node.blocks()):
+    branches = graphs.find(graph, "onnx::If")
+    squeezes = set(filter(_is_squeeze, branches))
+    is_dynamic = bool(branches) and any(None in (_sizes(each) or ()) for each in graph.inputs())
+    for block in (each for node in branches if node not in squeezes for each in node.blocks()):
         end, results = block.returnNode(), list(block.outputs())
         for place, value in enumerate(results):
-            held = value.type()
+            held, sizes = value.type(), _sizes(value)
             if value in results[:place]:  # It would leave one of the two unset.
                 value = graphs.insert(graph, end, "onnx::Identity", [value], held)
                 end.replaceInput(place, value)
-            if held.kind() == "TensorType" and None in (held.varyingSizes() or ()):
-                # torch may give one name to sizes that differ, and onnxruntime would then share their memory.
-                value.setType(held.with_sizes(held.varyingSizes()))
+            # onnxruntime holds a block to the shapes that it declares. torch may have kept a size of the example's,
+            # have given one name to sizes that differ, or have taken it that a `squeeze` drops its axis.
+            if sizes is not None and squeezes and held.scalarType():
+                value.setType(torch._C.TensorType.get().with_dtype(reading.dtype_of(held)))
+            elif sizes and (is_dynamic or None in sizes):
+                value.setType(held.with_sizes([None] * len(sizes)))
     return call.unchanged()
+
+
+def _sizes(value: Value) -> list[int | None] | None:
+    return value.type().varyingSizes() if value.type().kind() == "TensorType" else None
+
+
+def _is_squeeze(branch: Node) -> bool:
+    """That is how the exporter writes one of a dynamic axis."""
+    return [next(block.outputs()).node().kind() for block in branch.blocks()] == ["onnx::Squeeze", "onnx::Identity"]

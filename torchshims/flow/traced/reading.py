@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from typing import Iterator
 
+import torch
+
 from torchshims.capture import graphs, sizes
-from torchshims.core.aliases import Node, Value
+from torchshims.core.aliases import DType, Node, Value, ValueType
 from torchshims.flow import terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.terms import Term
@@ -105,3 +107,8 @@ def number_term(value: Value, depth: int = 16) -> Term:
 def _unknown(value: Value) -> Term:
     """A tensor may be written to between two tests, so it equals no other term. A number's rounding or choice does."""
     return "value", value if value.node().kind() in ("aten::to", "aten::where") and _is_int(value) else object()
+
+
+def dtype_of(held: ValueType) -> DType:
+    """None for one with no tensor class of its own, such as a complex one."""
+    return getattr(getattr(torch, f"{held.scalarType()}Tensor", None), "dtype", None)

@@ -25,7 +25,7 @@ from torchshims.flow.traced import reading
 def test_of(value: Value, side: bool, place: Place) -> Test:
     """A new value, as the tensor may be written to before the test is used again."""
     held = value.type()
-    tensor = tracing.tensor_for(value, int(side), [1] * held.dim(), getattr(torch, f"{held.scalarType()}Tensor").dtype)
+    tensor = tracing.tensor_for(value, int(side), [1] * held.dim(), reading.dtype_of(held))
     tensor, term = tensor[(0,) * held.dim()] if held.dim() else tensor, reading.test_term(value)
     if tracing.for_onnx() and on_sizes.of(value) is None and torch_is_before("1.13"):
         tensor = tensor.long().sum() > 0  # Those exporters give `any` an axis.
@@ -113,7 +113,7 @@ class Traced(Backend):
             if node.kind() == "prim::PythonOp":
                 raise Refused("it calls an autograd Function, which may keep the capture from being saved")
             if tracing.for_onnx() and types and node.kind().startswith("aten::"):
-                kernels.check(op.name, types[0].scalarType() in ("Float", "Half"), types[0].scalarType() == "BFloat16")
+                kernels.check(op.name, list(map(reading.dtype_of, types)))
                 if self._cut and op.name.startswith(("split", "unbind", "chunk")):
                     raise Refused("how many pieces it cuts cannot be told from the example")
         used, cut, self._cut = {each for op in ops for each in op.inputs}, self._cut, []
