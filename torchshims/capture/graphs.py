@@ -26,6 +26,8 @@ DTYPES = dict(uint8=0, int8=1, int16=2, int32=3, int64=4, float16=5, float32=6, 
 # The same, by the name in `torch.LongTensor` and in a traced value's type.
 SCALAR_TYPES = dict(Byte=0, Char=1, Short=2, Int=3, Long=4, Half=5, Float=6, Double=7, Bool=11, BFloat16=15)
 
+_WITHOUT_BLOCKS = ("aten::", "prim::Constant", "prim::List", "prim::NumToTensor", "prim::TracedAttr")
+
 
 def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
     """Every node, with the graph that owns it. The caller may replace the node that it is given."""
@@ -47,7 +49,8 @@ def walk(graph: Graph) -> Iterator[tuple[Graph, Node]]:
 def in_order(block: Graph) -> Iterator[Node]:
     """Every node of a running trace, after those inside it."""
     for node in block.nodes():
-        for inner in node.blocks():
+        # To ask for blocks is slow, even where there are none.
+        for inner in () if node.kind().startswith(_WITHOUT_BLOCKS) else node.blocks():
             yield from in_order(inner)
         yield node
 

@@ -120,13 +120,28 @@ def record(exit: Exit, subject: Tensor, state: Callable[[], Statement]) -> None:
     """For an exit that is happening right now."""
     if not is_wanted() or not _may_decide(exit):
         return
-    use = harmless.use(tracing.run(), is_truth=exit.way in _TRUTHS)
+    with _unwatched():
+        use = harmless.use(tracing.run(), is_truth=exit.way in _TRUTHS)
     if use is Use.PART_OF_CHECK:
         _record_whole(tracing.value_of(subject))
     elif use is not Use.NONE:
         frame = None if frames.is_users(exit.file) else places.users_frame()
         exit.cause = (frame.f_code.co_filename, frame.f_lineno) if frame else exit.cause
         add(exit, tracing.value_of(subject), state, use is Use.CHECK)
+
+
+@contextlib.contextmanager
+def _unwatched() -> Iterator[None]:
+    """Around much work that runs none of the user's code, which a profiler of ours would only slow down."""
+    profiler = sys.getprofile()
+    is_own = getattr(getattr(profiler, "__code__", None), "co_filename", "").startswith(frames.PACKAGE)
+    if is_own:
+        sys.setprofile(None)
+    try:
+        yield
+    finally:
+        if is_own:
+            sys.setprofile(profiler)
 
 
 def _may_decide(exit: Exit) -> bool:

@@ -88,8 +88,8 @@ def only_computes(call: ast.Call, scope: Scope) -> bool:
 
 def _has_out(call: ast.Call, callee: object) -> bool:
     """numpy also takes it by position, and then it is mostly an operand too."""
-    operands = [ast.dump(each) for each in (getattr(call.func, "value", call.func), *call.args)]
-    is_again = len(operands) > 3 and isinstance(call.args[-1], ast.Name) and operands[-1] in operands[:-1]
+    *others, last = (getattr(each, "id", None) for each in (getattr(call.func, "value", call.func), *call.args))
+    is_again = len(others) > 2 and last is not None and last in others
     return is_again or (type(callee).__name__ == "ufunc" and len(call.args) > callee.nin)  # type: ignore[attr-defined]
 
 

@@ -56,8 +56,10 @@ def _truths(graph: Graph, forks: Sequence[Fork]) -> dict[Fork, Node]:
 
 def _unsafe(graph: Graph, forks: Sequence[Fork]) -> set[Fork]:
     joined = [fork for fork in forks if fork.is_joined and fork.results]
-    nodes = list(graphs.in_order(graph)) if joined else []
-    dropped = {node for fork in forks for span in fork.unused for node in reading.between(*span)} if joined else ()
+    if not joined or not reading.may_write(graph):
+        return set()
+    nodes = list(graphs.in_order(graph))
+    dropped = {node for fork in forks for span in fork.unused for node in reading.between(*span)}
     unread = {result.value.node() for fork in joined for result in fork.results if not result.value.uses()}
     ops = [aliases.Op("", (), ()) if node in dropped or node in unread else reading.op_of(node) for node in nodes]
     if not any(op.written for op in ops):

@@ -7,7 +7,7 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import graphs, sizes
-from torchshims.core.aliases import DType, Node, Value, ValueType
+from torchshims.core.aliases import DType, Graph, Node, Value, ValueType
 from torchshims.flow import terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.terms import Term
@@ -39,6 +39,12 @@ def _backwards(node: Node) -> Iterator[Node]:
             node = node.owningBlock().owningNode()
         else:
             yield node
+
+
+def may_write(graph: Graph) -> bool:
+    """A quick first test for `op_of` to find a write."""
+    kinds = {node.kind() for node in graphs.in_order(graph)}
+    return any(kind.endswith(("_", "batch_norm", "instance_norm")) for kind in kinds)
 
 
 def op_of(node: Node) -> Op:
