@@ -111,6 +111,8 @@ def _fits(statements: list[Statement], code: CodeType) -> bool:
         line = starts.get(step.offset) or line
         is_own = step.opname in ("LOAD_GLOBAL", "LOAD_FAST") and step.argval.isidentifier()  # pytest adds others.
         is_added = is_own and (step.argval == "AssertionError" or "__" in step.argval)
+        # From Python 3.12 on, `super()` loads the method's first argument.
+        is_added |= step.argval in code.co_varnames[:1] and "super" in by_line.get(line, ())
         if is_own and not is_added and step.argval not in by_line.get(line, ()):
             return False
     return True
