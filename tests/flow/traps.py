@@ -292,3 +292,9 @@ class ResultThatMayNeedGradients(nn.Linear):
     def forward(self, x):
         y = super().forward(x) if x.size(0) < 3 else x
         return y * 2 if y.requires_grad else y
+
+
+@trap
+def length_of_a_legacy_tensor(x):
+    count = len(x) + 1 if x.size(0) > 3 else 2
+    return x.sum() + torch.LongTensor(count).fill_(1)

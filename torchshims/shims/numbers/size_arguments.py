@@ -20,7 +20,7 @@ from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers import _resize
 
 CONVOLUTIONS = [f"{kind}{axes}d" for kind in ("conv", "conv_transpose") for axes in (1, 2, 3)]
-# From torch 2.13 on, these read a traced axis as a constant, by no way that can be wrapped.
+# From torch 2.2 on, these read a traced axis as no axis at all, and from 2.13 on as a constant. Neither can be seen.
 _REDUCTIONS = ("sum", "mean", "nansum", "nanmean", "amax", "amin", "logsumexp", "std", "var", "count_nonzero")
 
 
@@ -34,10 +34,7 @@ def _swap(patches: Patches) -> None:
         for module in (torch, torch.nn.functional):
             wrapper = functools.partial(_pass, name)
             patches.wrap_op(module, name, wrapper, lambda args, kwargs: _has_size(args[3:], kwargs))
-    reductions = numbers.AXES_ARE_OPTIONAL * numbers.may_be_read_as_empty() + _REDUCTIONS * (
-        not torch_is_before("2.13")
-    )
-    for name in ("roll", "max", "min", *reductions):
+    for name in ("roll", "max", "min", *_REDUCTIONS * (not torch_is_before("2.2"))):
         patches.wrap_op(torch, name, functools.partial(_pass, name), lambda args, kwargs: _has_size(args[1:], kwargs))
         patches.wrap_method(torch.Tensor, name, functools.partial(_pass, name))
     patches.reroute(torch.nn.functional, "interpolate", _resize.interpolate)
