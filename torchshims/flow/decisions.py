@@ -257,10 +257,14 @@ def current() -> Flow | None:
 def swap(patches: Patches, existing: Callable[[], Flow | None]) -> None:
     """A dict or a set tells tensors apart as `is` does."""
 
+    def origin(tensor: Tensor) -> Where | None:
+        flow = existing()
+        return flow.results.origin(tensor) if flow else None
+
     def hash_of(call: Call, tensor: Tensor) -> object:
         flow = existing()
-        if flow and flow.results.origin(tensor) and places.is_written_by_user(frames.caller()):
-            flow.note_asked(flow.results.origin(tensor))
+        if flow and places.is_written_by_user(frames.caller()):
+            flow.note_asked(origin(tensor))
         return call.unchanged()
 
-    patches.wrap_method(torch.Tensor, "__hash__", hash_of)
+    patches.wrap_method(torch.Tensor, "__hash__", hash_of, only=lambda tensor: origin(tensor) is not None)
