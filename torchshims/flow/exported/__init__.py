@@ -13,11 +13,12 @@ from traceback import walk_stack
 
 import torch
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
+from torch.fx.experimental.sym_node import SymNode
 
 from torchshims.capture import exits, exporting, harmless
 from torchshims.capture.retry import Fact
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core import BRANCHES, frames, journal, trust
+from torchshims.core import BRANCHES, frames, journal, places, trust
 from torchshims.core.aliases import Function, FxGraph, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -73,6 +74,7 @@ def _export(call: Call) -> object:
 def _swap(patches: Patches) -> None:
     patches.wrap_method(torch.SymBool, "__bool__", _symbol, only=_is_users)
     patches.wrap_method(torch.SymInt, "__bool__", lambda call, size: _symbol(call, size != 0), only=_is_users)
+    patches.wrap_method(SymNode, "guard_bool", _flag, only=_is_for_an_op)
     patches.replace(proxy_tensor._ModuleStackTracer, "trace", _tracing)
 
 
@@ -121,6 +123,21 @@ def _is_users(symbol: Size) -> bool:
     return frames.is_users(frames.caller().f_code.co_filename) and not (flow and flow.is_busy)
 
 
+def _is_for_an_op(node: SymNode) -> bool:
+    """Whether the parser of an op that the model has called is asking. Up to torch 2.13 it refuses such a flag."""
+    frame, flow = frames.caller(), _existing()
+    if frame.f_code.co_name != "__torch_function__" or (flow and flow.is_busy):
+        return False
+    callers = (each for each, _ in walk_stack(frame) if not frames.is_ours(each))
+    return frames.is_users(
+        next(each for each in callers if each.f_code.co_name != frame.f_code.co_name).f_code.co_filename
+    )
+
+
+def _flag(call: Call, node: SymNode, *place: object) -> object:
+    return _symbol(call, torch.SymBool(node)) if node.has_hint() else call.unchanged()
+
+
 def _symbol(call: Call, symbol: Passed) -> object:
     if not isinstance(symbol, torch.SymBool) or not symbol.node.expr.free_symbols:
         return call.unchanged()
@@ -155,6 +172,7 @@ def _on_data(truth: Function, term: Passed) -> bool | None:
 def _decide(make: Function) -> bool | None:
     """None leaves the decision to torch and the guards."""
     frame = frames.caller()
+    frame = frame if frames.is_users(frame.f_code.co_filename) else places.users_frame() or frame
     place = frame.f_code.co_filename, frame.f_lineno
     if not exporting.is_recording() or trust.covers(*place):
         return None
