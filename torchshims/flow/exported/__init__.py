@@ -128,6 +128,9 @@ def _is_for_an_op(node: SymNode) -> bool:
     frame, flow = frames.caller(), _existing()
     if frame.f_code.co_name != "__torch_function__" or (flow and flow.is_busy):
         return False
+    given = (*frame.f_locals.get("args", ()), *(frame.f_locals.get("kwargs") or {}).values())
+    if not any(type(each) is torch.SymBool and each.node is node for each in given):
+        return False  # The op is asking a question of its own.
     callers = (each for each, _ in walk_stack(frame) if not frames.is_ours(each))
     return frames.is_users(
         next(each for each in callers if each.f_code.co_name != frame.f_code.co_name).f_code.co_filename
