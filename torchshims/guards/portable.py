@@ -27,6 +27,8 @@ def rewrite(graph: Graph, tests: list[Node]) -> None:
         if steps and node.kind() not in graphs.SIZES:
             pending += [(each.node(), steps - 1) for each in operands if each not in seen]
             seen.update(operands)
+        if node.kind() == "aten::_pad_packed_sequence":
+            _widen_lengths(graph, node)
         operands = _widen(graph, node, operands) if node.kind()[len("aten::") :] in _WIDENED else operands
         if node.kind() in ("aten::eq", "aten::ne") and operands:
             _avoid_equal(graph, node, operands)
@@ -48,6 +50,19 @@ def _widen(graph: Graph, node: Node, operands: list[Value]) -> list[Value]:
         for use in users:
             use.user.replaceInput(use.offset, back)
     return [each for each in graphs.inputs_of(node)[:2] if each.type().kind() == "TensorType"]
+
+
+def _widen_lengths(graph: Graph, pad: Node) -> None:
+    """They are int32 in ONNX unless `onnx-packed` has acted, and the exporter drops a cast that looks idle."""
+    lengths = list(pad.outputs())[1]
+    users = lengths.uses()
+    if any(use.user.kind() != "aten::to" for use in users):
+        narrow = _cast(graph, pad, lengths, "Int")
+        wide = _cast(graph, pad, narrow, "Long")
+        wide.node().moveAfter(pad)
+        narrow.node().moveAfter(pad)
+        for use in users:
+            use.user.replaceInput(use.offset, wide)
 
 
 def _cast(graph: Graph, place: Node, value: Value, dtype: str) -> Value:
