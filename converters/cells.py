@@ -16,8 +16,9 @@ from models import processes
 MODES = ("stock", "shims", "guards")
 RIGHT, FAILS, WRONG = "ok", "F", "W"
 SECONDS = 300
-# OpenVINO computes an ONNX file's float64 in float32. The page has this among its limits.
-KNOWN = {("default ONNX, OpenVINO", "`int(n * 0.7)`")}
+# OpenVINO computes an ONNX file's float64 in float32, and OpenCV gives an ArgMax behind an If the wrong shape.
+# The docs have both among their limits.
+KNOWN = {("default ONNX, OpenVINO", "`int(n * 0.7)`"), ("ONNX, OpenCV", "`if` on a size, int output")}
 
 
 class Cell(NamedTuple):

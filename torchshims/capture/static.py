@@ -28,13 +28,14 @@ class Needs(enum.IntEnum):
 class Converter(NamedTuple):
     needs: Needs
     refuses_raise: bool = False  # before the model's last op, where it stops reading
+    folds_if: bool = False  # It takes the result of an `If` on a size for a constant.
 
 
 # By their modules. No other place in this package names a library.
 CONVERTERS = {
     "coremltools": Converter(Needs.EVERYTHING, refuses_raise=True),
     "openvino": Converter(Needs.OPTIONS),
-    "pnnx": Converter(Needs.EVERYTHING),
+    "pnnx": Converter(Needs.EVERYTHING, folds_if=True),
 }
 
 
@@ -57,6 +58,12 @@ def has_to_raise_last() -> bool:
     """It is enough that such a converter is installed, since many scripts import it only after they have traced."""
     picky = [name for name, converter in CONVERTERS.items() if converter.refuses_raise]
     return bool(installer.static) or any(sys.modules.get(name) or importlib.util.find_spec(name) for name in picky)
+
+
+def folding_if() -> list[str]:
+    """Those of such converters that are installed."""
+    folding = (name for name, converter in CONVERTERS.items() if converter.folds_if)
+    return [name for name in folding if sys.modules.get(name) or importlib.util.find_spec(name)]
 
 
 def _choose() -> Choice:

@@ -88,6 +88,11 @@ def _is_turned(assumption: Assumption) -> bool:
         exit.obstacle = f"that needs opset {_FIRST_OPSET}, and no export_modules_as_functions"
         journal.note_guard(exit.cause, exit.obstacle)
         return False
+    for name in () if tracing.for_onnx() else static.folding_if():
+        if dependence.On.VALUES not in dependence.of(value):
+            exit.obstacle = f"{name} is installed, and would take the result for a constant"
+            journal.note_guard(exit.cause, exit.obstacle)
+            return False
     tracing.run().state(_Attempt).answered = exit
     test = recording.test_of(value, side, exit.cause)
     return attempt.decide(test, functools.partial(recording.guard, exit), frame, exit.cause) != side
