@@ -159,3 +159,13 @@ def test_a_model_with_no_condition_runs_once_with_its_own_code():
 def test_a_trusted_line_keeps_the_examples_side():
     torchshims.install(trust=[f"test_graphs.py:{cut_to_a_limit.__code__.co_firstlineno + 1}"])
     assert trace(cut_to_a_limit, INPUTS[1])(*INPUTS[0]).size(2) == 8
+
+
+def test_a_size_keeps_its_guard_where_pnnx_is_installed(tmp_path, monkeypatch):
+    (tmp_path / "pnnx.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    install()
+    x = torch.ones(2)
+    traced = trace(Wrapped(on_both), (x,))
+    agrees(traced, on_both, (x,), (x * -5,))
+    assert "pnnx is installed" in routes.refusal(traced, (torch.ones(5),))

@@ -32,6 +32,7 @@ _WARNING = "Python decides here, so the trace holds only for inputs that give th
 class _Attempt:
     def __init__(self) -> None:
         self.flow: Flow | None = None
+        self.folding: list[str] = []  # the converters for whose sake a size gets no `If`
         self.answered: Exit | None = None  # the last decision of ours, for which torch's warning may be wrong
 
 
@@ -58,7 +59,9 @@ def _current() -> Flow | None:
     if not tracing.TRACER.includes(BRANCHES):
         return None
     attempt = tracing.run().state(_Attempt)
-    attempt.flow = attempt.flow or Flow(tracing.run(), recording.Traced())
+    if not attempt.flow:
+        attempt.flow = Flow(tracing.run(), recording.Traced())
+        attempt.folding = [] if tracing.for_onnx() else static.folding_if()  # A side must not search for modules.
     return attempt.flow
 
 
@@ -88,7 +91,7 @@ def _is_turned(assumption: Assumption) -> bool:
         exit.obstacle = f"that needs opset {_FIRST_OPSET}, and no export_modules_as_functions"
         journal.note_guard(exit.cause, exit.obstacle)
         return False
-    for name in () if tracing.for_onnx() else static.folding_if():
+    for name in tracing.run().state(_Attempt).folding:
         if dependence.On.VALUES not in dependence.of(value):
             exit.obstacle = f"{name} is installed, and would take the result for a constant"
             journal.note_guard(exit.cause, exit.obstacle)
