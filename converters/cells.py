@@ -16,9 +16,8 @@ from models import processes
 MODES = ("stock", "shims", "guards")
 RIGHT, FAILS, WRONG = "ok", "F", "W"
 SECONDS = 300
-# OpenVINO computes an ONNX file's float64 in float32, and OpenCV gives an ArgMax behind an If the wrong shape.
-# The docs have both among their limits.
-KNOWN = {("default ONNX, OpenVINO", "`int(n * 0.7)`"), ("ONNX, OpenCV", "`if` on a size, int output")}
+# OpenVINO computes an ONNX file's float64 in float32. The docs have that among their limits.
+KNOWN = {("default ONNX, OpenVINO", "`int(n * 0.7)`")}
 
 
 class Cell(NamedTuple):

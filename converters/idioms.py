@@ -24,6 +24,11 @@ def aligned(x):
     return (functional.pad(x, (0, 8 - x.size(3) % 8)) if x.size(3) % 8 else x).relu()
 
 
+def either(x):
+    y = x.tanh() if x.size(3) % 8 else x.relu()
+    return y.softmax(1)
+
+
 def shuffled(x):
     batch, channels, height, width = x.shape
     return x.view(batch, 2, int(channels / 2), height, width).transpose(1, 2).reshape(batch, -1, height, width)
@@ -81,6 +86,7 @@ STEPS = {
     "`assert` on sizes": asserted,
     "`if` on a size": aligned,
     "`if` on a size, int output": lambda x: aligned(x).argmax(1),
+    "`if` on a size, two ops": either,
     "`if` on data": lambda x: x.relu() if x.abs().mean() > 0.01 and x.fmod(2).ne(0).any() else x,
 }
 
@@ -112,4 +118,4 @@ def small(step):
 IDIOMS = {name: small(step) for name, step in STEPS.items()}
 IDIOMS["EfficientNet-B0"] = lambda: efficientnet(None)
 IDIOMS["EfficientNet-B0, fixed padding"] = lambda: efficientnet(96)
-QUICK = ["`int(n * 0.7)`", "same padding", "`device=x.device`", "`int(n)` in a kernel", "`if` on a size, int output"]
+QUICK = ["`int(n * 0.7)`", "same padding", "`device=x.device`", "`int(n)` in a kernel", "`if` on a size, two ops"]

@@ -49,6 +49,10 @@ def in_openvino(converted):
     return lambda x: compiled(x.numpy())[0]
 
 
+def warm_default_onnx():
+    torch.onnx.export(torch.nn.Conv1d(1, 1, 1), (torch.ones(1, 1, 2),))
+
+
 def pnnx(model, example):
     import ncnn
     from pnnx import EXEC_PATH
@@ -88,10 +92,10 @@ def openvino(model, example):
     return in_openvino(convert_model(model, example_input=example))
 
 
-def opencv(model, example):
+def in_opencv(path):
     import cv2
 
-    net = cv2.dnn.readNetFromONNX(onnx_file(model, example))
+    net = cv2.dnn.readNetFromONNX(path)
 
     def run(x):
         net.setInput(x.numpy())
@@ -126,13 +130,16 @@ TOOLS = {
     "OpenVINO": Tool(openvino, "openvino openvino.frontend.pytorch.ts_decoder", is_dynamic=True),
     "ONNX of a trace": Tool(onnx_of_a_trace, "onnxruntime"),
     "ONNX, OpenVINO": Tool(lambda *given: in_openvino(onnx_file(*given)), "openvino", is_dynamic=True),
-    "ONNX, OpenCV": Tool(opencv, "cv2", is_dynamic=True),
+    "ONNX, OpenCV": Tool(lambda *given: in_opencv(onnx_file(*given)), "cv2", is_dynamic=True),
     "ONNX, onnxslim": Tool(onnxslim, "onnxslim onnxruntime", is_dynamic=True),
     "ONNX, quantization": Tool(quantization, "onnxruntime.quantization", is_dynamic=True),
     "default ONNX, OpenVINO": Tool(
         lambda *given: in_openvino(default_onnx_file(*given)),
         "openvino",
         is_dynamic=True,
-        warm_up=lambda: torch.onnx.export(torch.nn.Conv1d(1, 1, 1), (torch.ones(1, 1, 2),)),
+        warm_up=warm_default_onnx,
+    ),
+    "default ONNX, OpenCV": Tool(
+        lambda *given: in_opencv(default_onnx_file(*given)), "cv2", is_dynamic=True, warm_up=warm_default_onnx
     ),
 }

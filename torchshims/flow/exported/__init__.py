@@ -22,10 +22,11 @@ from torchshims.core import BRANCHES, frames, journal, places, trust
 from torchshims.core.aliases import Function, FxGraph, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.backend import Refused, Test
 from torchshims.flow.decisions import Flow
-from torchshims.flow.exported import assuming, budget, conds, recording, sizes
+from torchshims.flow.exported import assuming, budget, conds, onnx_file, recording, sizes
 from torchshims.flow.notes import Kind, Note
 
 _COND = "torch._higher_order_ops.cond"
@@ -53,6 +54,7 @@ def apply(patches: Patches) -> None:
     exporting.while_converting(patches, _converting)
     exporting.examine(patches, _examine)
     patches.hook(sys.modules[exporting.MODULE], "_export", _export)
+    onnx_file.apply(patches)
 
 
 def _export(call: Call) -> object:
@@ -74,7 +76,8 @@ def _export(call: Call) -> object:
 def _swap(patches: Patches) -> None:
     patches.wrap_method(torch.SymBool, "__bool__", _symbol, only=_is_users)
     patches.wrap_method(torch.SymInt, "__bool__", lambda call, size: _symbol(call, size != 0), only=_is_users)
-    patches.wrap_method(SymNode, "guard_bool", _flag, only=_is_for_an_op)
+    if not torch_is_before("2.14"):  # Until then, an op refuses a symbolic flag.
+        patches.wrap_method(SymNode, "guard_bool", _flag, only=_is_for_an_op)
     patches.replace(proxy_tensor._ModuleStackTracer, "trace", _tracing)
 
 
@@ -124,7 +127,7 @@ def _is_users(symbol: Size) -> bool:
 
 
 def _is_for_an_op(node: SymNode) -> bool:
-    """Whether the parser of an op that the model has called is asking. Up to torch 2.13 it refuses such a flag."""
+    """Whether the parser of an op that the model has called is asking."""
     frame, flow = frames.caller(), _existing()
     if frame.f_code.co_name != "__torch_function__" or (flow and flow.is_busy):
         return False

@@ -1,4 +1,4 @@
-"""Mends what the TorchScript-based exporter writes of an `If`, where onnxruntime would go wrong on it."""
+"""Mends what the TorchScript-based exporter writes of an `If`, where a runtime would go wrong on it."""
 
 from __future__ import annotations
 
@@ -20,12 +20,17 @@ def _write(call: Call) -> object:
     graph: Graph = call.args[0]
     branches = graphs.find(graph, "onnx::If")
     squeezes = set(filter(_is_squeeze, branches))
+    has_convolutions = any(
+        graphs.find(graph, f"onnx::{name}") for name in ("Conv", "ConvTranspose", "MaxPool", "AveragePool")
+    )
     is_dynamic = bool(branches) and any(None in (_sizes(each) or ()) for each in graph.inputs())
     for block in (each for node in branches if node not in squeezes for each in node.blocks()):
         end, results = block.returnNode(), list(block.outputs())
         for place, value in enumerate(results):
             held, sizes = value.type(), _sizes(value)
-            if value in results[:place]:  # It would leave one of the two unset.
+            # onnxruntime would leave one of two equal results unset. OpenCV keeps a convolution's result in a layout
+            # of its own, and forgets that at the end of a block.
+            if value in results[:place] or (has_convolutions and sizes != []):
                 value = graphs.insert(graph, end, "onnx::Identity", [value], held)
                 end.replaceInput(place, value)
             # onnxruntime holds a block to the shapes that it declares. torch may have kept a size of the example's,
@@ -43,4 +48,5 @@ def _sizes(value: Value) -> list[int | None] | None:
 
 def _is_squeeze(branch: Node) -> bool:
     """That is how the exporter writes one of a dynamic axis."""
-    return [next(block.outputs()).node().kind() for block in branch.blocks()] == ["onnx::Squeeze", "onnx::Identity"]
+    kinds = [each.node().kind() for block in branch.blocks() for each in block.outputs()]
+    return kinds == ["onnx::Squeeze", "onnx::Identity"]

@@ -1,0 +1,51 @@
+"""Mends the blocks that the default ONNX exporter writes for us, where a runtime would go wrong on them."""
+
+from __future__ import annotations
+
+import sys
+
+from torchshims.capture import exporting
+from torchshims.core import BRANCHES, imports
+from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
+
+_HAS_BLOCKS = "torchshims.has_blocks"  # a key of `meta`, which is not saved
+
+
+def apply(patches: Patches) -> None:
+    def hook() -> None:
+        if patches.live:
+            patches.hook(sys.modules[exporting.ONNX_MODULE]._onnx_program.ONNXProgram, "optimize", _optimize)
+
+    imports.after(exporting.ONNX_MODULE, hook)
+    exporting.while_converting(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    patches.wrap(sys.modules[exporting.ONNX_MODULE], "_exported_program_to_onnx_program", _mark)
+
+
+def _mark(call: Call, program: object, **options: object) -> object:
+    converted, run = call.unchanged(), exporting.EXPORTER.current()
+    converted.model.meta[_HAS_BLOCKS] = run is not None and BRANCHES in run.acted
+    return converted
+
+
+def _optimize(call: Call) -> object:
+    """That drops the Identity at a block's end. Without one, OpenCV forgets its layout for a convolution's result."""
+    from onnxscript import ir
+
+    result, model = call.unchanged(), call.args[0].model
+    for block in list(model.graph.subgraphs()) if model.meta.get(_HAS_BLOCKS) else ():
+        for place, value in enumerate(block.outputs):
+            if _needs_identity(value):
+                copy = ir.node("Identity", [value], outputs=[ir.Value(type=value.type, shape=value.shape)])
+                copy.outputs[0].name = f"{value.name}_result"
+                block.append(copy)
+                block.outputs[place] = copy.outputs[0]
+    return result
+
+
+def _needs_identity(value: Passed) -> bool:
+    return value.shape is not None and len(value.shape) > 2 and getattr(value.producer(), "op_type", "") != "Identity"
