@@ -28,7 +28,7 @@ def hoist(graph: Graph, fork: Fork) -> None:
             value = sources[0] if hoister.can_move(sources[0]) else None
             hoister.move(value)
         elif sources and result.copied is None and not (tracing.for_onnx() and tracing.opset() < _FIRST_OPSET):
-            value = hoister.for_both(sources[0], sources[1], True) or hoister.for_both(sources[1], sources[0], False)
+            value = hoister.joined(*sources)
         else:
             continue
         if value is not None:
@@ -43,7 +43,7 @@ class _Hoister:
     def can_move(self, value: Value, depth: int = 32) -> bool:
         """Whether it is from outside, or computed from there by ops on single numbers that cannot fail."""
         node, held = value.node(), value.type()
-        if node not in self._inside or node.kind() == "prim::Constant":
+        if node not in self._inside or node.kind() in reading.GIVEN:
             return True
         inputs = graphs.inputs_of(node)
         is_safe = node.kind() in _HARMLESS or (
@@ -59,7 +59,35 @@ class _Hoister:
                 self.move(each)
             value.node().moveBefore(self._fork.start)
 
-    def for_both(self, changed: Value, unchanged: Value, is_first: bool) -> Value:
+    def joined(self, first: Value, second: Value) -> Value:
+        """In `(pad(x) if c else x).relu()`, both sides end alike. Those ops follow the one that serves for both."""
+        tail: list[Node] = []
+        while True:
+            value = self._for_both(first, second, True) or self._for_both(second, first, False)
+            if value is not None or not self._are_alike(first, second):
+                break
+            tail.append(first.node())
+            first, second = graphs.source(first.node()), graphs.source(second.node())
+        for node in reversed(tail) if value is not None else ():
+            others = graphs.inputs_of(node)[1:]
+            for each in others:
+                self.move(each)
+            value = graphs.insert(self._graph, self._place, node.kind(), [value, *others], node.output().type())
+            value.node().copyMetadata(node)
+        return value
+
+    def _are_alike(self, *values: Value) -> bool:
+        """Whether one op gives both, from arguments that differ only in the first."""
+        a, b = nodes = [each.node() for each in values]
+        if a.kind() != b.kind() or not a.kind().startswith("aten::") or not self._inside.issuperset(nodes):
+            return False
+        ours, theirs = (graphs.inputs_of(each) for each in nodes)
+        is_plain = a.outputsSize() == 1 and ours and not (reading.op_of(a).shared or reading.op_of(a).is_random)
+        if not is_plain or ours[0].type().kind() != "TensorType" or any(len(each.uses()) != 1 for each in values):
+            return False
+        return all(map(self.can_move, ours[1:])) and list(map(_key, ours[1:])) == list(map(_key, theirs[1:]))
+
+    def _for_both(self, changed: Value, unchanged: Value, is_first: bool) -> Value:
         """None unless the one is made from the other by ops that can be told to do nothing."""
         steps: list[tuple[Node, list[neutral.Amount]]] = []
         while changed is not unchanged:
@@ -133,3 +161,11 @@ def _plain(value: Value) -> Passed:
     if node.kind() == "prim::ListConstruct":
         return list(map(_plain, node.inputs()))
     return value.toIValue() if node.kind() == "prim::Constant" and value.type().kind() != "TensorType" else value
+
+
+def _key(value: Value) -> object:
+    """It is equal for two constants with the same number."""
+    node = value.node()
+    if node.kind() == "prim::ListConstruct":
+        return list(map(_key, node.inputs()))
+    return repr(sizes.constant(value)) if sizes.is_number(node) else value

@@ -14,7 +14,7 @@ from torchshims.flow.terms import Term
 
 MARK, RESULT = "torchshims::mark", "torchshims::result"  # The inputs of a result are its test, and then its sources.
 SCOPE = "prim::TracedModuleForward"
-_GIVEN = ("prim::Constant", "prim::TracedAttr")
+GIVEN = ("prim::Constant", "prim::TracedAttr")
 _SAME_NUMBER = ("aten::detach", "aten::clone", "aten::Int", "aten::ScalarImplicit")
 _LOGIC = {"aten::__and__": "and", "aten::__or__": "or", "aten::bitwise_not": "not"}
 _MAY_RETURN_SELF = ("aten::type_as", "aten::dropout", "aten::feature_dropout")  # Their schemas do not say so.
@@ -54,7 +54,7 @@ def op_of(node: Node) -> Op:
     is_view = is_write or kind in _MAY_RETURN_SELF or graphs.returns_alias(node)
     shared = inputs[1:] * 2 if kind == RESULT else inputs[:1] * is_view
     is_noisy = "dropout" in name and inputs[-1].toIValue() is not False
-    outputs = [] if kind in _GIVEN else list(map(node.outputsAt, range(node.outputsSize())))
+    outputs = [] if kind in GIVEN else list(map(node.outputsAt, range(node.outputsSize())))
     is_learning = name in ("batch_norm", "instance_norm") and inputs[5].toIValue()
     statistics = [each for each in inputs[3:5] if is_learning and each.type().kind() == "TensorType"]
     return Op(name, inputs, outputs, shared, inputs[:1] * is_write + statistics, is_noisy)
