@@ -35,19 +35,20 @@ class Results:
     def __init__(self, snapshot: Snapshot) -> None:
         self._snapshot = snapshot
         self._earlier: dict[int, tuple[list[Tensor], Where]] = {}  # by its id. It is the first of the list.
-        self._comparing: set[tuple[str, int]] | None = (
-            None  # where the functions start that compare a variable with `is`
-        )
+        self._comparing: set[tuple[str, int]] = set()  # where the functions start that compare a variable with `is`
+        self._searched: set[str] = set()  # files
 
     def add(self, result: Tensor, earlier: list[Tensor], where: Where) -> None:
         before = [each for own in earlier for each in self._earlier.get(id(own), ([own], where))[0]]
         self._earlier[id(result)] = [result, *before], where
-        if self._comparing is None:
+        if where[0].co_filename not in self._searched:
             codes = [source.original(each.__code__) for each in self._snapshot.find(FunctionType)]
             # Watching is slow, so a library's plumbing must not set it off.
             files = {where[0].co_filename, *(code.co_filename for code in codes if code.co_name == "forward")}
+            files -= self._searched
             own = (code for code in codes if code.co_filename in files and frames.is_users(code.co_filename))
-            self._comparing = {(code.co_filename, line) for code in own for line in _comparing(code)}
+            self._comparing |= {(code.co_filename, line) for code in own for line in _comparing(code)}
+            self._searched |= files
 
     def clear(self) -> None:
         self._earlier.clear()
@@ -61,7 +62,7 @@ class Results:
     def compared_in(self, frame: FrameType) -> Where | None:
         """The branch of a result that this function may compare with its earlier tensor."""
         code = source.original(frame.f_code)
-        if (code.co_filename, code.co_firstlineno) not in (self._comparing or ()):
+        if (code.co_filename, code.co_firstlineno) not in self._comparing:
             return None
         values = [frame.f_locals.get(name) for name in _asked(code, code.co_filename)]
         held = set(map(id, (*values, *(part for each in values for part in getattr(each, "__dict__", {}).values()))))

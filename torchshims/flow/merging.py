@@ -251,7 +251,7 @@ class Merger:
 def _has_attributes(tensor: Passed) -> bool:
     """An export's stand-in for a tensor has some anyway."""
     if not hasattr(tensor, "fake_mode"):
-        return bool(vars(tensor)) and type(tensor) is not torch.nn.Parameter
+        return bool(vars(tensor))
     return any(not name.startswith("_") and name not in type(tensor).__annotations__ for name in vars(tensor))
 
 
