@@ -10,6 +10,7 @@ import torchshims
 from tests import support
 from tests.shims.guards import routes
 from tests.support import Wrapped, agrees, install, needs, randn, to_onnx, trace
+from torchshims.capture import onnx_runtime
 
 pytestmark = support.where_applied("branches")
 
@@ -47,6 +48,15 @@ def trimmed(x):
 def resized(x):
     even = math.ceil(x.size(2) / 2) * 2
     return F.interpolate(x, size=even) if even != x.size(2) else x
+
+
+def padded_inside_an_expression(x):
+    return (F.pad(x, (0, 4 - x.size(2) % 4)) if x.size(2) % 4 else x).tanh().sum(1) * 2
+
+
+def by_another_op(x):
+    y = x.tanh() if x.size(2) % 4 else x.relu()
+    return y.softmax(1)
 
 
 NEUTRAL = pytest.mark.parametrize(
@@ -161,11 +171,46 @@ def test_a_trusted_line_keeps_the_examples_side():
     assert trace(cut_to_a_limit, INPUTS[1])(*INPUTS[0]).size(2) == 8
 
 
-def test_a_size_keeps_its_guard_where_pnnx_is_installed(tmp_path, monkeypatch):
+@pytest.mark.parametrize("example", INPUTS[:2])
+def test_ops_that_follow_either_side_need_no_if(example):
+    install()
+    traced = trace(Wrapped(padded_inside_an_expression), example)
+    assert "prim::If" not in kinds(traced)
+    agrees(traced, padded_inside_an_expression, *INPUTS)
+
+
+@pytest.mark.parametrize("static", [None, False])
+def test_where_pnnx_is_installed_a_trace_gets_an_if_only_on_request(tmp_path, monkeypatch, static):
     (tmp_path / "pnnx.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
+    torchshims.install(static=static)
+    agrees(trace(Wrapped(padded), INPUTS[0]), padded, *INPUTS)
+    traced = trace(Wrapped(by_another_op), INPUTS[0])
+    if static is None:
+        assert "pnnx is installed" in routes.refusal(traced, INPUTS[1])
+    else:
+        agrees(traced, by_another_op, *INPUTS)
+
+
+def test_the_test_of_an_if_on_a_size_leads_back_to_the_tensor():
+    """By other nodes than `size`, or else pnnx takes the result for a constant."""
     install()
-    x = torch.ones(2)
-    traced = trace(Wrapped(on_both), (x,))
-    agrees(traced, on_both, (x,), (x * -5,))
-    assert "pnnx is installed" in routes.refusal(traced, (torch.ones(5),))
+    graph = torch.jit.trace(by_another_op, INPUTS[0]).graph
+    reached = list(graph.findNode("prim::If").inputs())
+    for value in reached:
+        reached += value.node().inputs() if value.node().kind() != "aten::size" else ()
+    assert next(graph.inputs()) in reached
+
+
+@pytest.mark.parametrize("route", ["onnx", pytest.param("default_onnx", marks=needs("2.13"))])
+def test_a_side_behind_a_convolution_ends_in_an_identity(route, tmp_path):
+    """Without one, OpenCV hands on its own layout."""
+    onnx, path = pytest.importorskip("onnx"), str(tmp_path / "model.onnx")
+    install()
+    model, x = torch.nn.Sequential(torch.nn.Conv1d(2, 2, 1), Wrapped(by_another_op)).eval(), INPUTS[0]
+    if route == "onnx":
+        (tmp_path / "model.onnx").write_bytes(onnx_runtime.write(model, x, input_names=["x"], dynamic_axes={"x": [2]}))
+    else:
+        torch.onnx.export(model, x, path, dynamic_shapes=({2: torch.export.Dim.AUTO},))
+    (branch,) = [node for node in onnx.load(path).graph.node if node.op_type == "If"]
+    assert [each.g.node[-1].op_type for each in branch.attribute] == ["Identity", "Identity"]

@@ -28,14 +28,14 @@ class Needs(enum.IntEnum):
 class Converter(NamedTuple):
     needs: Needs
     refuses_raise: bool = False  # before the model's last op, where it stops reading
-    folds_if: bool = False  # It takes the result of an `If` on a size for a constant.
+    refuses_blocks: bool = False  # those of an `If` or a `Loop`
 
 
 # By their modules. No other place in this package names a library.
 CONVERTERS = {
     "coremltools": Converter(Needs.EVERYTHING, refuses_raise=True),
     "openvino": Converter(Needs.OPTIONS),
-    "pnnx": Converter(Needs.EVERYTHING, folds_if=True),
+    "pnnx": Converter(Needs.EVERYTHING, refuses_blocks=True),
 }
 
 
@@ -54,16 +54,19 @@ def imported() -> dict[str, Needs]:
     return {name: converter.needs for name, converter in CONVERTERS.items() if sys.modules.get(name)}
 
 
+def _installed() -> dict[str, Converter]:
+    """That is enough, since many scripts import a converter only after they have traced, or run it as a program."""
+    return {name: each for name, each in CONVERTERS.items() if sys.modules.get(name) or importlib.util.find_spec(name)}
+
+
 def has_to_raise_last() -> bool:
-    """It is enough that such a converter is installed, since many scripts import it only after they have traced."""
-    picky = [name for name, converter in CONVERTERS.items() if converter.refuses_raise]
-    return bool(installer.static) or any(sys.modules.get(name) or importlib.util.find_spec(name) for name in picky)
+    return bool(installer.static) or any(each.refuses_raise for each in _installed().values())
 
 
-def folding_if() -> list[str]:
-    """Those of such converters that are installed."""
-    folding = (name for name, converter in CONVERTERS.items() if converter.folds_if)
-    return [name for name in folding if sys.modules.get(name) or importlib.util.find_spec(name)]
+def refusing_blocks() -> str:
+    """The name of such a converter that this trace may be for, if any."""
+    names = _installed().items() if installer.static is not False and not tracing.for_onnx() else ()
+    return next((name for name, converter in names if converter.refuses_blocks), "")
 
 
 def _choose() -> Choice:

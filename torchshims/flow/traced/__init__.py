@@ -32,7 +32,6 @@ _WARNING = "Python decides here, so the trace holds only for inputs that give th
 class _Attempt:
     def __init__(self) -> None:
         self.flow: Flow | None = None
-        self.folding: list[str] = []  # the converters for whose sake a size gets no `If`
         self.answered: Exit | None = None  # the last decision of ours, for which torch's warning may be wrong
 
 
@@ -61,7 +60,6 @@ def _current() -> Flow | None:
     attempt = tracing.run().state(_Attempt)
     if not attempt.flow:
         attempt.flow = Flow(tracing.run(), recording.Traced())
-        attempt.folding = [] if tracing.for_onnx() else static.folding_if()  # A side must not search for modules.
     return attempt.flow
 
 
@@ -91,11 +89,6 @@ def _is_turned(assumption: Assumption) -> bool:
         exit.obstacle = f"that needs opset {_FIRST_OPSET}, and no export_modules_as_functions"
         journal.note_guard(exit.cause, exit.obstacle)
         return False
-    for name in tracing.run().state(_Attempt).folding:
-        if dependence.On.VALUES not in dependence.of(value):
-            exit.obstacle = f"{name} is installed, and would take the result for a constant"
-            journal.note_guard(exit.cause, exit.obstacle)
-            return False
     tracing.run().state(_Attempt).answered = exit
     test = recording.test_of(value, side, exit.cause)
     return attempt.decide(test, functools.partial(recording.guard, exit), frame, exit.cause) != side

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Iterable, Sequence
 
 import torch
@@ -40,6 +41,12 @@ def make(graph: Graph, flow: Flow) -> None:
 
 class _Leak(Refused):
     """The graph is then in no state to go on with."""
+
+
+def check_converters() -> None:
+    name = static.refusing_blocks()
+    if name:
+        raise _Leak(f"{name} is installed, and would refuse the trace")
 
 
 def _truths(graph: Graph, forks: Sequence[Fork]) -> dict[Fork, Node]:
@@ -112,6 +119,7 @@ class _Branch:
         }
         tests = [self._tests(nodes) for nodes in sides]
         if pairs or any(tests):
+            check_converters()
             self._branch(sides, pairs, tests)
         for result in fork.results:
             result.value.node().destroy()
@@ -195,6 +203,7 @@ class _Branch:
             sources = [copy, self._filler(tested, side)][:: -1 if place else 1]
             node.moveBefore(fork.end)
             node.replaceInput(0, output(sources, tested).setType(tested.type()))
+        tie(graph, branch, 0)
         _pass_inputs(graph, branch)
 
 
@@ -238,3 +247,22 @@ def _pass_inputs(graph: Graph, branch: Node) -> None:
         passed = {each: new.setType(each.type()) for each, new in zip(given, unpacking.outputs())}
         for node, at, each in uses:
             node.replaceInput(at, passed[each])
+
+
+def tie(graph: Graph, node: Node, place: int) -> None:
+    """pnnx does not look into a block, and takes a result for a constant if only sizes lead to the node.
+
+    So this input of the node also asks whether a list of the block's tensors has a length. TorchScript drops that.
+    """
+    blocks = list(node.blocks())
+    users = (user for block in blocks for user in (*block.nodes(), block.returnNode()))
+    used = dict.fromkeys(
+        each for user in users for each in graphs.inputs_of(user) if each.node().kind() not in reading.GIVEN
+    )
+    given = [each for each in used if each.node().owningBlock() not in blocks]
+    tensors = [each for each in given if each.type().kind() == "TensorType" and each.type().dim()]
+    if tensors and not tracing.for_onnx():
+        op, truth = functools.partial(graphs.insert, graph, node), torch._C.BoolType.get()
+        listed = op("prim::ListConstruct", tensors, torch._C.ListType.ofTensors())
+        holds = op("aten::gt", [op("aten::len", [listed], torch._C.IntType.get()), 0], truth)
+        node.replaceInput(place, op("aten::__and__", [node.inputsAt(place), holds], truth))
