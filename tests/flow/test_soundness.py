@@ -309,3 +309,18 @@ def test_an_effect_that_cannot_be_taken_back_is_not_made(route, side, tmp_path, 
     before = model.marks()
     route(model, SHORT, LONG)
     assert model.marks() == before and "long" not in capfd.readouterr().out
+
+
+def test_a_write_that_both_sides_make_stays_behind_their_reads():
+    def model(x):
+        state = x * 1
+        if x.size(0) > 5:
+            y = state.relu()
+            state.add_(1)
+        else:
+            y = state.sigmoid()
+            state.add_(1)
+        return y, state
+
+    install()
+    agrees(trace(model, SHORT), model, SHORT, ALSO_SHORT)

@@ -9,7 +9,9 @@ import torch
 
 from torchshims.capture import exits, graphs, static, tracing
 from torchshims.capture.conditions import assumptions
+from torchshims.capture.numbering import Numbering
 from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.shim import torch_is_before
 from torchshims.flow import aliases
 from torchshims.flow.backend import Fork, Refused
 from torchshims.flow.decisions import Flow
@@ -47,6 +49,15 @@ def check_converters() -> None:
     name = static.refusing_blocks()
     if name:
         raise _Leak(f"{name} is installed, and would refuse the trace")
+
+
+def _check_writes(sides: list[list[Node]]) -> None:
+    """torch 1.11 moves what both blocks have in common before the `If`, also a write that has to follow a read."""
+    numbering = Numbering()
+    ops = [map(reading.op_of, nodes if torch_is_before("1.12") else ()) for nodes in sides]
+    first, second = ({numbering.of(op.outputs[0], op.outputs[0].node()) for op in each if op.written} for each in ops)  # type: ignore[attr-defined]
+    if first & second and not tracing.for_onnx():
+        raise _Leak("both sides make the same write in place, which this torch would move")
 
 
 def _truths(graph: Graph, forks: Sequence[Fork]) -> dict[Fork, Node]:
@@ -120,6 +131,7 @@ class _Branch:
         tests = [self._tests(nodes) for nodes in sides]
         if pairs or any(tests):
             check_converters()
+            _check_writes(sides)
             self._branch(sides, pairs, tests)
         for result in fork.results:
             result.value.node().destroy()
@@ -252,7 +264,7 @@ def _pass_inputs(graph: Graph, branch: Node) -> None:
 def tie(graph: Graph, node: Node, place: int) -> None:
     """pnnx does not look into a block, and takes a result for a constant if only sizes lead to the node.
 
-    So this input of the node also asks whether a list of the block's tensors has a length. TorchScript drops that.
+    So this input of the node also asks whether a list of the block's tensors has a length. That costs no tensor op.
     """
     blocks = list(node.blocks())
     users = (user for block in blocks for user in (*block.nodes(), block.returnNode()))
