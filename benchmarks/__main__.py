@@ -1,6 +1,7 @@
 """Prints what torchshims costs on this interpreter's torch, as ratios within one run.
 
-Run: python -m benchmarks [startup] [capture] [counted] [growth] [exported] [guards] [branches] [verify] [doctor]
+Run: python -m benchmarks [startup] [capture] [counted] [growth] [exported] [guards] [branches] [loops] [verify]
+[doctor]
 """
 
 import platform
@@ -9,7 +10,7 @@ import warnings
 
 import torch
 
-from benchmarks import branches, capture, counted, doctor, exported, growth, guards, startup, verifying
+from benchmarks import branches, capture, counted, doctor, exported, growth, guards, loops, startup, verifying
 
 GROUPS = {
     "startup": startup,
@@ -19,6 +20,7 @@ GROUPS = {
     "exported": exported,
     "guards": guards,
     "branches": branches,
+    "loops": loops,
     "verify": verifying,
     "doctor": doctor,
 }

@@ -94,7 +94,7 @@ def _step(value: Value, is_shape: bool) -> tuple[On, list[_Question]]:
         # A tensor with axes may have been written to through a view, which its own node would not show.
         has_axes = held.kind() == "TensorType" and held.dim() != 0
         return (On.VALUES, []) if has_axes or not is_known else (On.NOTHING, [(each, False) for each in inputs])
-    if _is_shaped_by_values(node, inputs):
+    if is_shaped_by_values(node, inputs):
         return On.VALUES, []
     return On.NOTHING if is_known else On.UNKNOWN_OP, [(each, True) for each in inputs]
 
@@ -113,7 +113,7 @@ def _on_axis(given: Value, axis: int | None) -> On:
     return On.DYNAMIC_AXIS if dynamic is None or dynamic else On.NOTHING
 
 
-def _is_shaped_by_values(node: Node, inputs: list[Value]) -> bool:
+def is_shaped_by_values(node: Node, inputs: list[Value]) -> bool:
     """Any computed tensor counts, even `torch.zeros(4)`, since the input may be written into it."""
     kind, deciding = node.kind(), []
     if kind in SHAPED_BY_VALUES or (kind == "aten::where" and len(inputs) == 1):

@@ -3,6 +3,8 @@
 GUARDS = "guards"  # the one entry of the table that has a switch of its own
 STATIC = "static"  # the shim that `install(static=True)` needs
 BRANCHES = "branches"
+LOOPS = "loops"  # the shim that needs the one above
+UNROLLED = "the loop stays unrolled, since "  # how the reason for a loop's guard starts
 
 
 class ShimWarning(UserWarning):

@@ -7,7 +7,7 @@ import _thread
 import os
 import sys
 
-from torchshims.core import GUARDS, STATIC
+from torchshims.core import BRANCHES, GUARDS, LOOPS, STATIC
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -76,6 +76,7 @@ def install(
         names = set(known) - {GUARDS} if only is None else settings.chosen("only", only, known)
         skipped = set() if skip is None else settings.chosen("skip", skip, known)
         guards = True if guards is None and GUARDS in names else guards
+        names |= {BRANCHES} if LOOPS in names else set()
         names = (names | {STATIC} if wanted else names) - skipped - {GUARDS}
         settings.disabled(known)  # warns of a misspelt name now, not only if torch comes
     if trusted is not None:

@@ -12,7 +12,7 @@ import threading
 from contextvars import ContextVar
 from typing import Iterable, Sequence
 
-from torchshims.core import frames, places
+from torchshims.core import UNROLLED, frames, places
 from torchshims.core.aliases import FxNode, Node, Passed
 from torchshims.core.places import Place
 
@@ -27,7 +27,7 @@ class Page:
         self.notes: list[tuple[str, Place | None, Sequence[Passed]]] = []  # shim, place, and the exits that it took
         self.exits: list[Passed] = []  # since the last note
         self.changed: list[Place | None] = []  # since the last note
-        self.guards: dict[Place, str] = {}  # the branches of which one side is missing, each with the reason
+        self.guards: dict[Place, str] = {}  # the branches and loops that are not captured, each with the reason
         self.made_at: dict[FxNode, Place | None] = {}
         self.thread, self._outer = threading.get_ident(), _current()
         # A line of the frame that started the capture says nothing about the model.
@@ -48,7 +48,12 @@ class Page:
         else:
             _publish(repairs)
             for place, reason in self.guards.items() if counts else ():
-                _log.debug("the branch at %s:%d has only the example's side, since %s", *place, reason)
+                text = (
+                    "at %s:%d %s"
+                    if reason.startswith(UNROLLED)
+                    else "the branch at %s:%d has only the example's side, since %s"
+                )
+                _log.debug(text, *place, reason)
         return repairs
 
     def place_of_call(self) -> Place | None:

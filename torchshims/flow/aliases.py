@@ -1,15 +1,17 @@
 """Writes in place, in either kind of graph.
 
-ONNX and `torch.cond` know no aliases. So a side writes to a copy, and a branch's result counts as a new tensor.
+ONNX and `torch.cond` know no aliases. So a side or a loop writes to a copy, and its result counts as a new tensor.
 That is eager's result only if nothing else shows the difference.
 """
 
 from __future__ import annotations
 
 import re
-from typing import Hashable, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, Iterable, NamedTuple, Sequence
 
 _RANDOM = re.compile("rand|normal|bernoulli|multinomial|poisson|uniform|exponential|gamma|dirichlet|binomial")
+
+REASON = "a tensor that it writes to or hands on is also reached by another name"
 
 
 class Op(NamedTuple):
@@ -82,3 +84,54 @@ class Memory:
 
     def _is_needed(self, values: Iterable[Hashable], since: int) -> bool:
         return any(each not in self._made or self._read.get(each, -1) >= since for each in values)
+
+    def is_free(self, parameter: Hashable, start: int, middle: int, is_own: Callable[[Any], bool]) -> bool:
+        """Whether no other name shows a loop's write to the tensor that it starts from."""
+        family = [each for each in self._family(parameter) if each != parameter]
+        earlier = [each for each in family if self._made.get(each, -1) < middle]
+        if any(self._made.get(each, -1) > start for each in earlier):  # That is another parameter.
+            return False
+        return not self._is_needed([each for each in earlier if each in self._made or not is_own(each)], middle)
+
+    def written_families(self) -> list[set[Hashable]]:
+        return [self._family(each) for each in self._written]
+
+    def is_made(self, value: Hashable) -> bool:
+        return value in self._made
+
+    def with_aliases(self, *values: Hashable) -> set[Hashable]:
+        return set().union(*map(self._family, values))
+
+
+class Writes:
+    def __init__(self) -> None:
+        self.unsafe: set[object] = set()  # the branches and loops that would lose one
+        self.parameters: set[Any] = set()  # those of loops that get a copy to write to
+
+    def add_loop(
+        self,
+        loop: object,
+        memory: Memory,
+        ops: Sequence[Op],
+        span: tuple[int, int, int],
+        carried: Sequence[Sequence[Any]],
+        items: Sequence[Hashable],
+        is_own: Callable[[Any], bool],
+    ) -> None:
+        """What a step writes to must not live on under a second name, as the next step would write to that too.
+
+        `span` has the places of the loop's marks. `carried` has each parameter, its end, and whether it is written to.
+        """
+        start, middle, end = span
+        step, parameters = Memory(ops[middle:end]), {each[0] for each in carried}
+        written = set().union(*step.written_families())
+        is_safe = all(step.is_made(each) or each in parameters for each in written)
+        for parameter, last, is_written in carried:
+            if is_written or parameter in written:
+                self.parameters.add(parameter)
+                others = {*items, *(value for each in carried if each[0] != parameter for value in each[:2])}
+                family = step.with_aliases(parameter, last) - {parameter}
+                is_safe &= others.isdisjoint([parameter, *family]) and all(map(step.is_made, family))
+                is_safe &= memory.is_free(parameter, start, middle, is_own)
+        if not is_safe:
+            self.unsafe.add(loop)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from types import CodeType
-from typing import Callable, ContextManager, Hashable, NamedTuple, Sequence, Tuple
+from typing import TYPE_CHECKING, Callable, ContextManager, Hashable, NamedTuple, Sequence, Tuple
 
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.places import Place
@@ -12,7 +12,10 @@ from torchshims.flow import terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.terms import Known, Term
 
-Where = Tuple[CodeType, int]  # a function's own code, and the number of one of its statements
+if TYPE_CHECKING:
+    from torchshims.flow.looping.backend import Loops
+
+Where = Tuple[CodeType, int]  # a function's own code, and the key of one of its statements, or a loop's line
 Mark = Passed  # a place in the graph
 Value = Passed  # what the graph knows a tensor as
 
@@ -74,6 +77,8 @@ class Fork:
 
 
 class Backend:
+    loops: Loops
+
     def __init__(self) -> None:
         self.forks: list[Fork] = []  # each after those inside it
 
@@ -156,6 +161,10 @@ class Backend:
     def carried(self, fork: Fork, is_first: bool, leaf: Passed, is_truth: bool = False) -> Passed:
         """A tensor, a number or a test's value of one side, for use wherever that side is known to be taken."""
         raise NotImplementedError
+
+    def optional(self, fork: Fork, is_first: bool, tensor: Tensor) -> Tensor:
+        """An item that only one side appends."""
+        return self.carried(fork, is_first, tensor)
 
     def joined(self, fork: Fork, either: Callable[[Test | bool, Test | bool], Test | bool]) -> None:
         """Called once the results are made. `either` joins a truth of each side."""

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 from traceback import walk_stack
 from types import CodeType, FrameType
-from typing import TYPE_CHECKING, Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Callable, Collection, Hashable, Iterator, NoReturn
 
 import torch
 
 from torchshims.capture import handlers, source, trees
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
-from torchshims.core import describe, frames, journal, places
+from torchshims.core import LOOPS, describe, frames, journal, places
 from torchshims.core.aliases import Tensor
-from torchshims.core.calls import Call
+from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 from torchshims.flow import effects, functions, identity, notes, rewriting, terms
 from torchshims.flow.backend import Backend, Refused, Test, Where
+from torchshims.flow.looping import finding
+from torchshims.flow.looping.backend import Loop
 from torchshims.flow.notes import Kind, Note
 from torchshims.flow.terms import Known
 
@@ -32,12 +34,14 @@ _MOST_GUARDS = 1000  # on a side that the example does not take. A loop there ma
 
 
 class Flow:
-    def __init__(self, run: Run, backend: Backend, more: frozenset[Note] = frozenset()) -> None:
+    def __init__(self, run: Run, backend: Backend, has_loops: bool, more: frozenset[Note] = frozenset()) -> None:
         self.run, self.backend, self.notes = run, backend, run.plan.branches | more
         self.regions: list[Region] = []  # outermost first
         self.watch = effects.Watch(self._notice, self._note_call, self._note_result)
         self.results = identity.Results(run.snapshot)
         self.is_busy = False  # whether a decision is one of our own
+        self.has_loops = has_loops  # whether that shim is on
+        self.is_paused = False  # whether a loop's steps are running for the example's values
         self.put_back: list[Callable[[], None]] = []  # for the model's state, once it has returned
         self._new: set[Note] = set()
         self._is_void = False  # whether this attempt's graph would be wrong
@@ -53,6 +57,7 @@ class Flow:
             self.regions[-1].close()
         self.watch.switch(False)
         self.backend.forks.clear()
+        del self.backend.loops
         del self.run, self.results, self.watch, self.put_back
 
     def known(self) -> Known:
@@ -147,6 +152,16 @@ class Flow:
             self.is_busy = before
             self.watch_if_needed()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Only a side that the example does not take is still watched."""
+        with contextlib.nullcontext() if self.is_untaken() else self.busy(), self.backend.loops.paused():
+            self.is_paused = True
+            try:
+                yield
+            finally:
+                self.is_paused = False
+
     def _region(self, start: FrameType | None) -> Region | str:
         """The innermost statement that may take a decision, or else why there is none, if that is known."""
         reason = notes.reason_to_give_up(self.notes)
@@ -158,27 +173,31 @@ class Flow:
             if not places.is_written_by_user(frame) or frames.is_stand_in(frame):
                 continue
             code, running = source.original(frame.f_code), [each for each in self.regions if each.frame is frame]
-            for region in dict.fromkeys([*running[-1:], *running[:1]]):
+            unrolled = finding.ask(self, frame, is_exit=True) if self.has_loops else ""
+            steps = [each for each in running if isinstance(each.statement, rewriting.Step)]
+            for region in dict.fromkeys([*running[-1:], *(steps[-1:] or running[:1])]):
                 barred = self._barred.get(region.where)
                 if region.statement.ends_while:
-                    return "it ends a loop"
+                    return unrolled or "it ends a loop"
                 if barred and barred.kind is Kind.REFUSED:
                     return barred.reason
                 if not barred:
                     return self._if_free(region, line)
                 reason = reason or barred.reason
+            if steps:  # No statement around a step can run again for one of its decisions.
+                break
             rewritten = "" if running or functions.is_made_anew(frame) else rewriting.of(code)
             if isinstance(rewritten, str):
                 reason = reason or (rewritten and f"{code.co_name} cannot be rewritten: {rewritten}")
             elif any(each.ends_while and line in each.lines for each in rewritten.statements):
-                return "it ends a loop"
+                return unrolled or "it ends a loop"
             elif Note(Kind.FOUND, code, line) not in self.notes and functions.with_code(self.run, code):
-                return self._ask(Note(Kind.FOUND, code, line))
+                return self.ask(Note(Kind.FOUND, code, line))
         return reason
 
     def _if_free(self, region: Region, line: int) -> Region | str:
-        if region.state is None:
-            return self._ask(Note(Kind.FOUND, region.where[0], region.statement.lines[0] if region.where[1] else line))
+        if region.state is None and not region.obstacle:
+            return self.ask(Note(Kind.FOUND, region.where[0], region.statement.lines[0] if region.where[1] else line))
         place = self.regions.index(region)
         inner = [each for each in self.regions[place + 1 :] if each.is_forked]
         if inner:
@@ -186,28 +205,54 @@ class Flow:
             for each in inner:
                 self.widen(each, reason)
             return reason
-        if any(each.where == region.where and each.is_untaken for each in self.regions[:place]):
+        outer = (each for each in self.regions[:place] if each.frame is not region.frame)
+        if any(each.where == region.where and each.is_untaken for each in outer):
             return "its function calls itself"
         return region.obstacle or region
 
-    def _ask(self, note: Note) -> str:
+    def ask(self, *wanted: Note) -> str:
         """For a change that would only make the capture better. Returns why there is a guard, if it is not made."""
-        if note not in self.notes and sum(each.kind is Kind.ROUND for each in self.notes) < notes.MOST_ROUNDS:
-            self._new.add(note)
+        if not self.notes.issuperset(wanted) and notes.has_rounds_left(self.notes):
+            self._new.update(wanted)
             return "the model cannot be put back to run again"
         return "the capture would have to start again too often"
 
+    def has_news(self) -> bool:
+        """Whether another attempt would know more."""
+        return bool(self._new)
+
+    def start_again(self) -> None:
+        """Ends this attempt at once, if another is to follow."""
+        if self.conclude():
+            self.run.abandon_if_repeated()
+
+    def unroll(self, where: Where, reason: str) -> NoReturn:
+        """For a loop that was asked for. What this attempt has found out may yet help it."""
+        if self._new:
+            self._is_void = True
+        else:
+            self.void(Kind.UNROLLED, where, reason)
+        self.start_again()
+        raise Refusal(f"torchshims cannot capture the loop at {where[0].co_filename}:{where[1]}, since {reason}")
+
+    def fail(self, where: Where, error: Exception) -> None:
+        """For an error of ours."""
+        if not self.run.will_repeat():
+            self.void(Kind.GIVEN_UP, where, failure(error))
+
     def widen(self, region: Region, reason: str) -> None:
         """Sides have to nest, so the branches around it in its function go the same way."""
-        around = (each for each in self.regions if each.frame is region.frame and each.is_forked and each.where[1])
+        steps = [place for place, each in enumerate(self.regions) if isinstance(each.statement, rewriting.Step)]
+        inner = self.regions[steps[-1] + 1 if steps else 0 :]
+        around = (each for each in inner if each.frame is region.frame and each.is_forked and each.where[1])
         for each in (region, *around):
             if each.where not in self._barred:
-                self._ask(Note(Kind.WIDENED, *each.where, reason))
+                self.ask(Note(Kind.WIDENED, *each.where, reason))
 
     def void(self, kind: Kind, where: Where, reason: str) -> None:
         """This attempt cannot be used."""
         note, self._is_void = Note(kind, *where, reason), True
-        self._ask(note)
+        self.ask(note)
         if note not in self._new:
             self._new.add(Note(Kind.GIVEN_UP, reason=reason))
 
@@ -226,8 +271,14 @@ class Flow:
         return False
 
     def examine(self, error: Exception) -> None:
-        """Whatever has failed, the capture may work with guards. Forks that made numbers are the likeliest cause."""
+        """Whatever has failed, the capture may work with guards. Loops are the likeliest cause, and then numbers."""
         if (self._is_void and self.conclude()) or not notes.to_rewrite(self.notes):
+            return
+        loops = [fork.where for fork in self.backend.forks if isinstance(fork, Loop)]
+        loops = loops or [(code, line) for code, lines in notes.to_rewrite(self.notes) for line in lines]
+        if loops:
+            reason = blamed({LOOPS}, error).reason
+            self.run.report(Fact.FAILED_BRANCH, *(Note(Kind.UNROLLED, *where, reason) for where in loops))
             return
         reason = failure(error)
         risky = [
@@ -248,6 +299,13 @@ def brief(error: BaseException) -> str:
 
 def failure(error: Exception) -> str:
     return f"{_FAILS} with {brief(error)}"
+
+
+def blamed(acted: Collection[str], error: Exception) -> Note:
+    """For an error that comes once the graph is made. Its loops go first, and then its branches."""
+    if LOOPS in acted:
+        return Note(Kind.UNROLLED, reason=f"with it the capture fails with {brief(error)}")
+    return Note(Kind.GIVEN_UP, reason=failure(error))
 
 
 def current() -> Flow | None:

@@ -41,8 +41,8 @@ def is_made_anew(frame: FrameType) -> bool:
 
 def swap(run: Run | None, patches: Patches) -> None:
     """On other threads the copy runs each statement once, as the original does."""
-    for code in notes.to_rewrite(run.plan.branches) if run else ():
-        rewritten = rewriting.of(code)
+    for code, loops in notes.to_rewrite(run.plan.branches) if run else ():
+        rewritten = rewriting.of(code, loops)
         for function in with_code(run, code) if not isinstance(rewritten, str) else ():  # type: ignore[arg-type]
             if function.__code__ is code:
                 is_ours = functools.partial(_has, function, rewritten.code, code)  # type: ignore[union-attr]

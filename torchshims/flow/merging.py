@@ -19,6 +19,7 @@ from torchshims.capture.snapshot.holders import ATOMS
 from torchshims.core.aliases import Passed
 from torchshims.flow import identity, terms
 from torchshims.flow.backend import Backend, Fork, Refused, Test, Unmergeable, Value, Where
+from torchshims.flow.looping.rows import Contents, Rows
 from torchshims.flow.terms import Known
 
 UNBOUND, _ABSENT = object(), object()
@@ -114,6 +115,8 @@ class Merger:
         """One object for both, or else `Unmergeable`."""
         if are_same(first, second):
             return first
+        if type(first) is type(second) is Contents:
+            return first.joined(second, self)
         kinds = {self._backend.is_number(first), self._backend.is_number(second)}
         if kinds in ({int}, {float}):
             return self._backend.number(self._fork, first, second)
@@ -129,6 +132,12 @@ class Merger:
         self._pairs[id(first)] = self._pairs[id(second)] = first, second, result
         return result
 
+    def optional(self, first: Passed, second: Passed) -> Passed:
+        """For an item of a list, which one side may lack."""
+        if first is None or second is None:
+            return self._backend.optional(self._fork, second is None, first if second is None else second)
+        return self.value(first, second)
+
     def check_aliases(self) -> None:
         """A joined list is a copy, so nothing else may lead to the list of either side."""
         if any(
@@ -141,7 +150,7 @@ class Merger:
         is_lost = earlier or any(each._base is not None or each.requires_grad for each in tensors)
         if self._keeps_identity and is_lost:
             raise Unmergeable(identity.REASON)
-        if any(map(_has_attributes, tensors)):
+        if any(map(has_attributes, tensors)):
             raise Unmergeable("one of its tensors has attributes of its own")
         with contextlib.ExitStack() as bound:
             for tensor, ends in zip(tensors, self._ends):
@@ -160,10 +169,10 @@ class Merger:
         # Only a record is all in its attributes.
         is_record = hasattr(type(first), "__dataclass_fields__") and not trees.is_container(first)
         if type(first) is not type(second) or not is_fresh or not (is_plain or is_record):
-            raise Unmergeable(f"its sides give {_kind(first)} and {_kind(second)}")
+            raise Unmergeable(f"its sides give {kind_in_words(first)} and {kind_in_words(second)}")
         ours, theirs = dict(trees.items(first)), dict(trees.items(second))
         if list(ours) != list(theirs):
-            raise Unmergeable(f"its sides give {_kind(first)} with other items")
+            raise Unmergeable(f"its sides give {kind_in_words(first)} with other items")
         return trees.rebuilt(first, {key: self.value(ours[key], theirs[key]) for key in ours})
 
     def _choice(self, first: object, second: object) -> object:
@@ -208,6 +217,8 @@ class Merger:
     def _new_tensors(self, value: object) -> Iterator[torch.Tensor]:
         if id(value) in self._kept or type(value) in ATOMS or self._is_old(value) or self._backend.is_number(value):
             return
+        if type(value) is Rows:
+            raise Unmergeable("a loop fills a list on one of its sides")
         self._kept.add(id(value))
         if issubclass(type(value), torch.Tensor):
             yield value
@@ -248,7 +259,7 @@ class Merger:
         )
 
 
-def _has_attributes(tensor: Passed) -> bool:
+def has_attributes(tensor: Passed) -> bool:
     """An export's stand-in for a tensor has some anyway."""
     if not hasattr(tensor, "fake_mode"):
         return bool(vars(tensor))
@@ -263,5 +274,5 @@ def _not(truth: Test | bool) -> Test | bool:
     return truth.negated() if isinstance(truth, Test) else not truth
 
 
-def _kind(value: object) -> str:
+def kind_in_words(value: object) -> str:
     return "no value" if value is UNBOUND else "None" if value is None else f"a {value.__class__.__name__}"

@@ -13,7 +13,9 @@ class Kind(enum.Enum):
     FOUND = enum.auto()  # A decision was made under this line of this code.
     WIDENED = enum.auto()  # This statement cannot join its sides, so one around it has to.
     REFUSED = enum.auto()  # The decisions in this statement get guards.
-    GIVEN_UP = enum.auto()  # All decisions do.
+    LOOP = enum.auto()  # The count of the loop on this line follows the input.
+    UNROLLED = enum.auto()  # That loop cannot be captured. With no code, none can.
+    GIVEN_UP = enum.auto()  # All decisions and loops get guards.
     ROUND = enum.auto()  # One of these is added for each attempt.
 
 
@@ -28,6 +30,21 @@ def reason_to_give_up(notes: frozenset[Note]) -> str:
     return next((each.reason for each in notes if each.kind is Kind.GIVEN_UP), "")
 
 
-def to_rewrite(notes: frozenset[Note]) -> frozenset[CodeType]:
-    found = (each.code for each in notes if each.kind is Kind.FOUND and each.code)
-    return frozenset(() if reason_to_give_up(notes) else found)
+def reason_to_unroll(notes: frozenset[Note], code: CodeType | None, line: int) -> str:
+    return next(
+        (each.reason for each in notes if each.kind is Kind.UNROLLED and each[1:3] in ((code, line), (None, 0))), ""
+    )
+
+
+def has_rounds_left(notes: frozenset[Note]) -> bool:
+    """Each loop may take two of its own: one to find it, and one to give it up."""
+    kinds = [each.kind for each in notes]
+    return kinds.count(Kind.ROUND) < MOST_ROUNDS + 2 * kinds.count(Kind.LOOP)
+
+
+def to_rewrite(notes: frozenset[Note]) -> frozenset[tuple[CodeType, frozenset[int]]]:
+    """Each function's code, with the lines of its loops that are to be captured."""
+    loops = {each[1:3] for each in notes if each.kind is Kind.LOOP and not reason_to_unroll(notes, *each[1:3])}
+    codes = {each.code for each in notes if each.kind is Kind.FOUND} | {code for code, _ in loops}
+    wanted = ((code, frozenset(line for own, line in loops if own == code)) for code in codes if code)
+    return frozenset(() if reason_to_give_up(notes) else wanted)

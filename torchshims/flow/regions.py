@@ -10,19 +10,18 @@ import ast
 import collections
 import contextlib
 import functools
-import sys
 import warnings
-from types import FrameType, TracebackType
-from typing import Dict, Generator, Hashable, Iterator, TypeVar
+from types import FrameType
+from typing import Dict, Generator, Hashable, TypeVar
 
 from torchshims.capture.harmless import printing, scopes
 from torchshims.capture.snapshot.holders import Contents, Saved
-from torchshims.flow import aliases, decisions, effects, identity, rewriting, terms
+from torchshims.flow import aliases, decisions, effects, identity, terms
 from torchshims.flow.backend import Fork, Mark, Refused, Test, Unmergeable
 from torchshims.flow.decisions import Flow, Guard
 from torchshims.flow.merging import UNBOUND, Choice, Unjoined, under
 from torchshims.flow.notes import Kind
-from torchshims.flow.rewriting import Rewritten, Statement
+from torchshims.flow.rewriting import Rewritten, Statement, Step
 from torchshims.flow.state import Changed, Outcome, State
 from torchshims.flow.terms import Known, Term
 
@@ -35,63 +34,26 @@ Answers = Dict[Hashable, bool]  # for each decision that a path repeats or turns
 Runs = Generator[Variables, None, Result]  # It yields the variables for each run of the statement.
 
 
-class Frame:
-    """What one call of a rewritten function talks to. Outside a capture, each statement just runs."""
-
-    def __init__(self) -> None:
-        self.runs = True
-        self.unbound: set[str] = set()
-        self._flow = decisions.current()
-        self._rewritten: Rewritten = self._flow and rewriting.of(sys._getframe(1).f_code)  # type: ignore[assignment]
-
-    def paths(self, number: int) -> Iterator[list[object] | None]:
-        """The values of the statement's variables before each run, and then those to go on with. None keeps them."""
-        self.runs = True
-        if not self._flow:
-            yield None
-            return
-        statement = self._rewritten.statements[number]
-        region = Region(self._flow, sys._getframe(1), self._rewritten, statement)
-        try:
-            for changes in region.runs():
-                self.runs = True
-                yield self._values(region, changes)
-        except BaseException as error:
-            region.close()
-            if isinstance(error, Exception):  # It is ours, and the model might catch it.
-                self._flow.void(Kind.GIVEN_UP, region.where, decisions.failure(error))
-            raise
-        self.runs, values = False, self._values(region, region.result)
-        region.close()
-        if values:
-            yield values
-
-    def _values(self, region: Region, changes: Variables) -> list[object] | None:
-        if not changes:
-            return None
-        variables = {**region.variables(), **changes}
-        self.unbound = {name for name, value in variables.items() if value is UNBOUND}
-        return list(variables.values())
-
-    def __enter__(self) -> None:
-        pass
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        if not self._flow or error is None:
-            return False
-        with self._flow.busy():
-            return self._flow.regions[-1].failed(error)
-
-    def settled(self, value: object) -> object:
-        """For the test of an `if` that leaves a loop. The loop is then the statement that runs again."""
-        return _settled(self._flow, value, sys._getframe(1), sys._getframe(1).f_lineno) if self._flow else value
-
-    def returned(self, value: object) -> object:
-        """No `Choice` leaves its function. The caller's statement has to run again for it."""
-        return _settled(self._flow, value, sys._getframe(2), self._rewritten.original) if self._flow else value
+def variables(frame: FrameType, statement: Statement) -> Variables:
+    own = frame.f_locals
+    return {name: own.get(name, UNBOUND) for name in statement.names}
 
 
-def _settled(flow: Flow, value: object, frame: FrameType, key: Hashable) -> object:
+def assigned(frame: FrameType, statement: Statement, changes: Variables) -> tuple[list[object] | None, set[str]]:
+    """What the rewritten code assigns to the statement's variables, and which of them it then deletes."""
+    new = {**variables(frame, statement), **changes} if changes else {}
+    return list(new.values()) or None, {name for name, value in new.items() if value is UNBOUND}
+
+
+def only_prints(frame: FrameType, statement: Statement) -> bool:
+    call = statement.call
+    if not call:
+        return False
+    scope, inner = scopes.of_frame(frame), (each for each in ast.walk(call) if isinstance(each, ast.Call))
+    return printing.prints(call, scope) and all(each is call or printing.only_computes(each, scope) for each in inner)
+
+
+def settled(flow: Flow, value: object, frame: FrameType, key: Hashable) -> object:
     value = under(value, flow.known())
     if type(value) is Unjoined:
         flow.void(Kind.WIDENED, value.where, value.reason)
@@ -108,7 +70,7 @@ class Region:
 
     def __init__(self, flow: Flow, frame: FrameType, function: Rewritten, statement: Statement) -> None:
         self.flow, self.frame, self.statement, self._function = flow, frame, statement, function
-        self.where = function.original, statement.number
+        self.where = function.original, statement.key
         self.state: State | None = None
         self.result: Variables = {}
         self.known: Known = {}
@@ -125,8 +87,7 @@ class Region:
         flow.regions.append(self)
 
     def variables(self) -> Variables:
-        own = self.frame.f_locals
-        return {name: own.get(name, UNBOUND) for name in self.statement.names}
+        return variables(self.frame, self.statement)
 
     def close(self) -> None:
         if self in self.flow.regions:
@@ -137,8 +98,6 @@ class Region:
 
     def runs(self) -> Runs[None]:
         flow, statement, start = self.flow, self.statement, self.variables()
-        if statement.call and flow.is_untaken() and self._only_prints(statement.call):
-            return
         known = flow.known()
         has_choice = any(type(under(start[name], known)) is Choice for name in statement.reads)
         is_wanted = has_choice or statement.is_test or flow.is_wanted(self.where, {*statement.lines, *statement.exits})
@@ -163,15 +122,9 @@ class Region:
             self.is_forked = False
             flow.write_guards()
 
-    def _only_prints(self, call: ast.Call) -> bool:
-        scope, inner = scopes.of_frame(self.frame), (each for each in ast.walk(call) if isinstance(each, ast.Call))
-        return printing.prints(call, scope) and all(
-            each is call or printing.only_computes(each, scope) for each in inner
-        )
-
     def _resolved(self, variables: Variables) -> Variables:
         waiting = [name for name in self.statement.reads if type(variables[name]) in (Choice, Unjoined)]
-        return {name: _settled(self.flow, variables[name], self.frame, (self.where, name)) for name in waiting}
+        return {name: settled(self.flow, variables[name], self.frame, (self.where, name)) for name in waiting}
 
     def decide(self, test: Test, guard: Guard, key: Hashable) -> bool:
         self._counts[key] += 1
@@ -251,8 +204,15 @@ class Region:
         return self.obstacle
 
     def _guard(self, fork: Fork, reason: str) -> None:
+        trials = [
+            each
+            for each in self.flow.regions
+            if isinstance(each.statement, Step) and each.is_untaken and each is not self
+        ]
         if fork.test.has_example:
             self.flow.guard(fork.test, fork.guard, reason)
+        elif trials:  # Once its first step has been recorded on its own, the loop may do without this branch.
+            trials[-1].obstacle = trials[-1].obstacle or f"a branch in it cannot be captured: {reason}"
         elif not self.flow.stop():
             self.flow.void(Kind.REFUSED, self.where, reason)
 
@@ -281,7 +241,8 @@ class Region:
                 forget()
                 fork.last = backend.mark()
                 is_models = isinstance(error, Changed) and self.flow.run.snapshot.knows(error.holder)
-                if isinstance(error, Unmergeable) and not is_models and not self.statement.is_for:
+                is_loop = self.statement.is_for or isinstance(self.statement, Step)
+                if isinstance(error, Unmergeable) and not is_models and not is_loop:
                     self.flow.widen(self, str(error))
                 self._guard(fork, str(error))
             backend.forks.append(fork)
@@ -320,32 +281,39 @@ class Region:
         raise Refused(reason)
 
     def _repeat(self, state: State, answers: Answers, size: Term) -> Runs[Outcome]:
-        backend, was_repeat = self.flow.backend, self._is_repeat
+        def path() -> Runs[None]:
+            yield self._narrowed({**state.variables, **self._resolved(state.variables)}, size)
+
         self._paths += 1
         self._answers, self._forks, self._has_turned, self.obstacle = answers, [], False, ""
         self._counts.clear()
-        self._is_repeat, self._is_narrowed, self._origin = True, size is not None, backend.mark()
-        try:
-            with state.values_kept() as lost:
+        self._is_narrowed, self._origin = size is not None, self.flow.backend.mark()
+        outcome, obstacle = yield from self.untaken(state, path())
+        if obstacle or (not self._has_turned and size is None):
+            raise Refused(obstacle or _OTHER_DECISIONS)
+        return (yield from self._join_all(state, outcome, ""))
+
+    def untaken(self, state: State, path: Runs[None]) -> Runs[tuple[Outcome, str]]:
+        """Runs a path for our sake alone, and takes back what it has done. The text says why it cannot be used."""
+        was_repeat, self._is_repeat = self._is_repeat, True
+        with state.values_kept() as lost:
+            try:
+                self._enter_side(is_untaken=True)
+                if state.is_on_accelerator():
+                    self._side.enter_context(effects.indices_checked())
                 try:
-                    self._enter_side(is_untaken=True)
-                    if state.is_on_accelerator():
-                        self._side.enter_context(effects.indices_checked())
-                    yield self._narrowed({**state.variables, **self._resolved(state.variables)}, size)
-                    backend.recover()
-                    obstacle = self._obstacle(state, False)
-                finally:
-                    self._leave_side()
-                outcome = state.outcome(self.frame)
-            if lost:
-                self.flow.void(Kind.REFUSED, self.where, lost[0])
-            if not obstacle and not self._has_turned and size is None:
-                obstacle = _OTHER_DECISIONS
-            if obstacle or lost:
-                raise Refused(obstacle or lost[0])
-            return (yield from self._join_all(state, outcome, ""))
-        finally:
-            self._is_repeat = was_repeat
+                    yield from path
+                except Refused as error:
+                    self.obstacle = self.obstacle or str(error)
+                self.flow.backend.recover()
+                obstacle = self._obstacle(state, False)
+            finally:
+                self._is_repeat = was_repeat
+                self._leave_side()
+            outcome = state.outcome(self.frame)
+        if lost:
+            self.flow.void(Kind.REFUSED, self.where, lost[0])
+        return outcome, obstacle or "".join(lost[:1])
 
     def _narrowed(self, variables: Variables, size: Term) -> Variables:
         names = variables.keys() - self._function.captured if size else ()

@@ -8,6 +8,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import collections
 import copy
 import functools
 import inspect
@@ -19,6 +20,7 @@ from typing import Iterator
 
 from torchshims.capture import source
 from torchshims.flow import lowering, variables
+from torchshims.flow.looping import preparing, sites
 from torchshims.flow.lowering import RESULT, Unsupported, parsed
 
 _SUSPENDED = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -26,16 +28,22 @@ _INTROSPECTING = {"locals", "vars", "eval", "exec", "dir"}
 _TEST = "_flow_test_"
 _MOST_BLOCKS = 14  # Python allows 20 inside each other, and each of our loops takes two.
 
-_START = "from torchshims.flow.regions import Frame as _flow; _flow = _flow()"
+_START = "from torchshims.flow.frame import Frame as _flow; _flow = _flow(*{loops})"
 _REPEATED = """
-for _flow_values in _flow.paths({number}):
+for _flow_values in {turns}:
     if _flow_values:
         [{names}] = _flow_values
         {deletions}
-    if _flow.runs:
-        with _flow:
+    if {driver}.runs:
+        with {driver}:
             pass
 """
+_STEP = """
+{ended} = False
+if {driver}.has_body:
+    pass
+"""
+_PER_LINE = 2**16  # statements, as far as their keys go
 
 
 class Statement:
@@ -43,6 +51,7 @@ class Statement:
 
     def __init__(self, number: int, nodes: list[ast.stmt], head: list[ast.AST], own: set[str]) -> None:
         self.number = number
+        self.key = 0  # Unlike the number, it does not depend on which of the other lines have a captured loop.
         lines = [each.lineno for node in head for each in ast.walk(node) if hasattr(each, "lineno")]
         self.lines = range(min([nodes[0].lineno, *lines]), max([nodes[0].lineno, *lines]) + 1) if number else range(0)
         updated = [node.target for node in nodes if isinstance(node, ast.AugAssign)]
@@ -56,7 +65,7 @@ class Statement:
         self.catches = any(isinstance(each, ast.ExceptHandler) for each in inside)
         is_call = isinstance(nodes[0], ast.Expr) and isinstance(nodes[0].value, ast.Call) and len(nodes) == 1
         self.call: ast.Call | None = nodes[0].value if is_call else None  # type: ignore[attr-defined]
-        self.is_for = isinstance(nodes[0], ast.For) and number > 0
+        self.is_for = isinstance(nodes[0], ast.For) and number > 0  # or any loop that is to be captured
         leaving = [
             each.test
             for each in inside
@@ -70,11 +79,30 @@ class Statement:
         self.results: set[str] = set()  # those of `stores` that may be read afterwards
 
 
+class Step(Statement):
+    """The body of a loop that is to be captured, with the test of a `while` at its end."""
+
+    def __init__(
+        self, number: int, loop: ast.For | ast.While, own: set[str], live: set[str], prepared: preparing.Prepared
+    ) -> None:
+        self.line, self.is_while, self.lists = loop.lineno, isinstance(loop, ast.While), prepared.lists[loop]
+        self.ended = prepared.flags[loop]
+        self.breaks = self.ended in variables.bound(loop)
+        super().__init__(number, [*parsed(f"{self.ended} = False", loop), loop], [], {*own, self.ended})
+        self.carried = self.stores & live - {self.ended}
+        self.results = {*self.carried, self.ended}
+
+
 class Rewritten:
-    def __init__(self, original: CodeType, tree: ast.FunctionDef, owner: str) -> None:
-        self.original = original
+    def __init__(self, original: CodeType, tree: ast.FunctionDef, owner: str, loops: frozenset[int]) -> None:
+        self.original, self.sites = original, list(sites.of(tree.body))
         self.statements: list[Statement] = []
-        body = lowering.lowered(tree.body)
+        self._keys: collections.Counter[int] = collections.Counter()
+        self.prepared = preparing.Prepared(tree.body, loops)
+        body = lowering.lowered(self.prepared.body)
+        self._live: dict[ast.stmt, set[str]] = {}
+        if loops:
+            variables.live(body, {RESULT}, set(), self._live)
         nodes = [each for node in body for each in ast.walk(node)]
         declared = {name for node in nodes if isinstance(node, (ast.Global, ast.Nonlocal)) for name in node.names}
         arguments = {each.arg for each in ast.walk(tree.args) if isinstance(each, ast.arg)}
@@ -88,15 +116,25 @@ class Rewritten:
         declarations = [node for node in _in_scope(body) if isinstance(node, (ast.Global, ast.Nonlocal))]
         whole = self._add(body, [], 0)
         repeated = self._repeated(whole, self._block(body, 2, None, False), tree)
-        for statement, end in zip(self.statements, self._ends):
+        for statement, end in (each for each in zip(self.statements, self._ends) if not isinstance(each[0], Step)):
             is_read = (name for name in statement.stores if self._last_read.get(name, -1) >= end)
             statement.results |= {*is_read, *(statement.stores & {RESULT, *self.pinned})}
         whole.results = whole.stores & {RESULT, *self.captured}
-        tree.body = [*declarations, *parsed(_START, tree), repeated, *parsed(f"return _flow.returned({RESULT})", tree)]
+        tree.body = [
+            *declarations,
+            *parsed(_START.format(loops=sorted(loops)), tree),
+            repeated,
+            *parsed(f"return _flow.returned({RESULT})", tree),
+        ]
         self.code = _compiled(tree, owner, original)
 
     def _add(self, nodes: list[ast.stmt], head: list[ast.AST], loop: int | None) -> Statement:
-        statement = Statement(len(self.statements), nodes, head, self._own)
+        return self._register(Statement(len(self.statements), nodes, head, self._own), loop)
+
+    def _register(self, statement: Statement, loop: int | None) -> Statement:
+        if statement.number:
+            self._keys[statement.lines[0]] += 1
+            statement.key = statement.lines[0] * _PER_LINE + self._keys[statement.lines[0]]
         self.statements.append(statement)
         self._ends.append(len(self.statements) if loop is None else loop)
         self._last_read.update(dict.fromkeys(statement.reads, statement.number))
@@ -118,6 +156,14 @@ class Rewritten:
             yield self._test(node, loop, breaks, in_while)  # type: ignore[arg-type]
         statement = self._add([node], variables.header(node), loop)
         is_repeated = has_room and not breaks
+        if node in self.prepared.lists:
+            if not is_repeated or depth + 2 >= _MOST_BLOCKS:
+                raise Unsupported("its loops are nested too deeply")
+            statement.ends_while, statement.is_for = False, True
+            block = self._loop(node, depth + 4, statement.number if loop is None else loop)  # type: ignore[arg-type]
+            self._ends[statement.number] = len(self.statements) if loop is None else loop
+            yield self._repeated(statement, block, node)
+            return
         if not (is_repeated or is_split) or isinstance(node, ast.While) or hasattr(node, "handlers"):
             self.pinned.update(statement.reads)
         is_loop = isinstance(node, lowering.LOOPS)
@@ -130,6 +176,28 @@ class Rewritten:
         statement.ends_while |= breaks and in_while
         yield self._repeated(statement, [node], node) if is_repeated else node
 
+    def _loop(self, node: ast.For | ast.While, depth: int, loop: int) -> list[ast.stmt]:
+        """Its `Driver` says what runs, and when it is over."""
+        step = Step(len(self.statements), node, self._own, self._live[node] | self.captured, self.prepared)
+        self._register(step, loop)
+        self._own.add(step.ended)
+        driver = f"_flow_loop_{step.number}"
+        (making,) = parsed(f"{driver} = _flow.loop({step.number}, None)", node)
+        block = parsed(_STEP.format(ended=step.ended, driver=driver), node)
+        body = block[1].body = self._block(node.body, depth, loop, False)  # type: ignore[attr-defined]
+        if isinstance(node, ast.For):
+            making.value.args[1] = preparing.lazily(node.iter)  # type: ignore[attr-defined]
+            body[:0] = parsed(f"_ = {driver}.item", node)
+            body[0].targets = [node.target]  # type: ignore[attr-defined]
+        else:
+            (ending,) = parsed(f"{step.ended} = True if {step.ended} or not None else False", node)
+            ending.value.test.values[1].operand = node.test  # type: ignore[attr-defined]
+            test = self._add([ending], variables.header(ending), loop)
+            test.is_test = True
+            block.append(self._repeated(test, [ending], node))
+        self._last_read[step.ended] = sys.maxsize  # The driver reads it.
+        return [making, self._repeated(step, block, node, driver)]
+
     def _test(self, node: ast.If, loop: int | None, breaks: bool, in_while: bool) -> ast.stmt:
         """On its own, `a or b` is joined into one truth before the sides run, so that each of them runs once."""
         name = f"{_TEST}{len(self.statements)}"
@@ -141,9 +209,12 @@ class Rewritten:
         node.test = parsed(f"_flow.settled({name})" if breaks else name, node)[0].value  # type: ignore[attr-defined]
         return self._repeated(statement, [truth], node)
 
-    def _repeated(self, statement: Statement, block: list[ast.stmt], place: ast.stmt) -> ast.stmt:
-        deletions = "\n        ".join(f"if {name!r} in _flow.unbound: del {name}" for name in statement.names)
-        text = _REPEATED.format(number=statement.number, names=", ".join(statement.names), deletions=deletions)
+    def _repeated(
+        self, statement: Statement, block: list[ast.stmt], place: ast.stmt, driver: str = "_flow"
+    ) -> ast.stmt:
+        deletions = "\n        ".join(f"if {name!r} in {driver}.unbound: del {name}" for name in statement.names)
+        turns = driver if isinstance(statement, Step) else f"_flow.paths({statement.number})"
+        text = _REPEATED.format(turns=turns, driver=driver, names=", ".join(statement.names), deletions=deletions)
         (loop,) = parsed(text, place)
         loop.body[1].body[0].body = block  # type: ignore[attr-defined]
         return loop
@@ -162,22 +233,22 @@ def _in_scope(block: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 @functools.lru_cache(maxsize=256)
-def _of(code: CodeType, file: str) -> Rewritten | str:
+def _of(code: CodeType, file: str, loops: frozenset[int]) -> Rewritten | str:
     try:
         if code.co_flags & _SUSPENDED:
             raise Unsupported("it is a generator")
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # Python gave them when it compiled the file.
-            rewritten = Rewritten(code, *_definition(code))
-    except (Unsupported, SyntaxError, ValueError, RecursionError) as error:
+            rewritten = Rewritten(code, *_definition(code), loops)
+    except Exception as error:  # Whatever it is, the function can do with guards.
         return str(error)
     source.note_rewritten(rewritten.code, code)
     return rewritten
 
 
-def of(code: CodeType) -> Rewritten | str:
-    """For a function's own code or our copy of it. A text says why there is none."""
-    return _of(source.original(code), code.co_filename)
+def of(code: CodeType, loops: frozenset[int] = frozenset()) -> Rewritten | str:
+    """For a function's own code or our copy of it, with the loops on these lines. A text says why there is none."""
+    return _of(source.original(code), code.co_filename, loops)
 
 
 def _definition(code: CodeType) -> tuple[ast.FunctionDef, str]:

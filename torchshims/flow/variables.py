@@ -5,9 +5,9 @@ from __future__ import annotations
 import ast
 from typing import Iterable, Iterator
 
-from torchshims.flow.lowering import SCOPES
+from torchshims.flow.lowering import LOOPS, SCOPES, blocks
 
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 _BLOCKS = ("body", "orelse", "finalbody")
 
 
@@ -42,7 +42,7 @@ def bound(node: ast.AST) -> Iterator[str]:
         yield from (
             name for name in (getattr(node, "name", None), getattr(node, "rest", None)) if isinstance(name, str)
         )
-    if isinstance(node, _COMPREHENSIONS):
+    if isinstance(node, COMPREHENSIONS):
         yield from (each.target.id for each in ast.walk(node) if type(each).__name__ == "NamedExpr")  # type: ignore[attr-defined]
     elif not isinstance(node, SCOPES):
         for child in ast.iter_child_nodes(node):
@@ -70,3 +70,39 @@ def chains(node: ast.AST) -> Iterator[tuple[str, ...]]:
         yield (start.id, *reversed(path))
     for child in ast.iter_child_nodes(start):
         yield from chains(child)
+
+
+def live(block: list[ast.stmt], after: set[str], leaving: set[str], loops: dict[ast.stmt, set[str]]) -> set[str]:
+    """The variables whose values before this block may be read. `leaving` are those for a `break`.
+
+    `loops` gets, for each loop, those that may be read at the start of a step or after the last.
+    """
+    for node in reversed(block):
+        reads = _needed(header(node))
+        if isinstance(node, ast.Break):
+            after = leaving
+        elif isinstance(node, LOOPS):
+            targets, tested = (set(bound(node.target)), set()) if isinstance(node, ast.For) else (set(), reads)
+            loops[node] = after | live(node.orelse, after, leaving, loops)
+            for _ in range(2):  # The second time is for the loops inside it.
+                loops[node] |= live(node.body, loops[node] | tested, after, loops) - targets
+            after = loops[node] | reads
+        elif isinstance(node, ast.If):
+            after = reads | live(node.body, after, leaving, loops) | live(node.orelse, after, leaving, loops)
+        elif isinstance(node, ast.With):
+            after = reads | live(node.body, after, leaving, loops)
+        elif isinstance(node, (ast.Assign, ast.AnnAssign)) and node.value:
+            targets = node.targets if isinstance(node, ast.Assign) else [node.target]  # type: ignore[assignment]
+            after = reads | after - {name for each in targets for name in bound(each)}  # type: ignore[arg-type]
+        else:  # An error may leave a block of this statement anywhere.
+            after = after | _needed([node]) | (leaving if any(blocks(node)) else set())
+            for inner in blocks(node):
+                live(inner, after, after, loops)
+    return after
+
+
+def _needed(nodes: list[ast.AST]) -> set[str]:
+    """Also by `+=` or `del`."""
+    inside = [each for node in nodes for each in ast.walk(node)]
+    others = [each.target for each in inside if isinstance(each, ast.AugAssign)]
+    return read(nodes) | named(others) | named(each for each in inside if isinstance(each, ast.Delete))

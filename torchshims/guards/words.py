@@ -7,6 +7,7 @@ import os
 import re
 from typing import Iterable
 
+from torchshims.core import UNROLLED
 from torchshims.core.calls import Refusal
 from torchshims.core.places import Place
 
@@ -28,7 +29,8 @@ def failure(assumed: str, file: str, line: int, remedy: str = REMEDY) -> str:
 
 
 def with_obstacle(obstacle: str, remedy: str = REMEDY) -> str:
-    return f"The other side was not captured, since {obstacle.rstrip('.')}. {remedy}" if obstacle else remedy
+    cause = obstacle if obstacle.startswith(UNROLLED) else f"the other side was not captured, since {obstacle}"
+    return f"T{cause[1:].rstrip('.')}. {remedy}" if obstacle else remedy
 
 
 def in_general(message: str) -> str:

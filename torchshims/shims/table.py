@@ -15,7 +15,7 @@ onnx-shapes onnx-ops onnx-writes export-constants export-checks export-legacy ex
 export-numbers export-arithmetic export-ops export-views jit-names script-function bool-script script-bool-dtype
 script-constructors script-legacy script-shapes script-casts script-pooling script-view fx-variable fx-variable-call
 fx-builtins fx-constants fx-arguments fx-augmented fx-assign fx-source fx-method fx-tensor-argument
-branches static
+branches loops static
 """.split()
 
 _DECLARED = [

@@ -25,7 +25,8 @@ class Flow:
     def _visit(self, node: Node) -> None:
         kind, inputs = node.kind(), graphs.inputs_of(node)
         change = max(map(self._change, inputs), default=_FIXED)
-        change = _WITH_VALUES if kind == "prim::If" and change else change  # Its blocks may read any.
+        if kind == "prim::Loop" or (kind == "prim::If" and change):  # Its blocks may read any.
+            change = _WITH_VALUES
         is_write = kind.startswith("aten::") and (kind.startswith("aten::__i") or kind[-1] == "_" != kind[-2])
         if is_write and inputs:
             root = self._root(inputs[0])

@@ -181,6 +181,10 @@ class Snapshot:
         with paused(), without_overrides():
             return not self.tensors.has_lost() and not any(generators.has_moved(reset) for _, reset in self._resets)
 
+    def will_go_back(self) -> bool:
+        """Whether it would also lose nothing later, as far as that can be told."""
+        return self.can_go_back() and not any(generators.is_check(reset) for _, reset in self._resets)
+
     def knows(self, value: object) -> bool:
         return id(value) in self._seen
 

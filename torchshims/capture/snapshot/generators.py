@@ -80,10 +80,15 @@ def _require_position(value: object, before: list[object]) -> None:
         raise ValueError(f"this {type(value).__name__} cannot go back")
 
 
+def is_check(reset: Reset) -> bool:
+    """Whether it is for something that cannot go back."""
+    return getattr(reset, "func", None) is _require_position
+
+
 def has_moved(reset: Reset) -> bool:
     """Whether it would raise. Only a check can, and that changes nothing."""
     try:
-        return getattr(reset, "func", None) is _require_position and bool(reset())
+        return is_check(reset) and bool(reset())
     except ValueError:
         return True
 

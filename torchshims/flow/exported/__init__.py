@@ -18,7 +18,7 @@ from torch.fx.experimental.sym_node import SymNode
 from torchshims.capture import exits, exporting, harmless
 from torchshims.capture.retry import Fact
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core import BRANCHES, frames, journal, places, trust
+from torchshims.core import BRANCHES, LOOPS, frames, journal, places, trust
 from torchshims.core.aliases import Function, FxGraph, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -26,8 +26,10 @@ from torchshims.core.shim import torch_is_before
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.backend import Refused, Test
 from torchshims.flow.decisions import Flow
-from torchshims.flow.exported import assuming, budget, conds, onnx_file, recording, sizes
-from torchshims.flow.notes import Kind, Note
+from torchshims.flow.exported import assuming, budget, conds, indexing, onnx_file, recording, sizes
+from torchshims.flow.looping import finding
+from torchshims.flow.looping.backend import Loop
+from torchshims.flow.notes import Note
 
 _COND = "torch._higher_order_ops.cond"
 
@@ -40,6 +42,7 @@ class _Attempt:
 class _Whole:
     def __init__(self) -> None:
         self.snapshot: Snapshot | None = None  # set once an attempt with branches has succeeded
+        self.acted: set[str] = set()  # in that attempt
         self.notes: frozenset[Note] = frozenset()
 
 
@@ -57,18 +60,44 @@ def apply(patches: Patches) -> None:
     onnx_file.apply(patches)
 
 
+def apply_loops(patches: Patches) -> None:
+    exporting.during(
+        patches, indexing.swap, when=lambda plan: any(lines for _, lines in notes.to_rewrite(plan.branches))
+    )
+    for way in exits.Way.INDEX, exits.Way.ITER, exits.Way.UNBIND:
+        exits.EXPORTED.take(patches, way, _note_count)
+
+
+def _note_count(call: Call, subject: Passed, exit: exits.Exit) -> None:
+    if not frames.is_users(exit.file) or (exit.way is exits.Way.INDEX and exit.callee != "range"):
+        return
+    flow, frame = _current(), places.users_frame()
+    if not flow or not frame or flow.is_busy or harmless.use(flow.run) is not harmless.Use.DECISION:
+        return
+    axis = [*call.args[1:], *call.kwargs.values(), 0][0]
+    count = subject if exit.way is exits.Way.INDEX else subject.size(axis)
+    reason = (
+        finding.ask(flow, frame, is_exit=False)
+        if isinstance(count, torch.Tensor) or flow.backend.loops.is_open(count)
+        else ""
+    )
+    if reason:
+        journal.note_guard(exit.cause, reason)
+
+
 def _export(call: Call) -> object:
     """torch works on the graph after the run is over, and may refuse a `cond` only then."""
     whole = _Whole()
     token = _whole.set(whole)
     try:
-        try:
-            return call.stock(*call.args, **call.kwargs)
-        except Exception as error:
-            if whole.snapshot is None or whole.snapshot.restore():
-                raise
-            whole.notes = frozenset([Note(Kind.GIVEN_UP, reason=decisions.failure(error))])
-        return call.stock(*call.args, **call.kwargs)
+        while True:
+            try:
+                return call.stock(*call.args, **call.kwargs)
+            except Exception as error:
+                if whole.snapshot is None or whole.snapshot.restore():
+                    raise
+                whole.notes |= {decisions.blamed(whole.acted, error)}
+                whole.snapshot = None
     finally:
         _whole.reset(token)
 
@@ -92,7 +121,7 @@ def _rewrite(patches: Patches) -> None:
 def _running_side() -> assuming.Listener | None:
     flow = _existing()
     backend: recording.Exported = flow and flow.backend  # type: ignore[assignment]
-    return functools.partial(backend.note_assumption, flow.known) if flow and backend.sides else None
+    return functools.partial(backend.note_assumption, flow.known) if flow and backend.sides > 0 else None
 
 
 def _converting(patches: Patches) -> None:
@@ -102,7 +131,7 @@ def _converting(patches: Patches) -> None:
 def _repeated_side() -> assuming.Listener | None:
     """torch works out the shapes of each side again. What a side assumes is asserted in the graph by now."""
     run = exporting.EXPORTER.current()
-    if run and BRANCHES in run.acted and run.state(exporting.Export).is_conversion:
+    if run and run.acted & {BRANCHES, LOOPS} and run.state(exporting.Export).is_conversion:
         if any(frame.f_globals.get("__name__") == _COND for frame, _ in walk_stack(sys._getframe())):
             return lambda expression, answer, frame: answer
     return None
@@ -117,7 +146,9 @@ def _current() -> Flow | None:
     if not exporting.EXPORTER.includes(BRANCHES) or not exporting.is_recording():
         return None
     attempt, tracer = exporting.run().state(_Attempt), proxy_tensor.get_proxy_mode().tracer
-    attempt.flow = attempt.flow or Flow(exporting.run(), recording.Exported(tracer), _whole.get(_Whole()).notes)
+    attempt.flow = attempt.flow or Flow(
+        exporting.run(), recording.Exported(tracer), exporting.EXPORTER.has(LOOPS), _whole.get(_Whole()).notes
+    )
     return attempt.flow if attempt.flow.backend.tracer is tracer else None  # type: ignore[attr-defined]
 
 
@@ -224,13 +255,16 @@ def _finish(flow: Flow) -> None:
     for fork in flow.backend.forks:
         if fork.is_joined:
             journal.changing_line(fork.test.place)
-            exporting.EXPORTER.credit(BRANCHES)
-            flow.run.on_success.append(functools.partial(setattr, _whole.get(_Whole()), "snapshot", flow.run.snapshot))
+            exporting.EXPORTER.credit(LOOPS if isinstance(fork, Loop) else BRANCHES)
+            whole = vars(_whole.get(_Whole()))
+            flow.run.on_success.append(
+                functools.partial(whole.update, snapshot=flow.run.snapshot, acted=flow.run.acted)
+            )
 
 
 def _examine(error: Exception) -> None:
     run, flow = exporting.run(), _existing()
     if flow:
         flow.examine(error)
-    elif BRANCHES in run.acted:  # This is the run around a conversion to ONNX.
-        run.report(Fact.FAILED_BRANCH, Note(Kind.GIVEN_UP, reason=decisions.failure(error)))
+    elif run.acted & {BRANCHES, LOOPS}:  # This is the run around a conversion to ONNX.
+        run.report(Fact.FAILED_BRANCH, decisions.blamed(run.acted, error))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from torchshims.capture import exporting
-from torchshims.core import BRANCHES, imports
+from torchshims.core import BRANCHES, LOOPS, imports
 from torchshims.core.aliases import Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -28,7 +28,10 @@ def _swap(patches: Patches) -> None:
 
 def _mark(call: Call, program: object, **options: object) -> object:
     converted, run = call.unchanged(), exporting.EXPORTER.current()
-    converted.model.meta[_HAS_BLOCKS] = run is not None and BRANCHES in run.acted
+    converted.model.meta[_HAS_BLOCKS] = run is not None and bool(run.acted & {BRANCHES, LOOPS})
+    for each in (converted.model, *converted.model.functions.values()) if converted.model.meta[_HAS_BLOCKS] else ():
+        # The rules for `while_loop` and `cond` give their functions other versions, which the inliner refuses.
+        each.opset_imports.update({domain: 1 for domain in each.opset_imports if domain.endswith("__subgraph__")})
     return converted
 
 
@@ -36,8 +39,14 @@ def _optimize(call: Call) -> object:
     """That drops the Identity at a block's end. Without one, OpenCV forgets its layout for a convolution's result."""
     from onnxscript import ir
 
+    from torchshims.flow.exported import onnx_scans
+
     result, model = call.unchanged(), call.args[0].model
-    for block in list(model.graph.subgraphs()) if model.meta.get(_HAS_BLOCKS) else ():
+    if not model.meta.get(_HAS_BLOCKS):
+        return result
+    for loop in [node for node in model.graph.all_nodes() if node.op_type == "Loop"]:
+        onnx_scans.rewrite(loop)
+    for block in list(model.graph.subgraphs()):
         for place, value in enumerate(block.outputs):
             if _needs_identity(value):
                 copy = ir.node("Identity", [value], outputs=[ir.Value(type=value.type, shape=value.shape)])

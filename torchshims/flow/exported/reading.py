@@ -47,3 +47,7 @@ def op_of(node: FxNode) -> Op:
     is_learning = name in ("batch_norm", "instance_norm") and node.args[5]
     statistics = list(filter(None, node.args[3:5])) if is_learning else []
     return Op(name, inputs, outputs, shared, [each for is_write, each in aliased if is_write] + statistics, is_noisy)
+
+
+def MARK() -> None:  # noqa: N802
+    pass

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 from types import FrameType
 from typing import Callable, Iterator, NamedTuple, Sequence
 
@@ -20,6 +21,7 @@ from torchshims.flow import kernels, terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
 from torchshims.flow.exported import hoisting, reading, sizes
+from torchshims.flow.exported.loops import ExportedLoops
 from torchshims.flow.terms import Known, Term
 from torchshims.guards import words
 
@@ -34,9 +36,12 @@ class _Pending(NamedTuple):
 
 
 class Exported(Backend):
+    loops: ExportedLoops
+
     def __init__(self, tracer: FxTracer) -> None:
         super().__init__()
         self.tracer, self._symbols = tracer, sizes.Symbols(tracer.graph)
+        self.loops = ExportedLoops(self)
         self.sides = 0  # how many are running, one inside the other
         self.truths: dict[Fork, FxNode] = {}  # for those that need a `cond`
         self.reshaped: set[FxNode] = set()  # the results whose sides differ in shape
@@ -49,7 +54,7 @@ class Exported(Backend):
 
     def mark(self) -> FxNode:
         """A node of its own, so that the spans of two sides never have the same ends."""
-        node = self.tracer.graph.create_node("call_function", MARK, name="mark")
+        node = self.tracer.graph.create_node("call_function", reading.MARK, name="mark")
         self._marks[node] = len(self._marks)
         return node
 
@@ -79,8 +84,15 @@ class Exported(Backend):
         else:
             self.tracer.tensor_tracker[tensor] = proxy_tensor._ProxyTensor(torch.fx.Proxy(value, self.tracer), None)
 
-    def _node(self, value: Passed) -> FxNode:
+    def node_of(self, value: Passed) -> FxNode:
+        """Also for a number, and for a tensor that the model holds as a plain attribute."""
+        if isinstance(value, torch.Tensor):
+            return self.value_of(value) or self.value_of(value.detach())
         return self.tracer.unwrap_proxy(value).node
+
+    def from_inputs(self, size: Size) -> Size:
+        """The same size, which does not depend on the nodes of a side or a step."""
+        return self._symbols.number(sizes.formula(size))
 
     def assume(self, test: Test) -> Callable[[str | None], None]:
         return functools.partial(self._guard, test)
@@ -91,10 +103,16 @@ class Exported(Backend):
         if not test.has_example:
             raise RuntimeError(f"torchshims cannot capture this branch on data, since {reason}")
         holds = test if test.side else test.negated()
-        self._note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
+        self.note(holds, words.failure(statements.in_words(test.side), *test.place, words.with_obstacle(reason)))
 
-    def _note(self, holds: Test, message: str, broadcast: frozenset[Passed] = frozenset()) -> None:
+    def note(self, holds: Test, message: str, broadcast: frozenset[Passed] = frozenset()) -> None:
         self._pending.append(_Pending(holds, message, self._marks[self.mark()], broadcast))
+
+    def take_pending(self, start: FxNode, is_wanted: Callable[[Passed], bool]) -> list[tuple[Test, str]]:
+        """Those guards since this mark whose tests are wanted, with their messages. The caller writes them."""
+        taken = [each.moment > self._marks[start] and is_wanted(each.test.value) for each in self._pending]
+        pending, self._pending = self._pending, [each for each, is_taken in zip(self._pending, taken) if not is_taken]
+        return [each[:2] for each in itertools.compress(pending, taken)]
 
     def note_assumption(
         self, known: Callable[[], Known], expression: Passed, answer: Passed, frame: FrameType
@@ -113,7 +131,7 @@ class Exported(Backend):
             assumed = "two sizes that are equal" if is_broadcast else exported.in_words(found)
             message = words.failure(assumed, found.file, found.line)
             test = Test(holds, sizes.term(holds), True, (found.file, found.line))
-            self._note(test, message, frozenset(expression.free_symbols if is_broadcast else ()))
+            self.note(test, message, frozenset(expression.free_symbols if is_broadcast else ()))
         return answer
 
     def _hints(self) -> dict[Passed, Passed]:
@@ -180,9 +198,9 @@ class Exported(Backend):
     def alike(self, a: Passed, b: Passed) -> tuple[Passed, Passed]:
         if not any(isinstance(each, torch.Tensor) for each in (a, b)):
             return a, b
-        return self._as_tensor(a), self._as_tensor(b)
+        return self.as_tensor(a), self.as_tensor(b)
 
-    def _as_tensor(self, truth: Passed) -> Tensor:
+    def as_tensor(self, truth: Passed) -> Tensor:
         is_tensor = isinstance(truth, torch.Tensor)
         return truth if is_tensor else torch.scalar_tensor(self._symbols.number(truth), dtype=torch.bool, device="cpu")
 
@@ -219,11 +237,7 @@ class Exported(Backend):
         is_chosen, fork.has_numbers = fork.has_numbers, fork.has_numbers or had_numbers
         if is_chosen and (fork.is_narrowed or not fork.test.has_example) and not is_last_chance:
             raise Unmergeable("its sides give tensors of other shapes")
-        values = [
-            self._node(each if value else each.detach()) if not value else value
-            for value, each in zip(values, (first, second))
-        ]
-        result = self._result(fork, first, shape, *values)
+        result = self._result(fork, first, shape, self.node_of(first), self.node_of(second))
         if list(map(sizes.formula, first.shape)) != list(map(sizes.formula, second.shape)):
             self.reshaped.add(self.value_of(result))
         return result
@@ -233,24 +247,44 @@ class Exported(Backend):
     ) -> Tensor:
         if fork not in self.truths:
             truth = fork.test.value
-            self.truths[fork] = self._node(truth if isinstance(truth, torch.Tensor) else self._symbols.number(truth))
+            self.truths[fork] = self.node_of(truth if isinstance(truth, torch.Tensor) else self._symbols.number(truth))
         result = torch.ops.aten.empty.memory_format(list(shape), dtype=like.dtype, device=like.device)
         fork.results.append(Result(self.value_of(result), first, second, copied))
         return result
 
     def written(self, fork: Fork, tensor: Tensor, first: FxNode, second: FxNode, before: FxNode) -> FxNode:
-        shape = [self._symbols.number(sizes.formula(each)) for each in tensor.shape]
+        shape = list(map(self.from_inputs, tensor.shape))
         return self.value_of(self._result(fork, tensor, shape, first, second, before))
 
     def carried(self, fork: Fork, is_first: bool, leaf: Passed, is_truth: bool = False) -> Passed:
         if self.is_number(leaf):
-            return self._symbols.number(sizes.formula(leaf))
+            return self.from_inputs(leaf)
         node = self.value_of(leaf) if isinstance(leaf, torch.Tensor) else None
         if node is None or not node > fork.start:
             return leaf
         if not is_truth:  # `cond` would need a tensor of that shape from the other side.
             raise Unmergeable("only one of its sides gives a tensor of that kind")
         return self._result(fork, leaf, [], *([node, None] if is_first else [None, node]))
+
+    def optional(self, fork: Fork, is_first: bool, tensor: Tensor) -> Tensor:
+        """The other side gives zeros, which have to be there before the branch."""
+        filler = torch.zeros(
+            list(map(self.from_inputs, tensor.shape)),
+            dtype=tensor.dtype,
+            device=tensor.device,
+        )
+
+        def move(node: FxNode) -> None:
+            if node > fork.start:
+                if node.op != "call_function" or not (reading.is_number(node) or node is self.value_of(filler)):
+                    raise Unmergeable("only one of its sides appends a tensor, whose shape it decides")
+                for each in node.all_input_nodes:
+                    move(each)
+                fork.start.prepend(node)
+
+        move(self.value_of(filler))
+        first, second = (tensor, filler) if is_first else (filler, tensor)
+        return self.tensor(fork, first, second, is_last_chance=True)
 
     def _for_both(self, fork: Fork, changed: FxNode, unchanged: Tensor, is_first: bool) -> list[Tensor]:
         source = self.value_of(unchanged)
@@ -284,10 +318,6 @@ class Exported(Backend):
         pending, self._pending = self._pending, []
         for test, message, _, broadcast in pending:
             if test.value is not sympy.true:
-                torch._assert_async(self._as_tensor(test.value), message)
+                torch._assert_async(self.as_tensor(test.value), message)
                 if broadcast:
                     self.broadcasts[next(iter(reversed(self.tracer.graph.nodes)))] = broadcast
-
-
-def MARK() -> None:  # noqa: N802
-    pass

@@ -10,21 +10,24 @@ import warnings
 
 import torch
 
-from torchshims.capture import dependence, exits, graphs, numbers, static, tracing
-from torchshims.capture.conditions import assumptions, flow
+from torchshims.capture import conditions, exits, graphs, numbers, static, tracing
+from torchshims.capture.conditions import assumptions
 from torchshims.capture.conditions.assumptions import Assumption
 from torchshims.capture.exits import Exit, Way
 from torchshims.capture.retry import Fact
-from torchshims.core import BRANCHES, GUARDS, frames, journal, places, trust
-from torchshims.core.aliases import Graph, Tensor, Value
+from torchshims.capture.run import Run
+from torchshims.core import BRANCHES, GUARDS, LOOPS, frames, journal, places, trust
+from torchshims.core.aliases import Graph, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.decisions import Flow
-from torchshims.flow.notes import Kind, Note
-from torchshims.flow.traced import blocks, onnx_file, recording
+from torchshims.flow.looping import finding
+from torchshims.flow.looping.backend import Loop
+from torchshims.flow.traced import blocks, onnx_file, onnx_loops, recording, tests
 
 _TRUTHS = (Way.BOOL, Way.IS_NONZERO, Way.ITEM, Way.ALLCLOSE, Way.IS_SAME_SIZE)
+_COUNTS = (Way.INDEX, Way.ITER, Way.UNBIND)
 _FIRST_OPSET = 9
 _WARNING = "Python decides here, so the trace holds only for inputs that give the same result."
 
@@ -49,6 +52,20 @@ def apply(patches: Patches) -> None:
     onnx_file.apply(patches)
 
 
+def apply_loops(patches: Patches) -> None:
+    watching: list[bool] = []
+
+    def notice(run: Run) -> None:
+        # A loop is sound only if we hear of all that Python takes from a step. Without guards, nobody else listens.
+        if _note_count(run) and not watching and not tracing.TRACER.has(GUARDS):
+            watching.append(True)
+            conditions.watch(patches)
+
+    tracing.TRACER.keep(patches)
+    exits.TRACED.watch(patches, _COUNTS, notice)
+    onnx_loops.apply(patches)
+
+
 def _swap(patches: Patches) -> None:
     functions.swap(tracing.TRACER.current(), patches)
     decisions.swap(patches, lambda: tracing.run().state(_Attempt).flow)
@@ -59,8 +76,22 @@ def _current() -> Flow | None:
         return None
     attempt = tracing.run().state(_Attempt)
     if not attempt.flow:
-        attempt.flow = Flow(tracing.run(), recording.Traced())
+        attempt.flow = Flow(tracing.run(), recording.Traced(), tracing.TRACER.has(LOOPS))
     return attempt.flow
+
+
+def _note_count(run: Run) -> bool:
+    exit = exits.TRACED.recorded(run)[-1]
+    if exit.way not in _COUNTS or not frames.is_users(exit.file) or (exit.way is Way.INDEX and exit.callee != "range"):
+        return False
+    frame, attempt = places.users_frame(), _current()
+    if not frame or not attempt or not attempt.has_loops or attempt.is_busy or not assumptions.matters():
+        return False
+    if tests.is_open(exit.value) if exit.way is Way.INDEX else tests.has_open_shape(exit.value):
+        exit.obstacle = finding.ask(attempt, frame, is_exit=False)
+        if exit.obstacle:
+            journal.note_guard(exit.cause, exit.obstacle)
+    return True
 
 
 def _truth(call: Call, tensor: Tensor, exit: Exit) -> object:
@@ -78,7 +109,7 @@ def _is_turned(assumption: Assumption) -> bool:
     frame, value = places.users_frame(), graphs.source(marker.node())
     if not frame or not frames.is_users(exit.file) or trust.covers(*exit.cause) or not tracing.TRACER.has(BRANCHES):
         return False
-    if not _is_open(value):
+    if not tests.is_open(value):
         if static.choice().needs is static.Needs.EVERYTHING and not tracing.TRACER.has(GUARDS):
             static.assumptions().append(assumption)  # A static capture checks all that another would have followed.
         return False
@@ -90,27 +121,8 @@ def _is_turned(assumption: Assumption) -> bool:
         journal.note_guard(exit.cause, exit.obstacle)
         return False
     tracing.run().state(_Attempt).answered = exit
-    test = recording.test_of(value, side, exit.cause)
+    test = tests.of(value, side, exit.cause)
     return attempt.decide(test, functools.partial(recording.guard, exit), frame, exit.cause) != side
-
-
-def _is_open(test: Value) -> bool:
-    """Whether an input that the capture is for can turn it."""
-    graph = tracing.recording().tracer.graph()
-    if not tracing.depends_on_input(test):
-        return False
-    if flow.plainly_has_values(graph, test):
-        return True
-    if static.choice().needs is static.Needs.EVERYTHING:
-        return dependence.On.VALUES in dependence.of(test) and _reads_a_size(test)
-    return not tracing.for_onnx() or (dependence.is_open(test) and _reads_a_size(test))
-
-
-def _reads_a_size(test: Value) -> bool:
-    """The ONNX exporter makes an input of a flag such as `augment=False`, which must not stay one."""
-    return graphs.reaches(
-        test, lambda each: None if each.node().kind() in graphs.SIZES else iter(graphs.inputs_of(each.node())), {}
-    )
 
 
 def _conclude(graph: Graph) -> bool:
@@ -128,15 +140,19 @@ def _make_blocks(graph: Graph) -> bool:
     try:
         blocks.make(graph, attempt)
     except Exception as error:  # To go on would leave a graph that is half made.
-        attempt.void(Kind.GIVEN_UP, (None, 0), decisions.failure(error))  # type: ignore[arg-type]
+        has_loops = any(isinstance(fork, Loop) for fork in attempt.backend.forks)
+        note = decisions.blamed([LOOPS] * has_loops, error)
+        attempt.void(note.kind, (None, 0), note.reason)  # type: ignore[arg-type]
     if attempt.conclude():
         return False
-    for place in dict.fromkeys(exit.cause for exit in exits.TRACED.recorded(tracing.run()) if exit.obstacle):
+    for place in dict.fromkeys(
+        exit.cause for exit in exits.TRACED.recorded(tracing.run()) if exit.obstacle and exit.way not in _COUNTS
+    ):
         warnings.warn_explicit(_WARNING, torch.jit.TracerWarning, *place)
-    joined = [fork for fork in attempt.backend.forks if fork.is_joined]
-    for fork in joined:
+    for fork in (each for each in attempt.backend.forks if each.is_joined):
         journal.changing_line(fork.test.place)
-    return bool(joined)
+        tracing.TRACER.credit(LOOPS if isinstance(fork, Loop) else BRANCHES)
+    return False
 
 
 def _examine(error: Exception) -> None:
@@ -144,5 +160,5 @@ def _examine(error: Exception) -> None:
     attempt = run.state(_Attempt).flow
     if attempt:
         attempt.examine(error)
-    elif BRANCHES in run.acted:  # This is the run around a trace and its check.
-        run.report(Fact.FAILED_BRANCH, Note(Kind.GIVEN_UP, reason=decisions.failure(error)))
+    elif run.acted & {BRANCHES, LOOPS}:  # This is the run around a trace and its check.
+        run.report(Fact.FAILED_BRANCH, decisions.blamed(run.acted, error))

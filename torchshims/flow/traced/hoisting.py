@@ -23,7 +23,7 @@ def hoist(graph: Graph, fork: Fork) -> None:
     """A result that is no longer needed is left without uses."""
     inside = {node for side in fork.sides for node in reading.between(*side)}
     for result in fork.results:
-        sources, hoister = graphs.inputs_of(result.value.node())[1:], _Hoister(graph, fork, inside, result.value.node())
+        sources, hoister = graphs.inputs_of(result.value.node())[1:], Hoister(graph, fork, inside, result.value.node())
         if len(sources) == 1:
             value = sources[0] if hoister.can_move(sources[0]) else None
             hoister.move(value)
@@ -36,7 +36,7 @@ def hoist(graph: Graph, fork: Fork) -> None:
             result.value.node().removeAllInputs()
 
 
-class _Hoister:
+class Hoister:
     def __init__(self, graph: Graph, fork: Fork, inside: set[Node], place: Node) -> None:
         self._graph, self._fork, self._inside, self._place = graph, fork, inside, place
 

@@ -112,9 +112,15 @@ def number_term(value: Value, depth: int = 16) -> Term:
 
 def _unknown(value: Value) -> Term:
     """A tensor may be written to between two tests, so it equals no other term. A number's rounding or choice does."""
-    return "value", value if value.node().kind() in ("aten::to", "aten::where") and _is_int(value) else object()
+    return "value", value if value.node().kind() in ("aten::to", "aten::where", RESULT) and _is_int(value) else object()
 
 
 def dtype_of(held: ValueType) -> DType:
     """None for one with no tensor class of its own, such as a complex one."""
     return getattr(getattr(torch, f"{held.scalarType()}Tensor", None), "dtype", None)
+
+
+def with_inner(node: Node) -> list[Node]:
+    if node.kind() not in ("prim::If", "prim::Loop"):
+        return [node]
+    return [node, *(each for block in node.blocks() for each in (*graphs.in_order(block), block.returnNode()))]

@@ -9,27 +9,17 @@ from typing import Callable, Iterator, Sequence
 import torch
 
 from torchshims.capture import exits, graphs, sizes, static, tracing, trees
-from torchshims.capture.conditions import assumptions, on_sizes, statements
+from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.exits import Exit, Way
 from torchshims.capture.values import address, without_overrides
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 from torchshims.core.places import Place
-from torchshims.core.shim import torch_is_before
 from torchshims.flow import kernels, terms
 from torchshims.flow.aliases import Op
 from torchshims.flow.backend import Backend, Fork, Refused, Result, Test, Unmergeable
 from torchshims.flow.terms import Term
 from torchshims.flow.traced import reading
-
-
-def test_of(value: Value, side: bool, place: Place) -> Test:
-    """A new value, as the tensor may be written to before the test is used again."""
-    held = value.type()
-    tensor = tracing.tensor_for(value, int(side), [1] * held.dim(), reading.dtype_of(held))
-    tensor, term = tensor[(0,) * held.dim()] if held.dim() else tensor, reading.test_term(value)
-    if tracing.for_onnx() and on_sizes.of(value) is None and torch_is_before("1.13"):
-        tensor = tensor.long().sum() > 0  # Those exporters give `any` an axis.
-    return Test(tensor.clone() if tensor.dtype == torch.bool else tensor != 0, term, side, place)
+from torchshims.flow.traced.loops import TracedLoops
 
 
 def guard(exit: Exit, reason: str | None) -> None:
@@ -43,18 +33,21 @@ def _check_opset(are_shapes_equal: bool) -> None:
 
 
 class Traced(Backend):
+    loops: TracedLoops
+
     def __init__(self) -> None:
         super().__init__()
+        self.loops = TracedLoops(self)
         self.exits_before: dict[Node, int] = {}  # for each mark
         self._unknown: dict[int, Tensor] = {}
         self._cut: list[tuple[Tensor, int]] = []  # the axes that are taken to be as long as one that is 1 on this side
 
-    def _insert(self, kind: str, inputs: Sequence[Value], like: Passed) -> Value:
+    def insert(self, kind: str, inputs: Sequence[Value], like: Passed) -> Value:
         graph = tracing.recording().tracer.graph()
         return graph.insertNode(graph.create(kind, list(inputs))).output().setType(like)
 
     def mark(self) -> Node:
-        node = self._insert(reading.MARK, [], torch._C.IntType.get()).node()
+        node = self.insert(reading.MARK, [], torch._C.IntType.get()).node()
         self.exits_before[node] = len(exits.TRACED.recorded(tracing.run()))
         return node
 
@@ -172,7 +165,7 @@ class Traced(Backend):
     def _result(self, fork: Fork, example: Tensor, first: Value, second: Value, copied: Value = None) -> Tensor:
         """It shares the example's memory, as the variable does in eager code."""
         sources = [each for each in (first, second) if each is not None]
-        value = self._insert(reading.RESULT, [tracing.value_of(fork.test.value), *sources], sources[0].type())
+        value = self.insert(reading.RESULT, [tracing.value_of(fork.test.value), *sources], sources[0].type())
         fork.results.append(Result(value, first, second, copied))
         with self.unrecorded():
             tensor = example[...]
@@ -211,7 +204,7 @@ class Traced(Backend):
             return leaf
         _check_opset(is_truth or isinstance(operand, ledger.Entry) or not tensor.dim())
         result = self._result(fork, tensor, *([value, None] if is_first else [None, value]))
-        return self._as_number(fork, operand.plain, result) if isinstance(operand, ledger.Entry) else result
+        return self.as_number(fork.test.place, operand.plain, result) if isinstance(operand, ledger.Entry) else result
 
     def number(self, fork: Fork, first: Passed, second: Passed) -> Passed:
         from torchshims.capture.numbers import arithmetic, ledger, number
@@ -220,16 +213,17 @@ class Traced(Backend):
         tensors = [arithmetic.tensor_of(each, self.is_number(first) is float) for each in operands]  # type: ignore[arg-type]
         fork.has_numbers = True
         chosen = torch.where(fork.test.value, *(tensors if fork.test.side else tensors[::-1]))
-        return self._as_number(fork, ledger.plain_of(operands[0]), chosen)  # type: ignore[arg-type]
+        return self.as_number(fork.test.place, ledger.plain_of(operands[0]), chosen)  # type: ignore[arg-type]
 
-    def _as_number(self, fork: Fork, plain: float, tensor: Tensor) -> Passed:
+    def as_number(self, place: Place, plain: float, tensor: Tensor, is_natural: bool = False) -> Passed:
         """If Python goes on to consume it, there is a guard on its value."""
         from torchshims.capture.numbers import ledger, number
 
         with tracing.paused():  # The test may have been turned by an outer branch.
             example = torch.full_like(tensor, plain)
         self.bind(example, tracing.value_of(tensor))
-        source, exit = ledger.Entry(plain, example), Exit.at(fork.test.place, Way.ITEM, tracing.value_of(tensor))
+        source, exit = ledger.Entry(plain, example), Exit.at(place, Way.ITEM, tracing.value_of(tensor))
+        source.is_natural |= is_natural
         exits.TRACED.record(exit)
         assumptions.add(exit, exit.value, lambda: source.equals(plain))
         return number.make_number(ledger.converted(source, exit))
