@@ -1,8 +1,9 @@
 """The tracer refuses a module for things that its `forward` does not need.
 
-Symptom: the error of a property that nothing reads, and "'WeightNorm' object has no attribute '__name__'".
+Symptom: the error of a property that nothing reads, "'WeightNorm' object has no attribute '__name__'", and
+"Couldn't find method: 'forward__0'".
 Cause: to find `@torch.jit.export` methods, torch reads every attribute. If it finds one, it also
-compiles every hook of every child, though the trace runs those in Python.
+compiles every hook of every child, though the trace runs those in Python, but not the overloads of an RNN's `forward`.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import copy
 import functools
 import inspect
+import re
 from contextvars import ContextVar
 from typing import Iterable
 
@@ -21,6 +23,7 @@ from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.core.patches import Patches
 
 _is_for_trace = ContextVar("is_for_trace", default=False)
+_needs_overloads = ContextVar("needs_overloads", default=False)
 
 
 def apply(patches: Patches) -> None:
@@ -28,6 +31,7 @@ def apply(patches: Patches) -> None:
     patches.replace(torch._jit_internal, "module_has_exports", _has_exports)
     patches.replace(torch.jit._trace, "make_module", _make_module)
     patches.replace(torch.jit._recursive, "get_hook_stubs", _hook_stubs)
+    patches.replace(torch.jit._recursive, "make_stubs_from_exported_methods", _exported_stubs)
 
 
 def _has_exports(patches: Patches, stock: Function) -> Function:
@@ -64,10 +68,31 @@ def _make_module(patches: Patches, stock: Function) -> Function:
         token = _is_for_trace.set(patches.live)
         try:
             return stock(*args, **kwargs)
+        except RuntimeError as error:
+            if not patches.live or _needs_overloads.get() or not re.search(r"find method: '\w+__\d+'", str(error)):
+                raise
+            # A trace that does without them stays as it is on stock torch.
+            again = _needs_overloads.set(True)
+            try:
+                journal.note(patches.name)
+                return stock(*args, **kwargs)
+            finally:
+                _needs_overloads.reset(again)
         finally:
             _is_for_trace.reset(token)
 
     return make_module
+
+
+def _exported_stubs(patches: Patches, stock: Function) -> Function:
+    def exported_stubs(mod: Module) -> Passed:
+        stubs, recursive = stock(mod), torch.jit._recursive
+        if not _needs_overloads.get():
+            return stubs
+        ignored = [()] * ("jit_ignored_properties" in inspect.signature(recursive.get_overload_annotations).parameters)
+        return recursive.make_stubs_for_overloads(recursive.get_overload_annotations(mod, *ignored)) + stubs
+
+    return exported_stubs
 
 
 def _computes_a_weight(hook: object) -> bool:
