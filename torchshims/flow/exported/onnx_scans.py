@@ -6,7 +6,14 @@ from onnxscript import ir
 
 from torchshims.core.aliases import Node, Value
 
-_KEEP_THE_VALUE = ("Identity", "Cast", "Unsqueeze", "Squeeze", "Reshape")
+_KEEP_THE_VALUE = (
+    "Identity",
+    "Cast",
+    "Unsqueeze",
+    "Squeeze",
+    "Reshape",
+    "Gather",
+)  # Each has only the one number to give.
 
 
 def rewrite(loop: Node) -> None:

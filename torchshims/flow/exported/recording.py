@@ -76,7 +76,7 @@ class Exported(Backend):
     def layout(self, tensor: Tensor) -> object:
         """torch keeps the values of a small constant, and would show a side's write to it to the other side."""
         is_constant = getattr(tensor, "constant", None) is not None
-        return list(map(sizes.formula, tensor.shape)), is_constant and (tensor.is_inference() or tensor._version + 1)
+        return sizes.Shape(tensor.shape), is_constant and (tensor.is_inference() or tensor._version + 1)
 
     def bind(self, tensor: Tensor, value: FxNode) -> None:
         if value is None:

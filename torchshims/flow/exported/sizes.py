@@ -6,7 +6,7 @@ import contextlib
 import functools
 import itertools
 import operator
-from typing import Callable
+from typing import Callable, Sequence
 
 import sympy
 import torch
@@ -38,6 +38,16 @@ _UNARY.update(ToFloat="__sym_float__", Not="__sym_not__", Abs="__abs__", Identit
 
 def formula(size: Size) -> Expression:
     return size.node.expr if hasattr(size, "node") else sympy.sympify(size)
+
+
+class Shape:
+    """It is compared by the formulas that its sizes have by then. torch may since have found two of them equal."""
+
+    def __init__(self, sizes: Sequence[Size]) -> None:
+        self.sizes = sizes
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Shape) and list(map(formula, self.sizes)) == list(map(formula, other.sizes))
 
 
 def weight(truth: Expression) -> Expression:

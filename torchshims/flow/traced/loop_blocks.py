@@ -50,6 +50,8 @@ class Maker:
         first = next(iter(self._block.nodes()), self._block.returnNode())
         loop.index.replaceAllUsesWith(self._op(first, "prim::NumToTensor", [index], loop.index.type()))
         onnx_loops.split_gates(graph, step)
+        for node in nodes.squeezes:
+            graphs.replace(node, graphs.source(node))
         self._carry_tensors()
         self._fill_lists()
         for node, side in tests:

@@ -7,15 +7,17 @@ from typing import TYPE_CHECKING, ContextManager, Sequence
 
 import torch
 
-from torchshims.capture import sizes, static, tracing
-from torchshims.capture.conditions import assumptions, flow
+from torchshims.capture import graphs, sizes, static, tracing
+from torchshims.capture.conditions import assumptions, flow, statements
+from torchshims.capture.exits import Exit, Way
+from torchshims.core import places
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 from torchshims.core.places import Place
 from torchshims.flow.backend import Refused, Result, Test
 from torchshims.flow.looping.backend import Added, Carried, Column, Loop, Loops, Number
 from torchshims.flow.looping.carrying import Unsteady
 from torchshims.flow.merging import has_attributes
-from torchshims.flow.traced import reading, tests
+from torchshims.flow.traced import onnx_loops, reading, tests
 from torchshims.flow.traced.varying import Varying
 
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ class Nodes:
         self.count: Node = None  # an int
         self.starts: Node = None  # a bool, as is the next
         self.goes_on: Node = None
+        self.squeezes: list[Node] = []  # They do nothing, which a guard sees to.
         self.results: list[tuple[Node, bool]] = []  # Each takes a parameter and its end, and may be written to.
         self.lists: list[tuple[Node, list[Node]]] = []  # Each takes the items, with a bool or None for each.
 
@@ -162,13 +165,32 @@ class TracedLoops(Loops):
                 raise Unsteady("a step makes a float of an int")
             loop.resized.update([parameter] * (held[0].sizes() != held[1].sizes()))
         step = reading.between(loop.middle, self._backend.mark())
+        in_sides = {
+            node
+            for fork in self._backend.forks
+            if fork.start in step
+            for node in reading.between(fork.start, fork.last)
+        }
+        nodes.squeezes = onnx_loops.idle_squeezes([node for node in step if node not in in_sides])
         if any(node.kind() == "prim::PythonOp" for node in step):
             raise Refused("it calls an autograd Function, which may keep the capture from being saved")
+        for node in nodes.squeezes:
+            self._keep_axis(node, loop.test.place)
         # Most guards are known only once the model has returned. A branch that has none in later steps is known now.
         varying = Varying(step, loop.parameters, loop.resized)
         for each in assumptions.recorded():
             if each.exit.obstacle and not varying.values.isdisjoint(value for value, _ in each.tests):
                 raise Unsteady(f"a branch in it cannot be captured: {each.exit.obstacle}")
+
+    def _keep_axis(self, squeeze: Node, place: Place) -> None:
+        tensor, axis = graphs.inputs_of(squeeze)
+        example = tracing.tensor_for(tensor, 0, tensor.type().sizes())
+        exit = Exit.at(places.of_users_node(squeeze) or place, Way.LEN, tensor)
+        assumptions.add(
+            exit,
+            tensor,
+            lambda: ("the example's rank after a squeeze", [(statements.size(example, axis.toIValue()) != 1, True)]),
+        )
 
     def result(self, loop: Loop, carried: Carried, example: Tensor) -> Tensor:
         with self._backend.unrecorded():

@@ -8,7 +8,7 @@ from torchshims.capture import graphs
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.flow.traced import reading
+from torchshims.flow.traced import onnx_loops, reading
 
 
 def apply(patches: Patches) -> None:
@@ -39,6 +39,7 @@ def _write(call: Call) -> object:
                 value.setType(torch._C.TensorType.get().with_dtype(reading.dtype_of(held)))
             elif sizes and (is_dynamic or None in sizes):
                 value.setType(held.with_sizes([None] * len(sizes)))
+    onnx_loops.finish(graph, squeezes)
     return call.unchanged()
 
 

@@ -21,7 +21,6 @@ _OURS = "torchshims_loop"  # an attribute, which lasts until the file is written
 
 def apply(patches: Patches) -> None:
     tracing.while_converting(patches, _swap)
-    patches.hook(torch._C.Graph, "_export_onnx", _write)
 
 
 def split_gates(graph: Graph, step: Sequence[Node]) -> None:
@@ -33,6 +32,13 @@ def split_gates(graph: Graph, step: Sequence[Node]) -> None:
             graphs.replace(
                 node, graphs.insert(graph, node, "aten::unsafe_split", [gates, size, axis], node.output().type())
             )
+
+
+def idle_squeezes(step: Sequence[Node]) -> list[Node]:
+    """Those that keep their axis on the example. In a loop, the exporter would take it that they drop it."""
+    squeezes = [node for node in step if node.kind() == "aten::squeeze" and tracing.for_onnx()]
+    given = (node for node in squeezes if node.inputsSize() == 2 and type(node.inputsAt(1).toIValue()) is int)
+    return [node for node in given if graphs.source(node).type().dim() == node.output().type().dim() != 0]
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
@@ -67,13 +73,15 @@ def _loosen(value: Value, like: Value) -> None:
         value.setType(spans.loosened(like.type()))
 
 
-def _write(call: Call) -> object:
-    graph = call.args[0]
+def finish(graph: Graph, squeezes: set[Node]) -> None:
+    """Just before the file is written. `squeezes` are the `If`s that the exporter has made of that op."""
     for loop in (each for each in graphs.find(graph, "onnx::Loop") if each.hasAttribute(_OURS)):
         loop.removeAttribute(_OURS)
         (block,) = loop.blocks()
         for place in reversed(range(loop.outputsSize())):
             _scan(graph, loop, block, place)
+        for branch in filter(squeezes.__contains__, block.findAllNodes("onnx::If")):
+            _gather(graph, next(next(branch.blocks()).outputs()).node())
         end, seen = block.returnNode(), set(block.inputs())
         for place, value in enumerate(graphs.inputs_of(end)):
             # As for an `If`: a runtime holds a block to the shapes that it declares, and wants results of its own.
@@ -82,7 +90,22 @@ def _write(call: Call) -> object:
                 end.replaceInput(place, value)
             seen.add(value)
             _loosen(value, value)
-    return call.unchanged()
+
+
+def _gather(graph: Graph, squeeze: Node) -> None:
+    """A runtime may know more sizes than the exporter does, and then refuses a Squeeze that would never run."""
+    with tracing.paused():
+        (axis,) = (
+            getattr(squeeze, "is")("axes")
+            if squeeze.hasAttribute("axes")
+            else squeeze.inputsAt(1).node().t("value").tolist()
+        )
+        first = graph.create("onnx::Constant").t_("value", torch.tensor(0, device="cpu")).insertBefore(squeeze)
+    gather = graphs.insert(
+        graph, squeeze, "onnx::Gather", [squeeze.inputsAt(0), first.output()], squeeze.output().type()
+    )
+    gather.node().i_("axis", axis)
+    graphs.replace(squeeze, gather)
 
 
 def _scan(graph: Graph, loop: Node, block: Graph, place: int) -> None:
