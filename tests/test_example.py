@@ -1,6 +1,6 @@
 import sys
 
-from tests.support import ROOT, run, torch_in
+from tests.support import ROOT, extra, run, torch_in
 
 
 def test_the_text_encoder_is_wrong_on_stock_and_right_with_shims():
@@ -17,3 +17,13 @@ def test_without_numpy_it_says_so():
     code = "import runpy, sys, torch; sys.modules['numpy'] = None; runpy.run_path(sys.argv[1], run_name='__main__')"
     done = run(sys.executable, "-c", code, ROOT / "examples" / "text_encoder.py")
     assert done.returncode == 1 and "pip install numpy" in done.stderr
+
+
+def test_tacotron2_is_right_on_other_lengths():
+    extra("torchaudio", "1.11.0")
+    done = run(sys.executable, ROOT / "examples" / "tacotron2.py")
+    assert done.stdout.splitlines() == [
+        f"{route}: {sizes}, off by 0.00%"
+        for route in ("by_trace", "by_onnx")
+        for sizes in ("30 letters, 75 frames", "5 letters, 8 frames")
+    ], done.stderr

@@ -53,6 +53,7 @@ PLAIN = [
     *("k = 2", "k = 3", "k = k + 1", "k = n", "k = x.size(1)", "flag = True", "flag = not flag", "flag = {test}"),
     *("extra = a.cos()", "extra = None", "extra = picked(x)", "a = a if extra is None else a + extra.mean()"),
     *("a = a * 2 if {test} else a - 1", "for _ in range(2 if flag else 1): a = a + b.mean()", "a = a.contiguous()"),
+    "a = (F.pad(a, (0, 0, 0, 1)) if {test} else a).tanh() * 2",
 ]
 EFFECTS = [
     *(

@@ -10,7 +10,7 @@ import torch
 
 from torchshims.capture.exits import Way
 from torchshims.capture.snapshot import Snapshot
-from torchshims.core import BRANCHES, journal, trust
+from torchshims.core import BRANCHES, LOOPS, UNROLLED, journal, trust
 from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
 from torchshims.verifier import advice, errors, request
@@ -29,6 +29,8 @@ from torchshims.verifier.report import LEFT_OUT, OK, UNKNOWN, Check, Repair, Rep
 from torchshims.verifier.request import ONNX, Request
 from torchshims.verifier.routes import given, own, wrapper
 from torchshims.verifier.routes.captured import Captured
+
+_ONE_SIDE = "only the example's side is captured, since "
 
 
 class Trial:
@@ -84,6 +86,11 @@ class Trial:
         if judge.checks[0].result == OK:
             groups = list(dict.fromkeys(case.axes for case in cases if case.axes))
             search.aim(groups, verdict)
+            ones = (self.example.resized(group, 1) for group in groups if group <= dynamic)
+            tried = {check.variation for check in judge.checks}
+            if any(each.shim == LOOPS for each in self.report.repairs):  # A single step is often special.
+                for variation in (each for each in ones if each.name not in tried):
+                    verdict(variation)
             if self.branches:
                 starts = [self.example.itself] if self.captured.program is not None else search.turners(self.branches)
                 sides.aim(starts, self.branches, self._search_from, groups, verdict)
@@ -183,10 +190,10 @@ class Trial:
         finally:
             report.repairs = [Repair(shim, *(place or (None, None))) for shim, place in page.close()]
             self.branches = {
-                (each.file, each.line or 0) for each in report.repairs if each.shim == BRANCHES and each.file
+                (each.file, each.line or 0) for each in report.repairs if each.shim in (BRANCHES, LOOPS) and each.file
             }
             report.notes += [
-                f"At {file}:{line} only the example's side is captured, since {why}."
+                f"At {file}:{line} {'' if why.startswith(UNROLLED) else _ONE_SIDE}{why}."
                 for (file, line), why in page.guards.items()
             ]
 

@@ -52,3 +52,22 @@ def test_scripting_still_refuses_the_hook():
     install()
     with pytest.raises(AttributeError, match="__name__"):
         script(Beside(nn.utils.weight_norm))
+
+
+def test_an_exported_method_that_calls_an_lstm():
+    class Model(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.rnn = nn.LSTM(3, 2)
+
+        @export
+        def other(self, x):
+            return self.rnn(x)[0] + 1
+
+        def forward(self, x):
+            return self.rnn(x)[0]
+
+    model, inputs = Model(), randn((2, 1, 3), (4, 1, 3))
+    repairs("trace-modules", lambda: follows(model, *inputs), RuntimeError, "forward__0")
+    install()
+    same(reloaded(trace(model, inputs[0])).other(*inputs[1]), model.other(*inputs[1]))

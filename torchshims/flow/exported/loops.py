@@ -63,7 +63,7 @@ class ExportedLoops(Loops):
         return torch.scalar_tensor(value, dtype=dtype, device="cpu")
 
     def number_of(self, tensor: Tensor, place: Place, is_count: bool = False) -> Number:
-        number = tensor.item()
+        number = aten.item.default(tensor)  # The method would count as a value that the model takes.
         if is_count:
             _require(number >= 0)
         return number

@@ -268,16 +268,15 @@ class Recorder:
             self._loops.finish(loop)
             loop.is_joined, loop.last = True, self._backend.mark()
             self._backend.forks.append(loop)
-            new = {
-                path: results[path] if path in self._kept else self._like(path, results[path]) for path in self._paths
-            }
+            is_counted = loop.count is not None and loop.starts is loop.goes_on is True
+            regular = [name for name, each in self._columns.items() if is_counted and _is_regular(each.added)]
+            new: dict[Path, Passed] = {((name,), 0): self._contents[name].count + loop.count for name in regular}
+            for path in (each for each in self._paths if each not in new):
+                is_kept, before = path in self._kept, carrying.at(self._start, path)
+                new[path] = results[path] if is_kept else self._values.like(before, results[path])
             for name, column in self._columns.items():
                 before = self._contents[name]
-                if loop.count is not None and loop.starts is loop.goes_on is True and _is_regular(column.added):
-                    column.length = loop.count
-                    new[(name,), 0] = before.count + loop.count
-                else:
-                    column.length = new[(name,), 0] - before.count
+                column.length = loop.count if name in regular else new[(name,), 0] - before.count
                 self._contents[name] = before.changed(pieces=(*before.pieces, Filled(column)))
         yield from self._write(carrying.replaced(final, new))
         self._flow.write_guards()

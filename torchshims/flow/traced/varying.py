@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from typing import Iterable, Sequence
 
-from torchshims.capture import dependence, graphs
+from torchshims.capture import dependence, graphs, sizes
 from torchshims.core.aliases import Node, Value
-from torchshims.flow import terms
 from torchshims.flow.traced import reading
 
 _NUMBERS = ("IntType", "FloatType", "NumberType", "BoolType")
@@ -49,6 +48,21 @@ class Varying:
             return True
         if kind == "aten::narrow":
             return inputs[3] in varying
-        if kind == "aten::slice" and terms.are_equal(("sub", *map(reading.number_term, inputs[3:1:-1])), 1, {}):
+        if kind == "aten::slice" and _is_next(*map(_number, inputs[2:4])):
             return False  # That is `x[t : t + 1]`. Past the end it is empty, and what relies on this then fails.
         return any(each.type().kind() in _NUMBERS for each in varying)
+
+
+def _number(value: Value) -> Value:
+    while value.node().kind() in ("aten::Int", "aten::detach"):
+        value = graphs.source(value.node())
+    return value
+
+
+def _is_next(start: Value, end: Value) -> bool:
+    if end.node().kind() != "aten::add":
+        return False
+    first, *others = map(_number, end.node().inputs())
+    return first is start and all(
+        each.node().kind() == "prim::Constant" and sizes.constant(each) == 1 for each in others
+    )

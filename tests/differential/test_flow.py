@@ -1,4 +1,4 @@
-"""Random nested branches are right or loud, lose no input that guards alone allow, and leave no mark.
+"""Random branches and loops are right or loud, lose no input that guards alone allow, and leave no mark.
 
 DIFFERENTIAL_SEEDS works as in test_differential.py.
 """
@@ -11,7 +11,7 @@ import pytest
 
 import torchshims
 from tests import support
-from tests.differential import branching, cases
+from tests.differential import branching, cases, looping
 from tests.differential.plans import CHOSEN, chosen
 from tests.shims.guards import routes
 from tests.support import needs
@@ -58,19 +58,20 @@ def verdicts(route, module, given, skip):
     return found, left
 
 
-def judge(route, seed, folder):
-    """How many inputs are right, with guards alone and with branches."""
+def judge(shim, route, seed, folder):
+    """How many inputs are right, without this shim and with it."""
+    programs = {"branches": branching, "loops": looping}[shim]
     rng = random.Random(seed)
-    text, given = branching.source(rng), branching.inputs(rng)
+    text, given = programs.source(rng), programs.inputs(rng)
     module = cases.imported(text, folder)
     try:
-        before, left_before = verdicts(route, module, given, ["branches"])
+        before, left_before = verdicts(route, module, given, [shim])
         after, left = verdicts(route, module, given, [])
         assert all(now or not earlier for earlier, now in zip(before, after)), "an input is lost"
         assert left == left_before or left_before is None, "the other side has left a mark"
     except AssertionError as error:
         raise AssertionError(
-            f"seed {seed}, on {tuple(given[0].shape)}: {error}\n{text[len(branching.HEAD) :]}"
+            f"seed {seed}, on {tuple(given[0].shape)}: {error}\n{text[len(programs.HEAD) :]}"
         ) from None
     return sum(before), sum(after), len(given)
 
@@ -89,6 +90,7 @@ def unchecked(model, example, *others):
         pytest.param(routes.default_onnx, range(300, 302), marks=needs("2.13")),
     ],
 )
-def test_random_branches(route, seeds, folder):
-    before, after, count = map(sum, zip(*(judge(route, seed, folder) for seed in chosen(seeds))))
-    assert CHOSEN or after - before > (count - before) / 3, "too few branches are captured"
+@pytest.mark.parametrize("shim", ["branches", "loops"])
+def test_random_programs(shim, route, seeds, folder):
+    before, after, count = map(sum, zip(*(judge(shim, route, seed, folder) for seed in chosen(seeds))))
+    assert CHOSEN or after - before > (count - before) / 3, f"too few {shim} are captured"
