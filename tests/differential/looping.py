@@ -14,7 +14,7 @@ RESULT = "h * k + y.sum(0) + torch.stack(seen).sum(0) * len(seen) + self.state +
 HEADS = [
     *("for t in range(x.size(0)):", "for t in range(1, n):", "for t in range(0, x.shape[0], 2):"),
     *("for t in reversed(range(n)):", "for t in range(n - 1, 0, -1):", "for t, row in enumerate(x):"),
-    *("for t, (row, other) in enumerate(zip(a, b[1:])):", "for t in range(2):"),
+    *("for t, (row, other) in enumerate(zip(a, b[1:])):", "for t in (0, 0):"),
     *("t = -1\nwhile t < n - 1:\n    t += 1", "z = x.abs().sum()\nwhile z > 2:\n    z = z / 2"),
 ]
 TESTS = [
