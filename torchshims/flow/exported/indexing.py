@@ -3,45 +3,50 @@
 from __future__ import annotations
 
 import torch
+from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 
 def swap(patches: Patches) -> None:
-    for name in "__getitem__", "__setitem__":
-        patches.wrap_method(torch.Tensor, name, _index)
+    patches.prepare(_NonStrictTorchFunctionHandler, "_override", _override)
 
 
-def _index(call: Call, tensor: Tensor, index: Passed, *value: object) -> object:
-    """torch too applies ints and slices first, and tensors to what is left."""
-    parts = list(index) if type(index) is tuple else [index]
+def _override(call: Call, handler: object, op: Function, args: Passed, kwargs: object) -> object:
+    """torch asks this which function to call for an op, and with which arguments."""
+    if op.__name__ not in ("__getitem__", "__setitem__"):
+        return call.unchanged()
+    parts = args[1] if type(args[1]) is tuple else (args[1],)
     is_plain = all(
-        each is None or each is Ellipsis or isinstance(each, (slice, torch.SymInt, torch.Tensor)) or type(each) is int
+        type(each) in (int, slice, torch.SymInt, type(None), type(...)) or isinstance(each, torch.Tensor)
         for each in parts
     )
-    if not is_plain or not any(map(_is_unknown, parts)):
+    if not is_plain or not any(type(each) is torch.SymInt and free_unbacked_symbols(each) for each in parts):
         return call.unchanged()
+
+    def run() -> object:
+        function, given, named = call.stock(handler, op, (*_selected(args[0], parts), *args[2:]), {})
+        return function(*given, **named)
+
+    return run, (), {}
+
+
+def _selected(tensor: Tensor, parts: tuple[Passed, ...]) -> tuple[Tensor, tuple[object, ...]]:
+    """With the indices that are left. torch too applies ints first, and tensors to the result."""
     axis, rest, spanned = 0, [], tensor.dim() - sum(map(_axes, parts))
     for each in parts:
-        if isinstance(each, torch.SymInt):
+        if type(each) is torch.SymInt:
             tensor = tensor.select(axis, each)
-            continue
-        if isinstance(each, slice) and _is_unknown(each):
-            tensor, each = torch.ops.aten.slice.Tensor(tensor, axis, each.start, each.stop, each.step or 1), slice(None)
-        axis += spanned if each is Ellipsis else _axes(each)
-        rest.append(each)
-    return call.stock(tensor, tuple(rest), *value)
+        else:
+            axis += spanned if each is Ellipsis else _axes(each)
+            rest.append(each)
+    return tensor, tuple(rest or [...])
 
 
 def _axes(part: Passed) -> int:
     if isinstance(part, torch.Tensor) and part.dtype in (torch.bool, torch.uint8):
         return int(part.dim())
     return int(part is not None and part is not Ellipsis)
-
-
-def _is_unknown(part: Passed) -> bool:
-    numbers = (part.start, part.stop) if isinstance(part, slice) else (part,)
-    return any(isinstance(each, torch.SymInt) and free_unbacked_symbols(each) for each in numbers)
