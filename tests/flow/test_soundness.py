@@ -324,3 +324,12 @@ def test_a_write_that_both_sides_make_stays_behind_their_reads():
 
     install()
     agrees(trace(model, SHORT), model, SHORT, ALSO_SHORT)
+
+
+def test_an_index_of_a_side_that_has_failed_reaches_no_later_op():
+    def model(x):
+        y = x[x.size(0) * 2 - 7 * x.size(0)] if x.size(0) > 5 else x.sum()
+        return y + x[0]
+
+    install()
+    agrees(trace(model, SHORT), model, SHORT, ALSO_SHORT)

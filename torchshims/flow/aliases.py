@@ -7,10 +7,11 @@ That is eager's result only if nothing else shows the difference.
 from __future__ import annotations
 
 import re
-from typing import Any, Callable, Hashable, Iterable, NamedTuple, Sequence
+from typing import Any, Callable, Hashable, Iterable, Iterator, NamedTuple, Sequence
 
 _RANDOM = re.compile("rand|normal|bernoulli|multinomial|poisson|uniform|exponential|gamma|dirichlet|binomial")
 
+_VIEW_OR_COPY = ("contiguous", "reshape", "reshape_as", "flatten")
 REASON = "a tensor that it writes to or hands on is also reached by another name"
 
 
@@ -45,6 +46,14 @@ def written_outside(ops: Iterable[Op]) -> list[Hashable]:
         source = sources.get(op.shared[0], op.shared[0]) if len(op.shared) == 1 else None
         sources.update(dict.fromkeys(op.outputs, source))
     return [each for each in dict.fromkeys(found) if each is not None]
+
+
+def _written_by_chance(ops: Iterable[Op]) -> Iterator[Hashable]:
+    """The values that are written to, and that are a view in some steps and a copy in others."""
+    unsure: set[Hashable] = set()
+    for op in ops:
+        yield from unsure.intersection(op.written)
+        unsure.update(op.outputs if op.name in _VIEW_OR_COPY or not unsure.isdisjoint(op.shared) else ())
 
 
 class Memory:
@@ -126,6 +135,7 @@ class Writes:
         step, parameters = Memory(ops[middle:end]), {each[0] for each in carried}
         written = set().union(*step.written_families())
         is_safe = all(step.is_made(each) or each in parameters for each in written)
+        is_safe &= step.with_aliases(*_written_by_chance(ops[middle:end])).isdisjoint(parameters)
         for parameter, last, is_written in carried:
             if is_written or parameter in written:
                 self.parameters.add(parameter)

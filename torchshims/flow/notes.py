@@ -48,3 +48,7 @@ def to_rewrite(notes: frozenset[Note]) -> frozenset[tuple[CodeType, frozenset[in
     codes = {each.code for each in notes if each.kind is Kind.FOUND} | {code for code, _ in loops}
     wanted = ((code, frozenset(line for own, line in loops if own == code)) for code in codes if code)
     return frozenset(() if reason_to_give_up(notes) else wanted)
+
+
+def has_loops(notes: frozenset[Note]) -> bool:
+    return any(lines for _, lines in to_rewrite(notes))

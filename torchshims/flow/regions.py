@@ -180,6 +180,7 @@ class Region:
 
     def failed(self, error: BaseException) -> bool:
         """Whether this error ends only a path that the example does not take."""
+        self.flow.backend.recover()
         if self._is_repeat and isinstance(error, (Exception, Refused, SystemExit)):
             reason = (
                 str(error) if isinstance(error, Refused) else f"it cannot run on the example: {decisions.brief(error)}"

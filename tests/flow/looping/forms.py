@@ -274,6 +274,50 @@ def grows_a_tensor(x):
     return seen
 
 
+@over(*STEPS)
+def set_by_some_steps(x):
+    state, last = x[:, 0], None
+    for step in range(x.size(1)):
+        state = state * 0.5 + x[:, step]
+        if step == x.size(1) - 1:
+            last = state
+    return last * 2
+
+
+@over(*STEPS)
+def sum_of_some_steps(x):
+    total = 0
+    for step in range(x.size(1)):
+        if step % 3 == 2:
+            total = total + x[:, step]
+    return x[:, 0] + total
+
+
+@over(*STEPS)
+def starts_from_literal_data(x):
+    total = torch.tensor(0.0)
+    for step in range(x.size(1)):
+        total += x[:, step].sum()
+    return total
+
+
+@over(*STEPS)
+def grows_a_constant(x):
+    seen = torch.ones(1, 1)
+    for step in range(x.size(1)):
+        seen = torch.cat([seen, x[:1, step, :1] * torch.arange(seen.size(1)).sum()], 1)
+    return seen
+
+
+@over(*STEPS)
+def fills_in_two_loops(x):
+    y = torch.zeros_like(x)
+    for row in range(x.size(0)):
+        for step in range(x.size(1)):
+            y[row, step] = x[row, step] * step + row
+    return y
+
+
 @form
 def while_on_data():
     def model(x):

@@ -14,7 +14,7 @@ pytestmark = support.where_applied("loops")
 
 # `while_loop` carries no tensor that changes its shape, and a list needs one shape and a limit to its length.
 LOUD_IN_AN_EXPORT = """chunks while_on_the_length_of_its_list while_that_shrinks_a_tensor grows_a_tensor
-    none_after_no_step""".split()
+    none_after_no_step set_by_some_steps sum_of_some_steps grows_a_constant""".split()
 FOR_DEFAULT_ONNX = "list_with_a_first_item fills_a_tensor continues until_a_stop_token while_on_data nested".split()
 
 
@@ -85,10 +85,11 @@ def test_a_frozen_trace_and_its_export_to_onnx(name):
     agrees(onnx_runtime.export(support.reloaded(traced), inputs[0], axes), eager, *inputs)
 
 
-def test_gradients_flow_through_every_step():
+@pytest.mark.parametrize("route", [routes.saved, pytest.param(routes.exported, marks=needs("2.13"))])
+def test_gradients_flow_through_every_step(route):
     install()
     (model, eager), inputs = made("layers_of_cells")
-    traced = support.trace(model, inputs[0])
+    traced = route(model, *inputs)
     for each in traced, eager:
         each(*inputs[1])[0].sum().backward()
     support.same(*([weight.grad for weight in each.parameters()] for each in (traced, eager)))

@@ -154,7 +154,46 @@ def bool_in_an_object(x):
     return y
 
 
+def text_of_the_step(x):
+    y = x[0]
+    for step in range(x.size(0)):
+        y = y + x[step] * {"2": 5}.get(str(step), 1) * {"at 3": 7}.get(f"at {step}", 1)
+    return y
+
+
+def asks_for_classes(x):
+    seen = []
+    for step in range(x.size(0)):
+        seen.append(x[step] * (2 if type(step) is int else 3))
+    return torch.stack(seen) * (2 if type(seen) is list else 3)
+
+
+def view_in_some_steps(x):
+    state, total = x[:2, :2] * 1, x[:2, :2] * 0
+    for row in x:
+        dense = state.contiguous()
+        dense += row[:2]
+        total, state = total + state, state.t()
+    return total
+
+
+def index_that_the_example_lacks(x):
+    y = x[0]
+    for step in range(x.size(0)):
+        if step >= 6:
+            y = y + x[step - 6]
+    return y + x[1]
+
+
+def one_chunk_for_each_row(x):
+    y = x[:1]
+    for part in x.chunk(x.size(0)):
+        y = y * 0.5 + part
+    return y
+
+
 TRAPS = [
+    *(text_of_the_step, asks_for_classes, view_in_some_steps, index_that_the_example_lacks, one_chunk_for_each_row),
     *(list_by_the_step, list_by_a_counter, iterator, zip_with_a_list, list_that_shrinks, text_that_grows),
     *(list_with_a_second_name, part_of_its_list, length_in_a_helper, appends_what_it_writes_to, writes_to_an_alias),
     *(writes_to_an_earlier_state, writes_to_the_last_item, compares_identity, value_through_numpy, bool_in_an_object),

@@ -98,6 +98,8 @@ def _new_value() -> Value:
 
 def may_be_for(exit: Exit, op: Node) -> bool:
     """Whether this op may be what called `__index__`. In `table[n] * x.view(-1, n)`, the first call is Python's."""
+    if op.kind() == "aten::chunk" and tracing.for_onnx():  # The file keeps as many pieces as the example has.
+        return False
     return op.kind() in _SUBSCRIPTS if exit.callee == "[]" else exit.callee not in _PYTHONS
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from typing import Callable, NamedTuple, Tuple
 
 import torch
@@ -10,7 +11,7 @@ import torch
 from torchshims.capture import trees
 from torchshims.capture.graphs import Repair
 from torchshims.capture.hook import Callbacks, Capture
-from torchshims.capture.values import value_of
+from torchshims.capture.values import paused, value_of
 from torchshims.core.aliases import Function, Module, Node, Passed, Tensor, Value
 from torchshims.core.patches import Patches
 
@@ -170,6 +171,11 @@ class _Tracer(Capture):
                 last = list(next(last[0].blocks()).nodes())[-1:]
             if last and not list(last[0].outputs()):
                 last[0].destroy()
+        if isinstance(sys.exc_info()[1], IndexError):
+            # torch has put the traced index aside, and would give it to the next `select`, even of another trace.
+            with paused():
+                spare = torch.zeros(1, device="cpu")
+            spare.select(0, 0)
 
 
 TRACER = _Tracer()

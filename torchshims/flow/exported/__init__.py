@@ -7,6 +7,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
 from contextvars import ContextVar
 from traceback import walk_stack
@@ -15,7 +16,7 @@ import torch
 from torch.fx.experimental import proxy_tensor, symbolic_shapes
 from torch.fx.experimental.sym_node import SymNode
 
-from torchshims.capture import exits, exporting, harmless
+from torchshims.capture import exits, exporting, harmless, shadows
 from torchshims.capture.retry import Fact
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import BRANCHES, LOOPS, frames, journal, places, trust
@@ -24,10 +25,10 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
 from torchshims.flow import decisions, functions, notes
-from torchshims.flow.backend import Refused, Test
+from torchshims.flow.backend import Refused, Test, Where
 from torchshims.flow.decisions import Flow
 from torchshims.flow.exported import assuming, budget, conds, indexing, onnx_file, recording, sizes
-from torchshims.flow.looping import finding
+from torchshims.flow.looping import finding, rows
 from torchshims.flow.looping.backend import Loop
 from torchshims.flow.notes import Note
 
@@ -61,11 +62,36 @@ def apply(patches: Patches) -> None:
 
 
 def apply_loops(patches: Patches) -> None:
-    exporting.during(
-        patches, indexing.swap, when=lambda plan: any(lines for _, lines in notes.to_rewrite(plan.branches))
-    )
+    exporting.during(patches, _swap_for_loops, when=lambda plan: notes.has_loops(plan.branches))
     for way in exits.Way.INDEX, exits.Way.ITER, exits.Way.UNBIND:
         exits.EXPORTED.take(patches, way, _note_count)
+
+
+def _swap_for_loops(patches: Patches) -> None:
+    indexing.swap(patches)
+    rows.swap(patches)
+    shadows.builtin(patches, "type", lambda args: len(args) == 1 and _loop_of(args[0]), _plain_type)
+    for owner, name in itertools.product((torch.SymInt, torch.SymFloat), ("__repr__", "__str__", "__format__")):
+        patches.wrap_method(owner, name, _text, only=_loop_of)
+
+
+def _loop_of(number: Passed) -> Where | None:
+    """The loop that has made a symbol of what is a plain number on stock torch."""
+    flow = _existing() if type(number) in (torch.SymInt, torch.SymFloat) else None
+    known = flow.backend.loops.numbers if flow else {}  # type: ignore[attr-defined]
+    return next((known[each] for each in (number.node.expr.free_symbols if known else ()) if each in known), None)
+
+
+def _plain_type(call: Call, number: Size) -> type:
+    return int if type(number) is torch.SymInt else float
+
+
+def _text(call: Call, number: Size, *spec: object) -> object:
+    """It would be the symbol's name, which may be the key to a module for each step."""
+    flow, where = _existing(), _loop_of(number)
+    if flow and where and frames.is_users_call() and harmless.use(flow.run) is harmless.Use.DECISION:
+        flow.unroll(where, "Python makes a text of a number that changes from step to step")
+    return call.unchanged()
 
 
 def _note_count(call: Call, subject: Passed, exit: exits.Exit) -> None:

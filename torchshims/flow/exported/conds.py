@@ -88,9 +88,11 @@ def _writes(backend: Exported) -> aliases.Writes:
     loops = [each for each in backend.forks if isinstance(each, Loop) and each.is_joined]
     for parameter, first in (pair for loop in loops for pair in loop.parameters.items()):
         ops[parameter] = aliases.Op("parameter", [first], [parameter], [first])
-    for _, each in results:
+    items = {each: own.ends[each].args[2] for own in map(backend.loops.nodes.get, loops) for each in own.buffers}  # type: ignore[union-attr]
+    for fork, each in results:
         sources = [source for source in (each.first, each.second) if source is not None and each.value.users]
-        ops[each.value] = aliases.Op("result", sources, [each.value], sources * 2)
+        shared = sources + [items[each.first]] if sources and each.first in items else sources
+        ops[each.value] = aliases.Op("result", sources[isinstance(fork, Loop) :], [each.value], shared * 2)
     memory, places = aliases.Memory(list(ops.values())), {node: place for place, node in enumerate(nodes)}
     joins = (
         (fork, aliases.Join(each.value, places[fork.start], places[fork.last], each.copied)) for fork, each in results
@@ -99,9 +101,10 @@ def _writes(backend: Exported) -> aliases.Writes:
     for loop in loops:
         own = backend.loops.nodes[loop]
         carried = [(each, end, each in own.written) for each, end in own.ends.items() if each not in own.buffers]
-        items = [own.ends[each].args[2] for each in own.buffers]
         span = places[loop.start], places[loop.middle], places[own.last]
-        writes.add_loop(loop, memory, list(ops.values()), span, carried, items, lambda value: False)
+        writes.add_loop(
+            loop, memory, list(ops.values()), span, carried, [items[each] for each in own.buffers], lambda value: False
+        )
     return writes
 
 

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Iterator, Sequence
 
 import sympy
 import torch
+from torch._prims_common import is_contiguous_or_false
 from torch.fx.experimental.symbolic_shapes import statically_known_true
 
 from torchshims.core.aliases import FxNode, Passed, Tensor
 from torchshims.core.places import Place
-from torchshims.flow.backend import Refused, Result, Test
+from torchshims.flow.backend import Refused, Result, Test, Where
 from torchshims.flow.exported import reading, sizes
 from torchshims.flow.looping.backend import Added, Carried, Column, Loop, Loops, Number
 from torchshims.flow.merging import has_attributes
@@ -41,6 +42,8 @@ class ExportedLoops(Loops):
     def __init__(self, backend: Exported) -> None:
         self._backend = backend
         self.nodes: dict[Loop, Nodes] = {}
+        self.numbers: dict[Passed, Where] = {}  # the symbols that stand for plain numbers, each with its loop
+        self._wheres: dict[Place, Where] = {}
 
     def integer(self, value: Passed, place: Place) -> Number:
         value = value.item() if isinstance(value, torch.Tensor) else value
@@ -64,6 +67,7 @@ class ExportedLoops(Loops):
 
     def number_of(self, tensor: Tensor, place: Place, is_count: bool = False) -> Number:
         number = aten.item.default(tensor)  # The method would count as a value that the model takes.
+        self.numbers.update(dict.fromkeys(sizes.formula(number).free_symbols, self._wheres.get(place, (None, 0))))
         if is_count:
             _require(number >= 0)
         return number
@@ -84,6 +88,7 @@ class ExportedLoops(Loops):
         return aten.empty.memory_format(list(shape or tensor.shape), dtype=tensor.dtype, device=tensor.device)
 
     def parameter(self, loop: Loop, tensor: Tensor) -> Tensor:
+        self._wheres[loop.test.place] = loop.where
         first, parameter = self._backend.node_of(tensor), self._like(tensor)
         loop.parameters[self._backend.value_of(parameter)] = first
         return parameter
@@ -114,6 +119,8 @@ class ExportedLoops(Loops):
 
     def close(self, loop: Loop) -> None:
         backend, value_of = self._backend, self._backend.value_of
+        if not all(is_contiguous_or_false(each.end.meta["val"]) for each in loop.carried if each.is_written):
+            raise Refused("it writes to state whose layout changes, on which it may depend what is a view")
         made, guards = self._made_in(loop), []
         for test, message in backend.take_pending(
             loop.start, lambda value: isinstance(value, torch.Tensor) or not made.isdisjoint(value.free_symbols)

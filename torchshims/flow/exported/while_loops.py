@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 
 import torch
 
-from torchshims.core.aliases import FxNode
+from torchshims.capture import exporting
+from torchshims.core.aliases import FxGraph, FxNode, Passed
 from torchshims.flow.exported import subgraphs
 from torchshims.flow.exported.recording import Exported
 from torchshims.flow.exported.subgraphs import Subgraph
@@ -42,14 +44,19 @@ def make(backend: Exported, loop: Loop, written: set[FxNode]) -> None:
     answer = test.add(aten.logical_and.default, truth, *tests) if tests[1:] else tests[0]
 
     with graph.inserting_before(loop.end):
-        firsts = []
-        for each in parameters:
-            firsts.append(
-                graph.call_function(
-                    aten.clone.default, (loop.parameters[each],), {"memory_format": torch.contiguous_format}
-                )
+        firsts = [
+            _added(
+                graph,
+                origin,
+                aten.clone.default,
+                each.meta["val"],
+                loop.parameters[each],
+                memory_format=torch.contiguous_format,
             )
-            firsts[-1].meta.update(origin, val=each.meta["val"])
+            for each in parameters
+        ]
+        if not exporting.for_onnx():
+            firsts = _with_gradients(backend, firsts, [*firsts, *operands.values()], origin)
         graphs = (
             test.attached(answer, root, graph, "while_loop_cond"),
             body.attached(outputs, root, graph, "while_loop_body"),
@@ -65,3 +72,40 @@ def make(backend: Exported, loop: Loop, written: set[FxNode]) -> None:
     for each in (each for each in parameters if each not in taken):
         each.replace_all_uses_with(loop.parameters[each])  # Only its sizes can still be read.
         graph.erase_node(each)
+
+
+def _added(
+    graph: FxGraph, origin: dict[str, object], op: Passed, held: Passed, *args: object, **kwargs: object
+) -> FxNode:
+    node = graph.call_function(op, args, kwargs)
+    node.meta.update(origin, val=held)
+    return node
+
+
+def _with_gradients(
+    backend: Exported, firsts: list[FxNode], given: list[FxNode], origin: dict[str, object]
+) -> list[FxNode]:
+    """`while_loop` loses the gradient of state whose first value needs none. So each adds an empty sum of all."""
+
+    def add(op: Passed, *args: object, **kwargs: object) -> FxNode:
+        values = torch.fx.node.map_arg(args, lambda each: each.meta["val"])
+        with backend.unrecorded(), firsts[0].meta["val"].fake_mode:
+            return _added(firsts[0].graph, origin, op, op(*values, **kwargs), *args, **kwargs)
+
+    def cast(node: FxNode, like: FxNode) -> FxNode:
+        held = like.meta["val"]
+        is_alike = (node.meta["val"].dtype, node.meta["val"].device) == (held.dtype, held.device)
+        return node if is_alike else add(aten._to_copy.default, node, dtype=held.dtype, device=held.device)
+
+    floats = [
+        each
+        for each in dict.fromkeys(given)
+        if getattr(getattr(each.meta["val"], "dtype", None), "is_floating_point", False)
+    ]
+    if set(floats).isdisjoint(firsts):
+        return firsts
+    sums = [
+        add(aten.sum.default, add(aten.slice.Tensor, add(aten.unsqueeze.default, each, 0), 0, 0, 0)) for each in floats
+    ]
+    zero = functools.reduce(lambda a, b: add(aten.add.Tensor, a, cast(b, a)), sums)
+    return [add(aten.add.Tensor, each, cast(zero, each)) if each in floats else each for each in firsts]

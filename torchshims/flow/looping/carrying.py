@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from typing import Callable, Collection, Hashable, Iterator, Mapping, Tuple
+from typing import Callable, Collection, Hashable, Iterator, Mapping, NamedTuple, Tuple
 
 import torch
 
 from torchshims.capture import trees
-from torchshims.capture.snapshot.holders import Contents, Saved
+from torchshims.capture.snapshot.holders import ATOMS, Contents, Saved
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.core.places import Place
 from torchshims.flow.backend import Backend, Refused, Test
@@ -19,6 +19,14 @@ Path = Tuple[Hashable, ...]  # the keys that lead to a value, from a variable's 
 
 class Unsteady(Refused):
     """The step leaves other kinds of values than it has found. That may be so only for the first."""
+
+
+class Optional(NamedTuple):
+    """For a variable that has a constant such as None until some step gives it a tensor or a number."""
+
+    is_set: object  # a bool, or a `Choice` of the two
+    value: object
+    constant: object
 
 
 class Values:
@@ -35,6 +43,25 @@ class Values:
             return bool
         number = self._backend.is_number(value)
         return number or (self._loops.kind_of(value) if issubclass(type(value), torch.Tensor) else None)
+
+    def opened(self, value: Passed, like: object = None) -> object:
+        """An `Optional` for a variable's value if it is one, or if `like` is."""
+        if type(value) is Choice:
+            constants = [each for each in value.options if type(each) in ATOMS]
+            others = [each for each in value.options if type(each) not in ATOMS and self.kind(each) is not None]
+            if constants and others:
+                is_set = value.options[0] is others[0]
+                return Optional(Choice(value.test, is_set, not is_set), others[0], constants[0])
+        elif type(like) is Optional:
+            is_set = not are_same(value, like.constant)
+            return Optional(is_set, value if is_set else like.value, like.constant)
+        return value
+
+    def closed(self, value: Passed) -> object:
+        if type(value) is not Optional:
+            return value
+        truth = self.truth(value.is_set)
+        return Choice(truth, value.value, value.constant) if isinstance(truth, Test) else value[1 if truth else 2]
 
     def truth(self, value: Passed) -> Test | bool:
         if type(value) is not Choice:
@@ -65,6 +92,8 @@ class Comparison:
     def changes(self, before: Passed, after: Passed, path: Path, name: str) -> Iterator[Path]:
         if are_same(before, after):
             return
+        if type(before) is type(after) is Optional and not are_same(before.constant, after.constant):
+            raise Refused(f"a step gives {name} another constant")
         kind = self._values.kind(before)
         is_flag = self._is_first and type(before) is type(after) is bool  # It most likely stands for the first step.
         if kind is not None and kind == self._values.kind(after) and not is_flag:
@@ -94,7 +123,9 @@ def _is_plain(value: object) -> bool:
 
 def likely(values: Values, value: object, path: Path) -> Iterator[Path]:
     """For a variable that the step assigns to. To guess its paths saves a trial."""
-    if isinstance(value, tuple):
+    if type(value) is Optional:
+        yield from ((*path, 0), (*path, 1))
+    elif isinstance(value, tuple):
         for key, part in trees.items(value):
             yield from (each for each in likely(values, part, (*path, key)) if values.kind(part) not in (int, float))
     elif value is not UNBOUND and values.kind(value) not in (None, bool):

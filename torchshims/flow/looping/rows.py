@@ -12,8 +12,10 @@ from typing import TYPE_CHECKING, Iterable, NamedTuple, NoReturn, Union
 
 import torch
 
+from torchshims.capture import shadows
 from torchshims.core import frames, places
 from torchshims.core.aliases import Function, Passed, Tensor
+from torchshims.core.patches import Patches
 from torchshims.flow.backend import Unmergeable, Where
 from torchshims.flow.looping import finding
 from torchshims.flow.looping.backend import Added, Column, Number
@@ -78,7 +80,7 @@ class Contents:
     @classmethod
     def __torch_function__(cls, function: Function, types: object, args: Passed = (), kwargs: Passed = None) -> object:
         options, name = dict(kwargs or {}), getattr(function, "__name__", "")
-        given = [*args, *options.values()]
+        given = [*args, *(options[key] for key in sorted(options, key=lambda key: key != "tensors"))]
         contents = next(
             list.__getitem__(each, 0)
             for each in given
@@ -198,6 +200,10 @@ class Rows(list):  # type: ignore[type-arg]
             if now.added is None and parts[1:] == (None, None) and 0 <= (parts[0] or 0) <= known:
                 return self._with(now.pieces[index], now.count - (parts[0] or 0))
         now.refuse("Python takes an item of its list")
+
+
+def swap(patches: Patches) -> None:
+    shadows.builtin(patches, "type", lambda args: len(args) == 1 and type(args[0]) is Rows, lambda call, rows: list)
 
 
 def _is_tensor(value: object) -> bool:

@@ -5,23 +5,25 @@ from __future__ import annotations
 import sys
 from typing import TYPE_CHECKING, Callable, Hashable, Mapping, Sequence
 
-from torchshims.capture.snapshot.holders import Saved
+import torch
+
+from torchshims.capture.snapshot.holders import ATOMS, Saved
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.flow import decisions, identity, regions
 from torchshims.flow.backend import Refused, Test
 from torchshims.flow.looping import carrying
 from torchshims.flow.looping.backend import Added, Carried, Column, Loop, Number
-from torchshims.flow.looping.carrying import Comparison, Path, Unsteady, Values
+from torchshims.flow.looping.carrying import Comparison, Optional, Path, Unsteady, Values
 from torchshims.flow.looping.rows import Contents, Filled, Rows
 from torchshims.flow.looping.steps import Steps
-from torchshims.flow.merging import UNBOUND, under
+from torchshims.flow.merging import UNBOUND, Choice, under
 from torchshims.flow.regions import Runs, Variables
 from torchshims.flow.state import Outcome, State
 
 if TYPE_CHECKING:
     from torchshims.flow.looping.driver import Driver
 
-MOST_TRIALS = 4
+MOST_TRIALS = 5
 
 # All that is carried: a variable by its name, a holder's items by its place, and a list's length and last item by
 # its name in a tuple.
@@ -38,6 +40,7 @@ class Recorder:
         self._variables = regions.variables(driver.frame, driver.statement)
         self._contents = {name: rows.contents for name, rows in lists.items()}
         self._names = sorted(driver.statement.carried - lists.keys())
+        self._start: Tree = {}
         self._start = self._read(self._variables, self._contents)
         likely = (path for name in self._names for path in carrying.likely(self._values, self._start[name], (name,)))
         self._paths = [*likely, *(((name,), 0) for name in lists)]
@@ -48,7 +51,10 @@ class Recorder:
         self._forget: Callable[[], None] = lambda: None
 
     def _read(self, variables: Variables, contents: Mapping[str, Contents]) -> Tree:
-        tree: Tree = {name: under(variables[name], self._flow.known()) for name in self._names}
+        tree: Tree = {
+            name: self._values.opened(under(variables[name], self._flow.known()), self._start.get(name))
+            for name in self._names
+        }
         tree.update({place: carrying.keyed(saved.read()) for place, saved in self._holders.items()})
         return {**tree, **{(name,): (each.length(), each.last) for name, each in contents.items()}}
 
@@ -58,7 +64,7 @@ class Recorder:
         for name, rows in self._lists.items():
             count, last = tree[(name,)]
             rows.contents = self._contents[name].changed(count=count, last=last, **fields)
-        yield from self._driver.assign({name: tree[name] for name in self._names})
+        yield from self._driver.assign({name: self._values.closed(tree[name]) for name in self._names})
 
     def record(self, starts: Test | bool) -> Runs[Loop]:
         """Afterwards all is as it was before. Raises `Refused`."""
@@ -115,6 +121,8 @@ class Recorder:
                 if obstacle:
                     raise Refused(obstacle)
                 with flow.busy():
+                    if self._find_optionals(start, outcome):
+                        return False
                     count = len(self._paths) + len(self._written)
                     end, contents = self._compare(state, outcome, start, copies)
                     self._note_writes(state, outcome, list(parameters.values()))
@@ -176,6 +184,18 @@ class Recorder:
         number = self._number = self._loops.number_of(tensor, self._driver.place, is_count=True)
         return self._loops.within(number + self._peeled if self._peeled else number, steps.length)
 
+    def _find_optionals(self, start: Tree, outcome: Outcome) -> bool:
+        """A constant that only some paths exchange for a tensor. Until then, the graph carries zeros."""
+        count = len(self._paths)
+        for name in (each for each in self._names if type(self._start[each]) in ATOMS):
+            end = outcome.variables[name]
+            others = [each for each in end.options if each is not start[name]] if type(end) is Choice else []
+            if len(others) == 1 and type(others[0]) is torch.Tensor and not self._backend.is_number(others[0]):
+                with self._backend.unrecorded():
+                    self._start[name] = Optional(False, torch.zeros_like(others[0]), self._start[name])
+                self._paths = [*(each for each in self._paths if each != (name,)), (name, 0), (name, 1)]
+        return count != len(self._paths)
+
     def _compare(
         self, state: State, outcome: Outcome, start: Tree, copies: set[int]
     ) -> tuple[Tree, dict[str, Contents]]:
@@ -206,7 +226,7 @@ class Recorder:
         ]
         for root, name in parts:
             for path in comparison.changes(carrying.at(start, root), carrying.at(end, root), root, name):
-                if path[1:] and self._values.kind(carrying.at(start, path)) is bool:
+                if path[1:] and path not in self._paths and self._values.kind(carrying.at(start, path)) is bool:
                     raise Unsteady(f"a step changes a bool in {name}")
                 self._paths += [path] * (path not in self._paths)
         for saved, _ in outcome.holders.values():

@@ -22,7 +22,7 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.decisions import Flow
-from torchshims.flow.looping import finding
+from torchshims.flow.looping import finding, rows
 from torchshims.flow.looping.backend import Loop
 from torchshims.flow.traced import blocks, onnx_file, onnx_loops, recording, tests
 
@@ -61,7 +61,7 @@ def apply_loops(patches: Patches) -> None:
             watching.append(True)
             conditions.watch(patches)
 
-    tracing.TRACER.keep(patches)
+    tracing.during(patches, rows.swap, when=lambda plan: notes.has_loops(plan.branches))
     exits.TRACED.watch(patches, _COUNTS, notice)
     onnx_loops.apply(patches)
 

@@ -10,6 +10,7 @@ import torch
 from torchshims.capture import graphs, sizes, static, tracing
 from torchshims.capture.conditions import assumptions, flow, statements
 from torchshims.capture.exits import Exit, Way
+from torchshims.capture.values import address
 from torchshims.core import places
 from torchshims.core.aliases import Node, Passed, Tensor, Value
 from torchshims.core.places import Place
@@ -45,6 +46,7 @@ class TracedLoops(Loops):
     def __init__(self, backend: Traced) -> None:
         self._backend = backend
         self.nodes: dict[Loop, Nodes] = {}
+        self._memory: dict[Value, int] = {}  # for each parameter, the address of the tensor that it starts from
 
     def obstacle(self) -> str:
         if not tracing.for_onnx():
@@ -134,8 +136,9 @@ class TracedLoops(Loops):
         if first is None:
             raise Unsteady("it starts from a tensor that the graph does not know")
         with self._backend.unrecorded():
-            example = tensor.clone()
-        loop.parameters[self._standing_for([first], example)] = first
+            example, memory = tensor.clone(), address(tensor)
+        value = self._standing_for([first], example)
+        loop.parameters[value], self._memory[value] = first, memory
         return example
 
     def in_step(self) -> ContextManager[object]:
@@ -164,6 +167,7 @@ class TracedLoops(Loops):
             ):
                 raise Unsteady("a step makes a float of an int")
             loop.resized.update([parameter] * (held[0].sizes() != held[1].sizes()))
+        self._copy_constants({self._memory[each.parameter] for each in loop.carried if each.is_written} - {0})
         step = reading.between(loop.middle, self._backend.mark())
         in_sides = {
             node
@@ -181,6 +185,14 @@ class TracedLoops(Loops):
         for each in assumptions.recorded():
             if each.exit.obstacle and not varying.values.isdisjoint(value for value, _ in each.tests):
                 raise Unsteady(f"a branch in it cannot be captured: {each.exit.obstacle}")
+
+    def _copy_constants(self, addresses: set[int]) -> None:
+        """The example's steps are about to write to this memory, as after `total = torch.tensor(0.0)`."""
+        for node in graphs.find(tracing.recording().tracer.graph(), "prim::Constant") if addresses else ():
+            with self._backend.unrecorded():
+                held: Tensor = node.t("value") if node.hasAttribute("value") and node.kindOf("value") == "t" else None
+                if address(held) in addresses and not tracing.run().snapshot.knows(held):
+                    node.t_("value", held.clone())
 
     def _keep_axis(self, squeeze: Node, place: Place) -> None:
         tensor, axis = graphs.inputs_of(squeeze)

@@ -82,6 +82,8 @@ def finish(graph: Graph, squeezes: set[Node]) -> None:
             _scan(graph, loop, block, place)
         for branch in filter(squeezes.__contains__, block.findAllNodes("onnx::If")):
             _gather(graph, next(next(branch.blocks()).outputs()).node())
+        for parameter in block.inputs():  # They have got the shapes of the first values again.
+            _loosen(parameter, parameter)
         end, seen = block.returnNode(), set(block.inputs())
         for place, value in enumerate(graphs.inputs_of(end)):
             # As for an `If`: a runtime holds a block to the shapes that it declares, and wants results of its own.
