@@ -58,6 +58,7 @@ def test_usage_errors(folder, capfd, target, message):
     assert message in capfd.readouterr().err
 
 
+@one_side
 def test_keywords_axes_and_a_saved_file(folder, capfd):
     assert main(["verify", "my_model:keyed", "--save", "model.pt", "--save-failure", "input.pt"]) == 1
     (x,), kwargs = torch.load("input.pt")

@@ -236,8 +236,8 @@ class Flow:
         raise Refusal(f"torchshims cannot capture the loop at {where[0].co_filename}:{where[1]}, since {reason}")
 
     def fail(self, where: Where, error: Exception) -> None:
-        """For an error of ours."""
-        if not self.run.will_repeat():
+        """For an error of ours, unless this attempt has been given up for a better one."""
+        if not (self._is_void and self._new):
             self.void(Kind.GIVEN_UP, where, failure(error))
 
     def widen(self, region: Region, reason: str) -> None:

@@ -26,4 +26,4 @@ def probe() -> None:
     probing.expect_trace_follows(probing.from_source(_MODEL), (torch.ones(3),), (torch.ones(4),))
 
 
-_MODEL = "lambda x: torch.stack([x[step] * 2 for step in range(x.size(0))])"
+_MODEL = "lambda x: sum(x[step] * step for step in range(x.size(0)))"

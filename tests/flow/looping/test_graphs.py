@@ -73,8 +73,9 @@ def test_a_loop_over_layers_stays_unrolled():
     agrees(traced, model, LONG)
 
 
-def test_a_static_trace_stays_unrolled():
-    torchshims.install(static=True)
+@pytest.mark.parametrize("guards", [True, False])
+def test_a_static_trace_stays_unrolled(guards):
+    torchshims.install(static=True, guards=guards)
     traced = trace(Wrapped(collects), SHORT)
     assert not loops_in(traced)
     routes.refusal(traced, LONG)

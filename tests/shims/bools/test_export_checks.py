@@ -63,6 +63,7 @@ def test_in_onnx(tmp_path):
     via_default_onnx(compiled("\n ".join(CHECKS.values()), tmp_path), *randn(*INPUTS))
 
 
+@one_side
 def test_an_onnx_file_refuses_a_size_that_a_loop_has_fixed(tmp_path):
     install()
     model = compiled(CHECKS["assert"] + "; x = sum([x[row] for row in range(x.size(0))])", tmp_path)

@@ -48,6 +48,7 @@ def test_a_branch_keeps_its_side_until_undo(route):
         lambda x: x * sum(range(len(x.t()))),
     ],
 )
+@one_side
 def test_a_loop_keeps_its_count(route, model):
     if route is default_onnx and torch_in("2.8", "2.9"):
         pytest.skip("that release may fix the axis of the file's input, and then no guard speaks")

@@ -16,7 +16,7 @@ from torchshims.capture.conditions.assumptions import Assumption
 from torchshims.capture.exits import Exit, Way
 from torchshims.capture.retry import Fact
 from torchshims.capture.run import Run
-from torchshims.core import BRANCHES, GUARDS, LOOPS, frames, journal, places, trust
+from torchshims.core import BRANCHES, GUARDS, LOOPS, UNROLLED, frames, journal, places, trust
 from torchshims.core.aliases import Graph, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -35,6 +35,7 @@ _WARNING = "Python decides here, so the trace holds only for inputs that give th
 class _Attempt:
     def __init__(self) -> None:
         self.flow: Flow | None = None
+        self.counts: set[Exit] = set()  # those that may be the count of a loop
         self.answered: Exit | None = None  # the last decision of ours, for which torch's warning may be wrong
 
 
@@ -63,6 +64,7 @@ def apply_loops(patches: Patches) -> None:
 
     tracing.during(patches, rows.swap, when=lambda plan: notes.has_loops(plan.branches))
     exits.TRACED.watch(patches, _COUNTS, notice)
+    tracing.after(patches, _check_if_static)
     onnx_loops.apply(patches)
 
 
@@ -87,11 +89,23 @@ def _note_count(run: Run) -> bool:
     frame, attempt = places.users_frame(), _current()
     if not frame or not attempt or not attempt.has_loops or attempt.is_busy or not assumptions.matters():
         return False
+    run.state(_Attempt).counts.add(exit)
     if tests.is_open(exit.value) if exit.way is Way.INDEX else tests.has_open_shape(exit.value):
         exit.obstacle = finding.ask(attempt, frame, is_exit=False)
         if exit.obstacle:
             journal.note_guard(exit.cause, exit.obstacle)
     return True
+
+
+def _check_if_static(graph: Graph) -> bool:
+    """A static capture checks all that another would have followed, also without guards."""
+    if static.choice().needs and not tracing.TRACER.has(GUARDS):
+        counts = tracing.run().state(_Attempt).counts
+        kept = (
+            each for each in assumptions.recorded() if each.exit in counts or each.exit.obstacle.startswith(UNROLLED)
+        )
+        static.assumptions().extend(each for each in kept if all(each is not known for known in static.assumptions()))
+    return False
 
 
 def _truth(call: Call, tensor: Tensor, exit: Exit) -> object:
