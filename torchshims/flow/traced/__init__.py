@@ -20,6 +20,7 @@ from torchshims.core import BRANCHES, GUARDS, LOOPS, UNROLLED, frames, journal, 
 from torchshims.core.aliases import Graph, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.flow import decisions, functions, notes
 from torchshims.flow.decisions import Flow
 from torchshims.flow.looping import finding, rows
@@ -35,7 +36,7 @@ _WARNING = "Python decides here, so the trace holds only for inputs that give th
 class _Attempt:
     def __init__(self) -> None:
         self.flow: Flow | None = None
-        self.counts: set[Exit] = set()  # those that may be the count of a loop
+        self.counts: set[Place] = set()  # the lines that may have taken the count of a loop
         self.answered: Exit | None = None  # the last decision of ours, for which torch's warning may be wrong
 
 
@@ -89,7 +90,7 @@ def _note_count(run: Run) -> bool:
     frame, attempt = places.users_frame(), _current()
     if not frame or not attempt or not attempt.has_loops or attempt.is_busy or not assumptions.matters():
         return False
-    run.state(_Attempt).counts.add(exit)
+    run.state(_Attempt).counts.add(exit.cause)
     if tests.is_open(exit.value) if exit.way is Way.INDEX else tests.has_open_shape(exit.value):
         exit.obstacle = finding.ask(attempt, frame, is_exit=False)
         if exit.obstacle:
@@ -102,7 +103,9 @@ def _check_if_static(graph: Graph) -> bool:
     if static.choice().needs and not tracing.TRACER.has(GUARDS):
         counts = tracing.run().state(_Attempt).counts
         kept = (
-            each for each in assumptions.recorded() if each.exit in counts or each.exit.obstacle.startswith(UNROLLED)
+            each
+            for each in assumptions.recorded()
+            if each.exit.cause in counts or each.exit.obstacle.startswith(UNROLLED)
         )
         static.assumptions().extend(each for each in kept if all(each is not known for known in static.assumptions()))
     return False
