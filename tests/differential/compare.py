@@ -89,12 +89,12 @@ def outcome(case, route):
     return Outcome(True, results, getattr(captured, "inputs", {}), left_behind, [])
 
 
-def with_shims(case, route, guards=False, static=None):
+def with_shims(case, route, guards=False, static=None, skip=None):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", torchshims.ShimWarning)
         try:
-            torchshims.install(guards=guards, static=static, strict=True)
+            torchshims.install(guards=guards, static=static, skip=skip, strict=True)
             ours = outcome(case, route)
             failed = [record for record in torchshims.status() if record.state == "failed"]
         finally:

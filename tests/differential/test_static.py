@@ -28,9 +28,14 @@ def judge(case, route):
     outcome = compare.with_shims(case, route, static=True)
     before, after, example = compare.errors(usual, case.wanted), compare.errors(outcome, case.wanted), case.given[0]
     faults = [complaint for complaint in outcome.complaints if complaint not in usual.complaints]
+
+    def unrolled():
+        """A static capture keeps a loop's steps, also where the data decides how many there are."""
+        return compare.errors(compare.with_shims(case, route, skip=["loops"]), case.wanted)
+
     for given, error in after.items():
         has_the_shapes = [each.shape for each in given.tensors()] == [each.shape for each in example.tensors()]
-        if error and not before[given] and (has_the_shapes or compare.is_silent(error)):
+        if error and not before[given] and (compare.is_silent(error) or (has_the_shapes and not unrolled()[given])):
             faults.append(f"on {given}, {error}")
     return faults, sum("torchshims guard" in (error or "") for error in after.values())
 

@@ -64,7 +64,9 @@ def apply_loops(patches: Patches) -> None:
             conditions.watch(patches)
 
     tracing.during(patches, rows.swap, when=lambda plan: notes.has_loops(plan.branches))
-    exits.TRACED.watch(patches, _COUNTS, notice)
+    first = Patches(patches.name)  # Ahead of every shim, since to watch these ways reads the graph while it is flat.
+    patches.on_undo(first.undo)
+    exits.TRACED.watch(first, _COUNTS, notice)
     tracing.after(patches, _check_if_static)
     onnx_loops.apply(patches)
 

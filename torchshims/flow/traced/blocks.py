@@ -50,8 +50,10 @@ def _check_writes(sides: list[list[Node]]) -> None:
     numbering = Numbering()
     ops = [map(reading.op_of, nodes if torch_is_before("1.12") else ()) for nodes in sides]
     first, second = ({numbering.of(op.outputs[0], op.outputs[0].node()) for op in each if op.written} for each in ops)  # type: ignore[attr-defined]
-    if first & second and not tracing.for_onnx():
-        raise spans.Leak("both sides make the same write in place, which this torch would move")
+    inside = ((each for node in nodes for each in reading.with_inner(node)) for nodes in sides)
+    fill_lists = torch_is_before("1.12") and all(any(each.kind() == "aten::append" for each in side) for side in inside)
+    if (first & second or fill_lists) and not tracing.for_onnx():
+        raise spans.Leak("both sides make the same write in place or fill a list, which this torch would move")
 
 
 def _truths(graph: Graph, backend: Traced) -> dict[Fork, Node]:

@@ -110,7 +110,7 @@ class Maker:
             own, result = self._carry(first, held)
             own.setDebugName(onnx_loops.CARRIED)
             self._block.registerOutput(holder.inputsAt(2))
-            parameter.replaceAllUsesWith(own.setType(parameter.type()))
+            parameter.replaceAllUsesWith(own)
             holder.output().replaceAllUsesWith(result)
 
     def _fill_lists(self) -> None:
