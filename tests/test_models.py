@@ -68,6 +68,7 @@ def test_the_shims_that_acted_are_collected():
     assert cell(lambda x: x * 2, "shims")["shims"] == []
 
 
+@pytest.mark.one_side
 def test_the_page_has_every_route_and_the_cause(monkeypatch):
     monkeypatch.setattr(errors, "packages", str(ROOT))
     measure.warm_up()

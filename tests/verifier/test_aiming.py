@@ -182,6 +182,7 @@ def test_checks_and_fixed_pieces_are_no_conditions(via):
     assert "has no condition" in report.summary and not report.conditions
 
 
+@one_side
 def test_the_line_that_the_input_turned_comes_first():
     def model(x):
         if x.size(1) > 1:

@@ -113,6 +113,7 @@ def test_a_failed_capture_names_the_line_and_the_cause(via, model, cause):
 
 
 @needs("1.9")
+@one_side
 def test_a_repaired_line_is_not_blamed():
     def model(x, n):
         packed = nn.utils.rnn.pack_padded_sequence(x, n.tolist(), batch_first=True)

@@ -95,6 +95,7 @@ def _text(call: Call, number: Size, *spec: object) -> object:
 
 
 def _note_count(call: Call, subject: Passed, exit: exits.Exit) -> None:
+    exit.followed |= exit.way is not exits.Way.INDEX  # The pieces stay in the graph, and torch guards their count.
     if not frames.is_users(exit.file) or (exit.way is exits.Way.INDEX and exit.callee != "range"):
         return
     flow, frame = _current(), places.users_frame()
