@@ -119,7 +119,9 @@ class ExportedLoops(Loops):
 
     def close(self, loop: Loop) -> None:
         backend, value_of = self._backend, self._backend.value_of
-        if not all(is_contiguous_or_false(each.end.meta["val"]) for each in loop.carried if each.is_written):
+        with backend.unrecorded():
+            is_dense = all(is_contiguous_or_false(each.end.meta["val"]) for each in loop.carried if each.is_written)
+        if not is_dense:
             raise Refused("it writes to state whose layout changes, on which it may depend what is a view")
         made, guards = self._made_in(loop), []
         for test, message in backend.take_pending(
