@@ -62,7 +62,7 @@ class Fact(enum.Enum):
     UNFINISHED_REPAIR = "a repair cannot be completed"
     LOST_WRITE = "FX writes to a constant"
     WRITTEN_STATE = "the graph writes to a tensor that was read before"
-    BRANCH = "a branch has another side"
+    BRANCH = "a branch has another side, or a loop other counts"
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
     GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"

@@ -233,7 +233,8 @@ def _in_scope(block: list[ast.stmt]) -> Iterator[ast.stmt]:
 
 
 @functools.lru_cache(maxsize=256)
-def _of(code: CodeType, file: str, loops: frozenset[int]) -> Rewritten | str:
+def _of(code: CodeType, identity: int, loops: frozenset[int]) -> Rewritten | str:
+    """A module that is loaded again has code that is equal to its old one, and must get a copy of its own."""
     try:
         if code.co_flags & _SUSPENDED:
             raise Unsupported("it is a generator")
@@ -248,7 +249,7 @@ def _of(code: CodeType, file: str, loops: frozenset[int]) -> Rewritten | str:
 
 def of(code: CodeType, loops: frozenset[int] = frozenset()) -> Rewritten | str:
     """For a function's own code or our copy of it, with the loops on these lines. A text says why there is none."""
-    return _of(source.original(code), code.co_filename, loops)
+    return _of(source.original(code), id(source.original(code)), loops)
 
 
 def _definition(code: CodeType) -> tuple[ast.FunctionDef, str]:

@@ -13,6 +13,7 @@ import torchshims
 from tests import support
 from tests.shims.guards import routes
 from tests.support import agrees, install, needs, randn, trace
+from torchshims.capture import probing
 
 pytestmark = support.where_applied("loops")
 
@@ -332,3 +333,10 @@ def test_the_models_own_error_in_a_later_step_reaches_the_caller():
     with pytest.raises(IndexError):
         trace(model, EXAMPLE)
     assert model.__code__ is code and not torch._C._get_tracing_state()
+
+
+def test_a_model_that_is_defined_again_is_captured_again():
+    install()
+    for _ in range(2):
+        model = probing.from_source("lambda x: sum(x[step] * step for step in range(x.size(0)))")
+        agrees(trace(model, EXAMPLE), model, LONGER)

@@ -50,10 +50,16 @@ def _check_writes(sides: list[list[Node]]) -> None:
     numbering = Numbering()
     ops = [map(reading.op_of, nodes if torch_is_before("1.12") else ()) for nodes in sides]
     first, second = ({numbering.of(op.outputs[0], op.outputs[0].node()) for op in each if op.written} for each in ops)  # type: ignore[attr-defined]
-    inside = ((each for node in nodes for each in reading.with_inner(node)) for nodes in sides)
-    fill_lists = torch_is_before("1.12") and all(any(each.kind() == "aten::append" for each in side) for side in inside)
-    if (first & second or fill_lists) and not tracing.for_onnx():
-        raise spans.Leak("both sides make the same write in place or fill a list, which this torch would move")
+    if first & second and not tracing.for_onnx():
+        raise spans.Leak("both sides make the same write in place, which this torch would move")
+
+
+def _lift_lists(fork: Fork) -> None:
+    """By the same move, it would make one list of all those that the loops of both sides fill."""
+    for node in reading.between(fork.start, fork.end) if torch_is_before("1.12") and not tracing.for_onnx() else ():
+        is_empty = node.kind() == "prim::ListConstruct" and not node.inputsSize()
+        if is_empty and any(use.user.kind() == "aten::append" for use in node.output().uses()):
+            node.moveBefore(fork.start)
 
 
 def _truths(graph: Graph, backend: Traced) -> dict[Fork, Node]:
@@ -129,6 +135,7 @@ class _Branch:
                 result.value.node().removeAllInputs()
         spans.flatten(fork.start, fork.end)
         hoisting.hoist(self._graph, fork)
+        _lift_lists(fork)
         sides = [spans.take(fork, *span) for span in fork.sides]
         pairs = {
             each.value: self._sources(each.value.node(), each.first, each.second)
