@@ -29,6 +29,20 @@ def either(x):
     return y.softmax(1)
 
 
+def smoothed(x):
+    state, seen = x[:, :, 0], []
+    for step in range(x.size(2)):
+        state = (state * 0.5 + x[:, :, step]).tanh()
+        seen.append(state)
+    return torch.stack(seen, 2)
+
+
+def refined(x):
+    for step in range(x.size(2) // 4):
+        x = (x * 0.5 + step).relu()
+    return x.softmax(1)
+
+
 def shuffled(x):
     batch, channels, height, width = x.shape
     return x.view(batch, 2, int(channels / 2), height, width).transpose(1, 2).reshape(batch, -1, height, width)
@@ -87,6 +101,8 @@ STEPS = {
     "`if` on a size": aligned,
     "`if` on a size, int output": lambda x: aligned(x).argmax(1),
     "`if` on a size, two ops": either,
+    "`for` that fills a list": smoothed,
+    "`for` that carries an image": refined,
     "`if` on data": lambda x: x.relu() if x.abs().mean() > 0.01 and x.fmod(2).ne(0).any() else x,
 }
 
@@ -119,3 +135,4 @@ IDIOMS = {name: small(step) for name, step in STEPS.items()}
 IDIOMS["EfficientNet-B0"] = lambda: efficientnet(None)
 IDIOMS["EfficientNet-B0, fixed padding"] = lambda: efficientnet(96)
 QUICK = ["`int(n * 0.7)`", "same padding", "`device=x.device`", "`int(n)` in a kernel", "`if` on a size, two ops"]
+QUICK += ["`for` that fills a list"]

@@ -117,11 +117,15 @@ class Maker:
         end = self._block.returnNode()
         for holder, tests in (each for each in self._nodes.lists if each[0].output().uses()):
             listed = self._op(self._node, "prim::ListConstruct", [], holder.output().type())
+            result = listed
+            if not tracing.for_onnx():  # pnnx would take a list that is no result of the loop for an empty one.
+                listed, result = self._carry(listed, listed.type())
+                self._block.registerOutput(listed)
             for item, test in zip(graphs.inputs_of(holder)[1:], tests):
                 branch = test and self._graph.create("prim::If", [test.output()], 0).insertBefore(end)
                 place = [branch.addBlock(), branch.addBlock()][0].returnNode() if branch else end
                 self._op(place, "aten::append", [listed, item], listed.type())
-            holder.output().replaceAllUsesWith(listed)
+            holder.output().replaceAllUsesWith(result)
 
     def _carry_test(self, node: Node, side: bool) -> None:
         """The guard comes after the loop, and is told whether the test has held in every step."""

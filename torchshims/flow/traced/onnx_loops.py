@@ -82,6 +82,11 @@ def finish(graph: Graph, squeezes: set[Node]) -> None:
             _scan(graph, loop, block, place)
         for branch in filter(squeezes.__contains__, block.findAllNodes("onnx::If")):
             _gather(graph, next(next(branch.blocks()).outputs()).node())
+        index = next(block.inputs())
+        if index.uses():  # In OpenCV it has an axis, which all that it indexes would get too.
+            scalar = graph.create("onnx::Squeeze").insertBefore(next(block.nodes()))
+            index.replaceAllUsesWith(scalar.output().setType(index.type()))
+            scalar.addInput(index)
         for parameter in block.inputs():  # They have got the shapes of the first values again.
             _loosen(parameter, parameter)
         end, seen = block.returnNode(), set(block.inputs())
