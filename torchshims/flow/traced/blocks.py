@@ -58,7 +58,7 @@ def _lift_lists(fork: Fork) -> None:
     """By the same move, it would make one list of all those that the loops of both sides fill."""
     for node in reading.between(fork.start, fork.end) if torch_is_before("1.12") and not tracing.for_onnx() else ():
         is_empty = node.kind() == "prim::ListConstruct" and not node.inputsSize()
-        if is_empty and any(use.user.kind() == "prim::Loop" for use in node.output().uses()):
+        if is_empty and any(use.user.kind() == "aten::append" for use in node.output().uses()):
             node.moveBefore(fork.start)
 
 
@@ -189,5 +189,5 @@ class _Branch:
             sources = [copy, self._filler(tested, side)][:: -1 if place else 1]
             node.moveBefore(fork.end)
             node.replaceInput(0, output(sources, tested).setType(tested.type()))
-        spans.tie(graph, branch, 0)
+        spans.tie(graph, branch, branch, 0)
         spans.pass_inputs(graph, branch)

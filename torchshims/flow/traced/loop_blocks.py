@@ -58,7 +58,7 @@ class Maker:
             self._carry_test(node, side)
         for node in [each.value.node() for each in loop.results] + [each.node() for each in loop.parameters]:
             node.destroy()
-        spans.tie(graph, self._node, 0 if is_counted else 1)
+        spans.tie(graph, self._node, self._node, 0 if is_counted else 1)
         spans.pass_inputs(graph, self._node)
 
     def _check_guards(self, step: Sequence[Node]) -> None:
@@ -117,15 +117,14 @@ class Maker:
         end = self._block.returnNode()
         for holder, tests in (each for each in self._nodes.lists if each[0].output().uses()):
             listed = self._op(self._node, "prim::ListConstruct", [], holder.output().type())
-            result = listed
-            if not tracing.for_onnx():  # pnnx would take a list that is no result of the loop for an empty one.
-                listed, result = self._carry(listed, listed.type())
-                self._block.registerOutput(listed)
             for item, test in zip(graphs.inputs_of(holder)[1:], tests):
                 branch = test and self._graph.create("prim::If", [test.output()], 0).insertBefore(end)
                 place = [branch.addBlock(), branch.addBlock()][0].returnNode() if branch else end
                 self._op(place, "aten::append", [listed, item], listed.type())
-            holder.output().replaceAllUsesWith(result)
+            for user in [use.user for use in holder.output().uses()]:
+                joining = user.output().uses()[0].user if user.kind() == "aten::add" else user
+                spans.tie(self._graph, self._node, joining, 1)
+            holder.output().replaceAllUsesWith(listed)
 
     def _carry_test(self, node: Node, side: bool) -> None:
         """The guard comes after the loop, and is told whether the test has held in every step."""

@@ -111,12 +111,13 @@ def pass_inputs(graph: Graph, branch: Node) -> None:
             node.replaceInput(at, passed[each])
 
 
-def tie(graph: Graph, node: Node, place: int) -> None:
+def tie(graph: Graph, owner: Node, node: Node, place: int) -> None:
     """pnnx does not look into a block, and takes a result for a constant if only sizes lead to the node.
 
-    So this input of the node also asks whether a list of the block's tensors has a length. That costs no tensor op.
+    So this input of the owner, or of a node that joins its list, also asks for the length of a list of the block's
+    tensors. That costs no tensor op.
     """
-    users = reading.with_inner(node)[1:]
+    users = reading.with_inner(owner)[1:]
     blocks = {user.owningBlock() for user in users}
     used = dict.fromkeys(
         each for user in users for each in graphs.inputs_of(user) if each.node().kind() not in reading.GIVEN
