@@ -49,11 +49,11 @@ def running(capture, model, x, other):
         return ratio(lambda: repeated(10, captured[0], x), lambda: repeated(10, captured[1], x), 60)
 
 
-def capturing(capture, model, x, against, rounds=6):
+def capturing(capture, model, x, against):
     def call():
         return repeated(1, capture, model, (x,))
 
-    return ratio(switched([], call), switched(against, call), rounds)
+    return ratio(switched([], call), switched(against, call), 6)
 
 
 def measure():

@@ -2,14 +2,16 @@
 
 import importlib.util
 import io
+import time
 
 import torch
 from torch import nn
 
-from benchmarks.branches import capturing, program, switched
+from benchmarks.branches import program, switched
 from benchmarks.guards import export, trace
 from benchmarks.timing import ratio, repeated
 from torchshims.capture import onnx_runtime, trees
+from torchshims.core.shim import torch_is_before
 
 BATCH, WIDTH = 4, 64
 
@@ -63,30 +65,45 @@ def peak_memory(call, x):
     return peak() - before
 
 
+def timed(capture, model, x, skip):
+    """One capture, after a short one that loads what it needs. Stock takes minutes by some routes."""
+    switched(skip, lambda: capture(model, (steps(2),)))()
+    start = time.perf_counter()
+    return capture(model, (x,)), time.perf_counter() - start
+
+
+def by_route(name, capture, model):
+    example, short, long = steps(300), steps(200), steps(2000)
+    (unrolled, stock), (captured, ours) = (timed(capture, model, example, skip) for skip in (None, []))
+    yield f"capturing 300 steps against stock, {name}", f"{ours / stock:.3f}x  (of {stock:.1f} s)"
+    if capture is not program:
+        yield (
+            f"file for 300 steps against one for 5, {name}",
+            f"{size(captured) / size(capture(model, (steps(5),))):.2f}x",
+        )
+    unrolled, captured = map(callable_of, (unrolled, captured))
+    with torch.no_grad():
+        captured(short)
+        yield (
+            f"memory for 2,000 steps against their result, {name}",
+            f"{peak_memory(captured, long) / long.numel() / 4:.1f}x",
+        )
+        assert torch.allclose(trees.tensors(captured(long))[0], model(long), atol=1e-4)
+        yield f"running 300 steps against unrolled, {name}", against((captured, example), (unrolled, example), 20)
+        yield f"running 2,000 steps against 200, {name}", against((captured, long), (captured, short), 4)
+
+
+def against(ours, base, rounds):
+    return ratio(lambda: repeated(2, *ours), lambda: repeated(2, *base), rounds)
+
+
 def measure():
-    model, short, long = Decoder().eval(), steps(200), steps(2000)
-    routes = [("TorchScript", trace), *[("ONNX", export)] * bool(importlib.util.find_spec("onnxruntime"))]
+    has_onnx = importlib.util.find_spec("onnxruntime") and not torch_is_before("1.13")  # Stock would take too long.
+    routes = [("TorchScript", trace), *[("ONNX", export)] * bool(has_onnx)]
     if hasattr(torch, "export"):
         routes += [
             ("export", program),
             *[("default ONNX", default_onnx)] * bool(importlib.util.find_spec("onnxscript")),
         ]
     for name, capture in routes:
-        rounds = 6 if capture is trace else 2  # Stock takes up to a minute for each.
-        yield f"capturing 300 steps against stock, {name}", capturing(capture, model, steps(300), None, rounds)
-        unrolled, captured = (switched(skip, lambda: capture(model, (short,)))() for skip in (None, []))  # noqa: B023
-        if capture is not program:
-            yield (
-                f"file for 200 steps against one for 5, {name}",
-                f"{size(captured) / size(capture(model, (steps(5),))):.2f}x",
-            )
-        unrolled, captured = map(callable_of, (unrolled, captured))
-        with torch.no_grad():
-            yield (
-                f"memory for 2,000 steps against their result, {name}",
-                f"{peak_memory(captured, long) / long.numel() / 4:.1f}x",
-            )
-            assert torch.allclose(trees.tensors(captured(long))[0], model(long), atol=1e-4)
-            calls = [repeated(3, *pair) for pair in ((captured, short), (unrolled, short), (captured, long))]
-            yield f"running 200 steps against unrolled, {name}", ratio(lambda: calls[0], lambda: calls[1], 30)  # noqa: B023
-            yield f"running 2,000 steps against 200, {name}", ratio(lambda: calls[2], lambda: calls[0], 6)  # noqa: B023
+        yield from by_route(name, capture, Decoder().eval())
