@@ -24,18 +24,18 @@ def program(model, example, *others):
     return torch.export.load(io.BytesIO(file.getvalue())).module()
 
 
-def made(name):
+def made(name, forms=FORMS):
     """The model, and another for eager's results, as some keep state."""
     models = []
     for _ in range(2):
         torch.manual_seed(0)
-        model, *inputs = FORMS[name]()
+        model, *inputs = forms[name]()
         models.append(model.eval() if isinstance(model, torch.nn.Module) else model)
     return models, inputs
 
 
-def follows(route, name):
-    (model, eager), inputs = made(name)
+def follows(route, name, forms=FORMS):
+    (model, eager), inputs = made(name, forms)
     agrees(route(model, *inputs), eager, *inputs)
 
 

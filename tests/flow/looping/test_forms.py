@@ -1,9 +1,11 @@
 """Each form of loop is right for other counts, by each route, from a saved file."""
 
+import functools
+
 import pytest
-import torch
 
 from tests import support
+from tests.flow import test_forms
 from tests.flow.looping.forms import FORMS
 from tests.flow.test_forms import program
 from tests.shims.guards import routes
@@ -16,21 +18,7 @@ pytestmark = support.where_applied("loops")
 LOUD_IN_AN_EXPORT = """chunks while_on_the_length_of_its_list while_that_shrinks_a_tensor grows_a_tensor
     none_after_no_step set_by_some_steps sum_of_some_steps grows_a_constant""".split()
 FOR_DEFAULT_ONNX = "list_with_a_first_item fills_a_tensor continues until_a_stop_token while_on_data nested".split()
-
-
-def made(name):
-    """The model, and another for eager's results, as some keep state."""
-    models = []
-    for _ in range(2):
-        torch.manual_seed(0)
-        model, *inputs = FORMS[name]()
-        models.append(model.eval() if isinstance(model, torch.nn.Module) else model)
-    return models, inputs
-
-
-def follows(route, name):
-    (model, eager), inputs = made(name)
-    agrees(route(model, *inputs), eager, *inputs)
+made, follows = (functools.partial(each, forms=FORMS) for each in (test_forms.made, test_forms.follows))
 
 
 @pytest.mark.parametrize("name", FORMS)
