@@ -61,7 +61,7 @@ class Frame:
             return self._flow.regions[-1].failed(error)
 
     def settled(self, value: object) -> object:
-        """For the test of an `if` that leaves a loop. The loop, or its step, is then what runs again."""
+        """For the test of an `if` that leaves a loop. The loop is then what runs again."""
         frame = sys._getframe(1)
         return regions.settled(self._flow, value, frame, frame.f_lineno) if self._flow else value
 

@@ -130,8 +130,7 @@ class ExportedLoops(Loops):
             truth = self.tensor_of(test)
             parameter = self._like(truth)
             guards.append((Carried(value_of(parameter), value_of(parameter & truth), False), truth, test, message))
-        is_counted = loop.goes_on is True and loop.starts is True and loop.count is not None
-        goes_on = None if is_counted else backend.node_of(self.tensor_of(loop.goes_on))
+        goes_on = None if loop.is_counted else backend.node_of(self.tensor_of(loop.goes_on))
         nodes = self.nodes[loop] = Nodes(backend.mark())
         columns: list[_Column] = loop.columns  # type: ignore[assignment]
         own = [(each.carried, torch.zeros_like(self._like(each.buffer))) for each in columns]

@@ -6,14 +6,8 @@ from onnxscript import ir
 
 from torchshims.core.aliases import Node, Value
 
-_KEEP_THE_VALUE = (
-    "Identity",
-    "Cast",
-    "Unsqueeze",
-    "Squeeze",
-    "Reshape",
-    "Gather",
-)  # Each has only the one number to give.
+# Each of these has only the one number to give.
+_KEEP_THE_VALUE = ("Identity", "Cast", "Unsqueeze", "Squeeze", "Reshape", "Gather")
 
 
 def rewrite(loop: Node) -> None:

@@ -44,6 +44,11 @@ class Loop(Fork):
         self.resized: set[Value] = set()  # the parameters whose shapes change on the example
 
     @property
+    def is_counted(self) -> bool:
+        """Whether nothing but its count ends it."""
+        return self.count is not None and self.starts is True and self.goes_on is True
+
+    @property
     def unused(self) -> list[tuple[Mark, Mark]]:
         return [] if self.is_joined else [(self.start, self.last)]
 

@@ -288,8 +288,7 @@ class Recorder:
             self._loops.finish(loop)
             loop.is_joined, loop.last = True, self._backend.mark()
             self._backend.forks.append(loop)
-            is_counted = loop.count is not None and loop.starts is loop.goes_on is True
-            regular = [name for name, each in self._columns.items() if is_counted and _is_regular(each.added)]
+            regular = [name for name, each in self._columns.items() if loop.is_counted and _is_regular(each.added)]
             new: dict[Path, Passed] = {((name,), 0): self._contents[name].count + loop.count for name in regular}
             for path in (each for each in self._paths if each not in new):
                 is_kept, before = path in self._kept, carrying.at(self._start, path)

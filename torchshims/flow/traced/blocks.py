@@ -87,9 +87,8 @@ def _writes(graph: Graph, backend: Traced) -> aliases.Writes:
     if not any(op.written for op in ops):
         return writes
     ends = {node for fork in joined if isinstance(fork, Loop) for node, _ in backend.loops.nodes[fork].results}
-    ops = [
-        op._replace(inputs=op.inputs[2:]) if node in ends else op for node, op in zip(nodes, ops)
-    ]  # They read no parameter.
+    # The nodes that stand for a loop's results read no parameter.
+    ops = [op._replace(inputs=op.inputs[2:]) if node in ends else op for node, op in zip(nodes, ops)]
     memory, places = aliases.Memory(ops), {node: place for place, node in enumerate(nodes)}
     for fork in joined:
         joins = (aliases.Join(each.value, places[fork.start], places[fork.last], each.copied) for each in fork.results)

@@ -43,8 +43,7 @@ class Maker:
         index = self._block.addInputToBlock().setType(self._int)
         spans.move(step, self._block.returnNode())
         self._block.registerOutput(nodes.goes_on.output() if nodes.goes_on else always)
-        is_counted = not (nodes.starts or nodes.goes_on) and nodes.count
-        if not is_counted and not tracing.for_onnx():
+        if not loop.is_counted and not tracing.for_onnx():
             index = self._as_while(limit)
         index.setDebugName(onnx_loops.INDEX)
         first = next(iter(self._block.nodes()), self._block.returnNode())
@@ -58,7 +57,7 @@ class Maker:
             self._carry_test(node, side)
         for node in [each.value.node() for each in loop.results] + [each.node() for each in loop.parameters]:
             node.destroy()
-        spans.tie(graph, self._node, self._node, 0 if is_counted else 1)
+        spans.tie(graph, self._node, self._node, 0 if loop.is_counted else 1)
         spans.pass_inputs(graph, self._node)
 
     def _check_guards(self, step: Sequence[Node]) -> None:
