@@ -26,12 +26,12 @@ class Plan(NamedTuple):
     frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
     as_module: bool = False  # A function is traced as the `forward` of the modules that it uses.
+    inlines_functions: bool = False  # An autograd Function's `forward` is called like any other function.
     checks_with_swaps: bool = False  # The second trace of `check_trace` has the swaps, also if no shim has acted.
     checks_apart: bool = False  # `check_trace` compares two traces without guards, and a third has them.
     # For the TorchScript-based ONNX exporter:
     unguarded_lines: frozenset[Place] = frozenset()
     keeps_bools: bool = False
-    inlines_functions: bool = False
     packs_by_gather: bool = False
     # For `torch.export`:
     frozen_symbols: frozenset[str] = frozenset()  # A symbol is named after its input, so alike in every attempt.
@@ -40,6 +40,7 @@ class Plan(NamedTuple):
     lengths: frozenset[int] = frozenset()  # Which of the model's calls of `tolist` and `numpy` give lengths.
     answers_asarray: bool = False
     refuses_arrays: bool = False
+    replaces_vmap: bool = False
     # For FX:
     repairs_fx: bool = False
     requested_by: frozenset[str] = frozenset()  # The shims that asked for that, though torch took the model.
@@ -68,6 +69,8 @@ class Fact(enum.Enum):
     GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"
     FAILED_BRANCH = "the capture has failed with both sides of a branch"
     TRAINABLE_CLOSURE = "a function uses trainable modules"
+    FAILED_FUNCTION = "the tracer has failed on an autograd Function"
+    FAILED_VMAP = "the export has failed on vmap"
     GUARDED_ONNX = "the exporter may lack an op of a guard"
     BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
     OWN_ERROR = "eager mode would raise this error too"
@@ -121,6 +124,8 @@ AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.GUARDED_CHECK, _turn_on("checks_apart")),
     (Fact.FAILED_BRANCH, _add_to("branches")),
     (Fact.TRAINABLE_CLOSURE, _turn_on("as_module")),
+    (Fact.FAILED_FUNCTION, _turn_on("inlines_functions")),
+    (Fact.FAILED_VMAP, _turn_on("replaces_vmap")),
     (Fact.GUARDED_ONNX, _add_to("unguarded_lines")),
     (Fact.BOOL_AS_TENSOR, _turn_on("keeps_bools")),
     (Fact.OWN_ERROR, None),

@@ -8,10 +8,12 @@ from torchshims.shims import bools, fx, jit, layers, legacy, numbers, onnx, pack
 
 # Where two shims wrap one function or repair one graph, the first here goes first.
 _ORDER = """
+nested-calls checkpoint compiled data-parallel backward-hooks scripted-child vmap autocast
 bool-trace onnx-flags onnx-function size-builtins size-math tensor-item pad-length pack-lengths rnn-batch
 packed-input trace-closure legacy-tensors traced-sizes size-pooling size-tensor size-arguments eager-sizes
 index-assign unflatten attention devices view-dtype trace-modules save-function onnx-unpaired onnx-packed
 onnx-shapes onnx-ops onnx-writes export-constants export-checks export-legacy export-rnn export-packed
+export-ones export-hashes
 export-numbers export-arithmetic export-ops export-views jit-names script-function bool-script script-bool-dtype
 script-constructors script-legacy script-shapes script-casts script-pooling script-view fx-variable fx-variable-call
 fx-builtins fx-constants fx-arguments fx-augmented fx-assign fx-source fx-method fx-tensor-argument
