@@ -1,15 +1,16 @@
 import json
+import os
 import sys
 
 import pytest
 import torch
 
 from tests.support import needs, one_side, run
-from torchshims.cli import main
+from torchshims.cli import main, streams
 
 pytestmark = needs("1.4")
 SOURCE = """
-import torch
+import logging, os, torch
 print("noise")
 def right(): return (lambda x: x + 1), torch.ones(2)
 def wrong(): return (lambda x: x * 2 if x.sum() > 0 else x), torch.ones(2)
@@ -17,6 +18,8 @@ def broken(): return 1 / 0
 def empty(): return None
 def steps(x, y): return sum(x[:, n] * y for n in range(x.size(1)))
 def keyed(): return steps, torch.ones(2, 5), {"y": torch.ones(2)}
+def shout(x): print("a print"); logging.warning("a log"); os.write(1, b"a graph"); return x + 1
+def loud(): return shout, torch.ones(2)
 """
 
 
@@ -34,12 +37,47 @@ def test_a_wrong_model_as_json(folder):
     done = run(sys.executable, "-m", "torchshims", "verify", "my_model.py:wrong", "--json", cwd=folder)
     report = json.loads(done.stdout)
     assert (done.returncode, report["ok"], report["lines"][0]["line"]) == (1, False, 5)
-    assert "[1/" in done.stderr
+    assert "Capturing via trace" in done.stderr and "noise" in done.stderr
 
 
-def test_a_right_model_as_a_table(folder, capfd):
+def test_a_right_model_has_no_list_of_inputs_unless_asked(folder, capfd):
     assert main(["verify", "my_model:right"]) == 0
-    assert "x: all negative" in capfd.readouterr().out
+    out, err = capfd.readouterr()
+    assert out.startswith("OK via trace") and "x: all negative" not in out + err
+    assert main(["verify", "my_model:right", "--verbose"]) == 0
+    verbose = capfd.readouterr()
+    assert verbose.out == out and "x: all negative: ok" in verbose.err
+
+
+@one_side
+def test_a_failure_is_printed_once(folder, capfd):
+    assert main(["verify", "my_model:wrong"]) == 1
+    out, err = capfd.readouterr()
+    assert out.startswith("NOT OK via trace") and (out + err).count("x: all negative") == 1
+
+
+def test_logs_are_held_back_unless_asked(folder):
+    quiet, verbose = (
+        run(sys.executable, "-m", "torchshims", "verify", "my_model:loud", "--json", *flags, cwd=folder)
+        for flags in ([], ["--verbose"])
+    )
+    assert json.loads(quiet.stdout)["ok"] and quiet.stdout == verbose.stdout
+    assert "a print" in quiet.stderr and quiet.stderr.endswith("which --verbose shows.\n")
+    for text in "a graph", "a log":
+        assert text in verbose.stderr and text not in quiet.stderr
+
+
+@pytest.mark.skipif(os.name != "posix", reason="uses a pseudo-terminal")
+def test_progress_leaves_nothing_on_a_terminal():
+    reader, terminal = os.openpty()
+    with streams._diverted(2, terminal), streams.quietly() as progress:
+        progress("  [1/1] " + "x" * 99)
+    os.close(terminal)
+    with open(reader, "rb", 0) as screen:
+        shown = b""
+        while shown.count(b"\r") < 4:
+            shown += screen.read(999)
+    assert shown.split(b"\r") == [b"", b"", b"  [1/1] " + b"x" * 71, b" " * 79, b""]
 
 
 @pytest.mark.parametrize(

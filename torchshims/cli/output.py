@@ -16,7 +16,7 @@ class UsageError(Exception):
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
 
 
 def progress(message: str) -> None:
@@ -38,9 +38,3 @@ def print_group(heading: str, rows: Sequence[Sequence[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows)]
     for *cells, text in rows:
         print(wrapped(text, "  " + "".join(cell.ljust(width + 2) for cell, width in zip(cells, widths))))
-
-
-def print_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    widths = [max(map(len, column)) for column in zip(header, *rows)]
-    for row in [header, ["-" * min(width, 60) for width in widths], *rows]:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths)).rstrip())

@@ -1,21 +1,38 @@
-"""Says on stderr how far `doctor` is: in one line that is redrawn on a terminal, and in a few lines in a log."""
+"""Says on stderr how far a command is: in one line that is redrawn on a terminal, and in a few lines in a log."""
 
 from __future__ import annotations
 
 import sys
 import threading
+from typing import TextIO
 
 from torchshims.cli import output
 
 _LINES_IN_A_LOG = 4
 
 
+class Line:
+    """The unfinished line of a terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream, self._shown = stream, ""
+
+    def draw(self, text: str) -> None:
+        text = text[: output.WIDTH - 1]  # A line that wraps could not be wiped.
+        print(f"\r{' ' * len(self._shown)}\r{text}", end="", file=self._stream, flush=True)
+        self._shown = text
+
+    def clear(self) -> None:
+        if self._shown:
+            self.draw("")
+
+
 class Progress:
-    """Both children report here, each from a thread of its own."""
+    """Both children of `doctor` report here, each from a thread of its own."""
 
     def __init__(self, total: int) -> None:
         self._total, self._done = total, 0
-        self._shown = ""  # the terminal's unfinished line
+        self._line = Line(sys.stderr)
         self._lock = threading.Lock()
 
     def step(self) -> None:
@@ -24,7 +41,7 @@ class Progress:
             self._done += 1
             line = f"  {self._done * 100 // self._total}%"
             if sys.stderr.isatty():
-                self._redraw(line)
+                self._line.draw(line)
             elif self._done * _LINES_IN_A_LOG // self._total > before:
                 output.progress(line)
 
@@ -34,9 +51,4 @@ class Progress:
             output.progress(output.wrapped(message, "  ", sys.stderr))
 
     def clear(self) -> None:
-        if self._shown:
-            self._redraw("")
-
-    def _redraw(self, line: str) -> None:
-        print(f"\r{' ' * len(self._shown)}\r{line}", end="", file=sys.stderr, flush=True)
-        self._shown = line
+        self._line.clear()

@@ -17,10 +17,10 @@ import sys
 import traceback
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Iterator, Sequence
+from typing import TYPE_CHECKING, Callable, Iterator, Sequence
 
 import torchshims
-from torchshims.cli import output
+from torchshims.cli import output, streams
 from torchshims.cli.output import UsageError
 from torchshims.core.aliases import Function, Passed
 
@@ -52,36 +52,36 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--atol", type=float, help="absolute tolerance")
     add("--timeout", metavar="SECONDS", type=float, help="leave out a variation that takes longer")
     add("--memory", metavar="BYTES", type=float, help="leave out a variation that needs more, as in 8e9")
+    add("--verbose", action="store_true", help="show each input as it is tried, and what torch and the model log")
     output.add_json_flag(parser)
 
 
 def run(options: argparse.Namespace) -> int:
     dynamic = None if options.dynamic is None else _axes(options.dynamic)
     torchshims.install()
-    with _stdout_to_stderr():
+    with streams.stdout_to_stderr():
         made = _made_by(options.target)
         try:
-            report = _verified(options, *made, dynamic=dynamic)
+            with contextlib.nullcontext(output.progress) if options.verbose else streams.quietly() as progress:
+                report = _verified(options, *made, dynamic=dynamic, progress=progress)
         except UsageError:
             raise
         except Exception:
             traceback.print_exc()
             output.progress("torchshims verify: this is a fault of torchshims, and says nothing about the model")
             return 3
-    if options.json:
-        print(report.to_json())
-    else:
-        if report.checks:
-            checks = sorted(report.checks, key=lambda check: check.result == "left-out")
-            rows = [[check.variation, check.result, check.detail[:90]] for check in checks]
-            output.print_table(["variation", "result", "detail"], rows)
-            print()
-        print(report)
+    print(report.to_json() if options.json else report)
     return 0 if report.ok else 1
 
 
 def _verified(
-    options: argparse.Namespace, model: Function, example: Passed, kwargs: Passed = None, *, dynamic: Passed
+    options: argparse.Namespace,
+    model: Function,
+    example: Passed,
+    kwargs: Passed = None,
+    *,
+    dynamic: Passed,
+    progress: Callable[[str], None],
 ) -> Report:
     with _blaming("importing torch"):
         import torch
@@ -97,7 +97,7 @@ def _verified(
             if flags[flag] and target == Path(os.path.realpath(os.path.expanduser(flags[flag]))):
                 raise UsageError(f"--save-failure would overwrite the file of --{flag}")
         asked = Request(model, example, kwargs=kwargs, dynamic=dynamic, **flags)
-        report = check(asked, torchshims._advice, output.progress)
+        report = check(asked, torchshims._advice, progress)
         if target and report.failures:
             file = io.BytesIO()
             with _blaming("saving the input that fails"):
@@ -163,17 +163,3 @@ def _blaming(what: str) -> Iterator[None]:
             else f" at {frame.filename}:{frame.lineno}"
         )
         raise UsageError(f"{what} failed{place}: {type(error).__name__}: {error}") from None
-
-
-@contextlib.contextmanager
-def _stdout_to_stderr() -> Iterator[None]:
-    """What the model or torch prints must not end up in our JSON."""
-    sys.stdout.flush()
-    saved = os.dup(1)
-    os.dup2(2, 1)
-    try:
-        with contextlib.redirect_stdout(sys.stderr):
-            yield
-    finally:
-        os.dup2(saved, 1)
-        os.close(saved)

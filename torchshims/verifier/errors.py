@@ -21,7 +21,17 @@ _BOILERPLATE = re.compile(
     r"|\S+\.(?:cpp|cc|h):\d+ (?:[\w:<>,*& ]+\(.*?\)(?: const)? (?:\[with .*?\] )?)?"  # a C++ file, and its function
     r"|\s*(?:See https?:|For (?:more|further) |To debug|Exception raised from).*"
     r"|\s*Please (?:feel free|open|report|submit|file).*"
+    r"|\s*(?:\[Caused by the value|This could be because the operator).*"
+    r"| \(of Python compilation unit at: \w+\)"
 )
+_NUMBERS = r"(?:[-+.,\d\s\[\]ej]|nan|inf|True|False)"
+_DUMPS = {  # and what stands for each
+    r"(?s)Tracer cannot infer type of .*\n:": "Tracer cannot infer a type: ",  # The cause comes behind the whole value.
+    r"(?s)(output \d+) \(.*?\) (?=of traced region)": r"\1 ",
+    rf"\b(tensor|array)\(\[{_NUMBERS}*\]": r"\1(...",
+    rf"\[{_NUMBERS}{{60,}}\]": "[...]",  # A list as short as a shape is part of the cause.
+}
+_LONGEST = 1000  # characters, which only a listing exceeds
 
 
 class Mistake(Exception):
@@ -66,17 +76,26 @@ def full_text(error: BaseException) -> str:
     return "\n".join(map(str, chain(error)))
 
 
+def without_dumps(text: str) -> str:
+    """The values of a tensor would crowd out the cause."""
+    for dump, short in _DUMPS.items():
+        text = re.sub(dump, short, text)
+    return text
+
+
 def brief(error: BaseException) -> str:
     """The cause, on one line."""
     if type(error).__module__.startswith("torch.onnx"):  # it says which step failed, and whom to tell
         error = chain(error)[-1]
     error = next((each for each in chain(error) if type(each).__name__ != "PassError"), error)
-    text = str(error).strip()
+    # Where a module's function does not compile, the compiler first says that the attribute is missing.
+    text = without_dumps(str(error)).rpartition("The error stack is reproduced here:")[2].strip()
     if text.startswith("The following operation failed"):  # TorchScript puts the cause last, behind a traceback
         text = re.split(r"\n[\w.]+(?:Error|Exception): ", text)[-1]
     opening = re.split(r'\n\s*\n(?!\w+::)|\n\s*File "', text)[0]
-    words = " ".join(_BOILERPLATE.sub("", line) for line in opening.splitlines()[:4]).split()
-    return f"{type(error).__name__}: {' '.join(words).rstrip(':')[:300]}"
+    words = " ".join(_BOILERPLATE.sub("", line) for line in opening.splitlines()).split()
+    cause = " ".join(words).rstrip(":")
+    return f"{type(error).__name__}: {cause[:_LONGEST]}{' ...' * (len(cause) > _LONGEST)}"
 
 
 def users_place(error: BaseException) -> Place | None:

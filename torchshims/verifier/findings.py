@@ -14,7 +14,7 @@ from torchshims.verifier.blame import code_at, is_check
 from torchshims.verifier.eager import Eager
 from torchshims.verifier.inputs.variations import Axis, Example
 from torchshims.verifier.judge import Judge
-from torchshims.verifier.report import LEFT_OUT, OK, RAISES, UNKNOWN, WRONG, Check, Condition, Failure, Report
+from torchshims.verifier.report import LEFT_OUT, OK, RAISES, UNKNOWN, WRONG, Check, Condition, Failure, Remark, Report
 from torchshims.verifier.request import EXPORTS, ONNX
 
 _REFUSAL = re.compile(r"Guard failed.*size\(\)|Expected input at|Got invalid dimensions for input")
@@ -25,7 +25,8 @@ class Findings:
         self._report, self._example, self._judge, self._search, self._eager = report, example, judge, search, eager
         report.checks += judge.checks
         report.opset = judge.captured.opset
-        report.notes += filter(None, [judge.captured.note])
+        # The notes so far tell how the capture was made and compared. Advice needs the verdict, and comes later.
+        report.notes = [Remark(note) for note in (*report.notes, judge.captured.note) if note]
         report._makers = {name: variation.make for name, variation in judge.variations.items()}
         failed = [check for check in judge.checks if check.result in (WRONG, RAISES)]
         # If the example fails too, that is what to look at. An input that only a guard fails comes last.
@@ -53,7 +54,7 @@ class Findings:
                 "Declare the axes that have to change with it, or pass such a size in inputs=."
             )
         if example.held:
-            report.notes.append(f"These could not be varied: {', '.join(example.held)}.")
+            report.notes.append(Remark(f"These could not be varied: {', '.join(example.held)}."))
         refused = [self._judge.variations[check.variation] for check in self._failed if _REFUSAL.search(check.detail)]
         ones = sorted({axis for each in refused for axis in each.axes if example.size(axis) == 1})
         if ones and report.via in EXPORTS:
@@ -90,8 +91,11 @@ class Findings:
         results = [check.result for check in report.checks]
         left_out = results.count(LEFT_OUT)
         tried, counted = len(results) - left_out, f" ({left_out} more left out)" if left_out else ""
-        for reason in dict.fromkeys(self._eager.exceeded.values()):
-            names = [name for name, each in self._eager.exceeded.items() if each == reason]
+        # An aimed input that is left out gets no check, so only a note can tell of it.
+        listed = {check.variation for check in report.checks}
+        exceeded = {name: reason for name, reason in self._eager.exceeded.items() if name not in listed}
+        for reason in dict.fromkeys(exceeded.values()):
+            names = [name for name, each in exceeded.items() if each == reason]
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""
             report.notes.append(f'Left out "{names[0]}"{more}, as {reason}.')
         passed = [judge.variations[check.variation] for check in judge.checks[1:] if check.result == OK]

@@ -13,6 +13,11 @@ from torchshims.verifier.inputs.arguments import Arguments
 SHOWN = 5  # entries of each kind, in the text
 OK, WRONG, RAISES, LEFT_OUT = "ok", "wrong", "raises", "left-out"  # the results of a check
 UNKNOWN = "unknown"
+_UNTURNED = "No input turned these conditions, so the capture may be wrong where one does. Try one with inputs=:"
+
+
+class Remark(str):
+    """A note that asks nothing of the user, so that the text does not end with it."""
 
 
 class Check(NamedTuple):
@@ -102,6 +107,7 @@ class Report:
         found = {each.name: getattr(self, each.name) for each in fields(self)}
         # JSON has no infinity, which is the error where only one side is NaN.
         found["checks"] = [check._replace(error=None) if check.error == math.inf else check for check in self.checks]
+        found["notes"] = [str(note) for note in self.notes]  # A Remark is a type that YAML and torch.load refuse.
         for name in "checks", "lines", "failures", "conditions", "repairs":
             found[name] = [dict(entry._asdict()) for entry in found[name]]
         return found
@@ -110,27 +116,42 @@ class Report:
         return json.dumps(self.to_dict(), indent=2)
 
     def __str__(self) -> str:
-        text = [f"{'OK' if self.ok else 'NOT OK'} via {self.via} on torch {self.torch}: {self.summary}"]
+        """What the user can act on comes last, where it is still on the screen."""
+        verdict = f"{'OK' if self.ok else 'NOT OK'} via {self.via} on torch {self.torch}: {self.summary}"
+        advice = [note for note in self.notes if not isinstance(note, Remark)]
+        return "\n".join([verdict, *self._scope(), *self._findings(), *advice])
+
+    def _scope(self) -> list[str]:
+        """What the verdict is about, and which inputs it does not cover."""
+        text = []
+        if any(check.result != LEFT_OUT for check in self.checks):  # A capture that failed has no axes.
+            axes = "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in self.dynamic.items())
+            opset = f"Opset {self.opset}. " if self.opset else ""
+            text.append(f"{opset}Dynamic axes: {axes[:400] or 'none'}{' ..' * (len(axes) > 400)}.")
+        if self.repairs:
+            text.append(f"Shims that acted: {', '.join(dict.fromkeys(repair.shim for repair in self.repairs))}.")
+        text += [note for note in self.notes if isinstance(note, Remark)]
+        reasons: dict[str, list[str]] = {}
+        for check in self.checks:
+            if check.result == LEFT_OUT:
+                reasons.setdefault(check.detail, []).append(check.variation)
+        text += ["Left out:"] * bool(reasons)
+        return text + [f"  {'; '.join(names)}: {reason}" for reason, names in reasons.items()]
+
+    def _findings(self) -> list[str]:
+        text = ["Failed:"] * bool(self.failures)
         lines = {(line.file, line.line): _shown(line) for line in self.lines}
         for failure in self.failures[:SHOWN]:
             more = f" (and {failure.inputs - 1} more like it)" if failure.inputs > 1 else ""
             text.append(f"  {failure.variation}: {failure.detail}{more}")
             text += ["  " + part for part in lines.pop((failure.file or "", failure.line or 0), [])]
-        text += [f"  and {len(self.failures) - SHOWN} more causes"] * (len(self.failures) > SHOWN)
+        text += [f"  and {len(self.failures) - SHOWN} more causes, which the JSON has"] * (len(self.failures) > SHOWN)
+        if self.ignored_inputs:
+            text.append(f"The graph ignores the values of: {', '.join(self.ignored_inputs)}")
         unturned = {(each.file, each.line): each.code for each in self.conditions if not each.turned}
         others = [parts for place, parts in lines.items() if place not in unturned]
         text += _listed("A value left the graph at:" if self.failures else "At:", others)
-        unturned_lines = [[f"  {file}:{line}: {code}"] for (file, line), code in unturned.items()]
-        text += _listed("No input turned these conditions, so the capture may be wrong where one does:", unturned_lines)
-        if self.ignored_inputs:
-            text.append(f"The graph ignores the values of: {', '.join(self.ignored_inputs)}")
-        if self.repairs:
-            text.append(f"Shims that acted: {', '.join(dict.fromkeys(repair.shim for repair in self.repairs))}.")
-        if self.checks:
-            axes = "; ".join(f"{name}: {', '.join(map(str, each))}" for name, each in self.dynamic.items())
-            opset = f"Opset {self.opset}. " if self.opset else ""
-            text.append(f"{opset}Dynamic axes: {axes[:400] or 'none'}.")
-        return "\n".join(text + self.notes)
+        return text + _listed(_UNTURNED, [[f"  {file}:{line}: {code}"] for (file, line), code in unturned.items()])
 
 
 def _shown(line: Line) -> list[str]:
