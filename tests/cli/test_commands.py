@@ -8,8 +8,9 @@ import torch
 
 import torchshims
 from tests.support import ROOT, run
-from torchshims.cli import main, verdicts
-from torchshims.shims.table import SHIMS
+from torchshims.cli import children, main, verdicts
+from torchshims.cli.progress import Progress
+from torchshims.shims.table import SHIMS, with_guards
 
 # One test runs every probe. Every process of the other starts with this shorter table.
 TWO_SHIMS = """
@@ -51,7 +52,32 @@ def test_doctor_is_red_while_a_fault_remains(tmp_path):
         "doctor", TORCHSHIMS_DISABLE="size-tensor", TORCHSHIMS_GUARDS="0", PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}"
     )
     assert done.returncode == 1 and "NOT REPAIRED" in done.stdout and "differ from eager" in done.stdout
+    assert done.stdout.startswith("NOT OK") and "size-tensor" in done.stdout and "pad-length" not in done.stdout
     assert max(map(len, (done.stdout + done.stderr).splitlines())) <= 80
+
+
+@pytest.mark.parametrize(
+    "result, status, verdict, counts",
+    [
+        ("ok", 0, "OK", "{all} repaired."),
+        ("unavailable", 0, "OK", "{others} repaired, 1 could not be tried."),
+        ("fault", 1, "NOT OK", "1 not repaired, {others} repaired."),
+    ],
+)
+def test_doctor_leads_with_its_verdict(result, status, verdict, counts, capsys, monkeypatch):
+    names = list(with_guards())
+    stock, shimmed = (children.Findings(mode, Progress(1), "9.9") for mode in "ab")
+    for name in names:
+        shimmed.states[name] = "applied", ""
+        stock.outcomes[name] = {"result": "fault", "detail": ""}
+        shimmed.outcomes[name] = {"result": result if name == "pad-length" else "ok", "detail": ""}
+    monkeypatch.setattr(children, "stock_and_shimmed", lambda: (stock, shimmed))
+    counts = counts.format(all=len(names), others=len(names) - 1)
+    for flags, listed in ([], {"pad-length"} if status else set()), (["--all"], set(names)):
+        assert main(["doctor", *flags]) == status
+        first, _, rest = capsys.readouterr().out.partition("\n\n")
+        assert " ".join(first.split()) == f"{verdict} on torch 9.9, torchshims {torchshims.__version__}: {counts}"
+        assert {name for name in names if f"\n  {name} " in rest} == listed
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def test_doctor_with_every_result(state, capsys, monkeypatch):
         for findings, result in zip((stock, shimmed), results):
             findings.outcomes[name] = {"result": result, "detail": LONG}
     monkeypatch.setattr(children, "stock_and_shimmed", lambda: (stock, shimmed))
-    assert main(["doctor"]) == 1
+    assert main(["doctor", "--all"]) == 1
     rows = [shim.name + shim.summary for shim in with_guards().values()]
     assert_fits("\n".join(capsys.readouterr()), LONG, "stock: fault, shimmed: unavailable", *rows)
 

@@ -32,6 +32,7 @@ class Row(NamedTuple):
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--all", action="store_true", help="list every shim, and not only the problems")
     output.add_json_flag(parser)
 
 
@@ -50,9 +51,25 @@ def run(options: argparse.Namespace) -> int:
         *shims, guards = (row._asdict() for row in rows)
         print(json.dumps({**report, "guards": guards, "shims": shims}, indent=2))
     else:
-        print(output.wrapped(f"torchshims {torchshims.__version__}, torch {stock.torch}"))
-        _print(rows)
+        versions = f"torch {stock.torch}, torchshims {torchshims.__version__}"
+        print(output.wrapped(f"{'OK' if ok else 'NOT OK'} on {versions}: {_counts(rows)}."))
+        _print([row for row in rows if options.all or row.verdict in PROBLEMS])
+        if not options.all:
+            print("\n`torchshims doctor --all` lists every shim.")
     return 0 if ok else 1
+
+
+def _counts(rows: Sequence[Row]) -> str:
+    """A probe that could not run is counted too, so that OK does not claim more than was tried."""
+    verdicts = [row.verdict for row in rows]
+    counts = {
+        "not repaired": sum(each in PROBLEMS for each in verdicts),
+        "repaired": verdicts.count(Verdict.REPAIRED),
+        "not needed": verdicts.count(Verdict.NOT_NEEDED) + verdicts.count(Verdict.GATE_TOO_WIDE),
+        "could not be tried": verdicts.count(Verdict.CANNOT_RUN),
+        "turned off": verdicts.count(Verdict.OFF),
+    }
+    return ", ".join(f"{count} {what}" for what, count in counts.items() if count)
 
 
 def _print(rows: Sequence[Row]) -> None:
@@ -67,5 +84,3 @@ def _print(rows: Sequence[Row]) -> None:
             lines.append(["", f"({row.shimmed['detail'] or row.stock['detail']})"])
     for (found, stock, shimmed), lines in groups.items():
         output.print_group(f"{LABELS[found]} (stock: {stock}, shimmed: {shimmed})", lines)
-    verdicts = [row.verdict for row in rows]
-    print(f"\n{verdicts.count(Verdict.REPAIRED)} repaired, {sum(v in PROBLEMS for v in verdicts)} not repaired")
