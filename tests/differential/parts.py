@@ -1,5 +1,7 @@
 """Classes for the idioms, which cannot define their own."""
 
+import functools
+
 import torch
 from torch import nn
 
@@ -56,3 +58,8 @@ def seeded():
     generator = torch.Generator()
     generator.manual_seed(1)
     return generator
+
+
+def cached_positions():
+    """Each model has a cache of its own, so that no capture sees what another left there."""
+    return functools.lru_cache(maxsize=None)(lambda steps: torch.arange(steps).float().view(-1, 1, 1))

@@ -41,6 +41,9 @@ class Plan(NamedTuple):
     answers_asarray: bool = False
     refuses_arrays: bool = False
     replaces_vmap: bool = False
+    # Each input and axis here keeps the example's size of 1. The flag makes that a constant for ONNX too.
+    fixed_ones: frozenset[tuple[int, int, bool]] = frozenset()
+    skips_caches: bool = False
     # For FX:
     repairs_fx: bool = False
     requested_by: frozenset[str] = frozenset()  # The shims that asked for that, though torch took the model.
@@ -64,6 +67,7 @@ class Fact(enum.Enum):
     LOST_WRITE = "FX writes to a constant"
     WRITTEN_STATE = "the graph writes to a tensor that was read before"
     BRANCH = "a branch has another side, or a loop other counts"
+    NEEDED_ONE = "the model depends on a size of 1 in the example"
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
     GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"
@@ -73,12 +77,15 @@ class Fact(enum.Enum):
     FAILED_VMAP = "the export has failed on vmap"
     GUARDED_ONNX = "the exporter may lack an op of a guard"
     BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
+    CACHED_SYMBOL = "a symbolic number may have been the key of a cache"
+    FAILED_WIDER = "the export has failed with another size in place of the example's 1"
     OWN_ERROR = "eager mode would raise this error too"
     LOGARITHM_AS_SIZE = "a logarithm was needed as a size"
     HASHED_SYMBOL = "a symbolic number was hashed"
     FOLLOWED_NUMBER = "a number was followed"
     REFUSED_SIZE = "an op refused a size"
     READ_SIZE = "the model has read a size"
+    REFUSED_WIDER = "a symbolic size was refused in place of the example's 1"
     PACKED_ONNX = "the model packs a sequence"
     REFUSED_BY_FX = "FX refused the model"
     FAILED_FX_REPAIR = "the model cannot be traced with the FX shims"
@@ -117,6 +124,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, requested_by=shims)),
     (Fact.WRITTEN_STATE, _add_to("written")),
     (Fact.BRANCH, _add_to("branches")),
+    (Fact.NEEDED_ONE, _add_to("fixed_ones")),
 ]
 # These are guesses at the cause of an error, the cheapest loss first. None ends the search.
 AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
@@ -128,12 +136,15 @@ AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.FAILED_VMAP, _turn_on("replaces_vmap")),
     (Fact.GUARDED_ONNX, _add_to("unguarded_lines")),
     (Fact.BOOL_AS_TENSOR, _turn_on("keeps_bools")),
+    (Fact.CACHED_SYMBOL, _turn_on("skips_caches")),
+    (Fact.FAILED_WIDER, _add_to("fixed_ones")),
     (Fact.OWN_ERROR, None),
     (Fact.LOGARITHM_AS_SIZE, _turn_on("freezes_logarithms")),
     (Fact.HASHED_SYMBOL, _add_to("frozen_symbols")),
     (Fact.FOLLOWED_NUMBER, _without_numbers),
     (Fact.REFUSED_SIZE, _add_to("plain_ops")),
     (Fact.READ_SIZE, lambda plan, shims: plan._replace(without=plan.without - shims, sizes_as_ints=True)),
+    (Fact.REFUSED_WIDER, _add_to("fixed_ones")),
     (Fact.PACKED_ONNX, _turn_on("packs_by_gather")),
     (Fact.REFUSED_BY_FX, _turn_on("repairs_fx")),
     (Fact.FAILED_FX_REPAIR, lambda plan, details: Plan(without=plan.requested_by)),
@@ -152,7 +163,7 @@ def next_plan(attempts: Sequence[Attempt], shims: frozenset[str]) -> tuple[Fact,
     """The plan that follows the last of these attempts, with the reason for it. None if that attempt is final."""
     last = attempts[-1]
     # `flow` counts its own attempts, so that they take none from the other repairs.
-    count = 1 + sum(a.plan.branches == b.plan.branches for a, b in zip(attempts, attempts[1:]))
+    count = 1 + sum(_counts(a.plan, b.plan) for a, b in zip(attempts, attempts[1:]))
     for fact, change in (*ALWAYS, *(AFTER_ERROR if last.error else ())):
         if fact in last.facts and count < MOST_ATTEMPTS:
             if change is None:
@@ -160,11 +171,19 @@ def next_plan(attempts: Sequence[Attempt], shims: frozenset[str]) -> tuple[Fact,
             # If the error has outlasted the guards, they were not its cause, and the next guess gets them back.
             start = last.plan if fact is Fact.GUARDED_ONNX else last.plan._replace(unguarded_lines=frozenset())
             plan = change(start, last.facts[fact])
+            if plan.fixed_ones != start.fixed_ones:
+                # That is another example, which may not need what was given up for the last one.
+                first = attempts[0].plan
+                plan = plan._replace(without=first.without, branches=first.branches, frozen_symbols=frozenset())
             if plan != start and not any(_repeats(plan, each) for each in attempts):
-                is_last = count + 1 == MOST_ATTEMPTS and plan.branches == start.branches
+                is_last = count + 1 == MOST_ATTEMPTS and _counts(start, plan)
                 plan = plan if not is_last else Plan(without=shims - {GUARDS})
                 return None if any(plan == each.plan for each in attempts) else (fact, plan)
     return None
+
+
+def _counts(before: Plan, after: Plan) -> bool:
+    return before.branches == after.branches or before.fixed_ones != after.fixed_ones
 
 
 def _repeats(plan: Plan, attempt: Attempt) -> bool:

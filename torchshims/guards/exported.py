@@ -91,7 +91,7 @@ def _branch(call: Call, symbol: Size) -> object:
     use = harmless.use(exporting.run(), is_truth=True)
     if use is Use.PART_OF_CHECK:
         _keep_whole()
-    if use in (Use.NONE, Use.PART_OF_CHECK) or trust.covers(*_here()):
+    if use in (Use.NONE, Use.PART_OF_CHECK) or _is_trusted(symbol, _here()):
         return side
     # torch 2.8 checks only the sizes' ranges. For ONNX, `new_onnx` adds all that the model has asked.
     turns = any(_at(condition, size, small) == (not side) for size in condition.free_symbols for small in (0, 1))
@@ -102,6 +102,13 @@ def _branch(call: Call, symbol: Size) -> object:
     if pins or (not exporting.for_onnx() and (turns or torch_is_before("2.9"))):
         _assert(_tensor(symbol) if side else _tensor(symbol).logical_not(), statements.in_words(side), use)
     return side if pins else call.unchanged()
+
+
+def _is_trusted(symbol: Size, place: Place) -> bool:
+    is_trusted = trust.covers(*place)
+    if is_trusted:
+        exporting.run().state(exported.Trusted).answers[symbol.node.expr] = symbol.node.pytype(symbol.node.hint)
+    return is_trusted
 
 
 def _at(expression: Passed, size: Passed, value: int) -> Passed:
@@ -163,7 +170,7 @@ def _number(call: Call, symbol: object, exit: exits.Exit) -> int | None:
         return None
     if exporting.run().state(_Checks).is_busy:
         raise Refusal("a part of this check needs the number")
-    if harmless.use(exporting.run()) is not Use.DECISION or trust.covers(*exit.cause):
+    if harmless.use(exporting.run()) is not Use.DECISION or _is_trusted(symbol, exit.cause):
         return int(symbol.node.hint)
     if torch_is_before("2.9") and not exporting.for_onnx() and not symbol.node.expr.is_Atom:
         # No range of sizes can express a number such as `n % 3`.

@@ -72,6 +72,7 @@ LAYERS = {
     "self.table": "torch.arange(99.0)",
     "self.unlisted": "[nn.Softmax(dim=2)]",
     "self.modules": "[torch.tanh]",  # hides the method of that name
+    "self.positions": "parts.cached_positions()",
     # For the idioms in state.py.
     "self.cache": "parts.Cache()",
     "self.recent": "collections.deque(maxlen=9)",

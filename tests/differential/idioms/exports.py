@@ -11,6 +11,13 @@ IDIOMS = [
     "{Tmp} = torch.ones(3).long(); {Tmp}[:1] = {lengths}[:1]; {Number} = {Tmp}.tolist()[0]",
     "{Number} = int(torch.ones_like({lengths}).sum())",
     "{Out} = {seq}[: int({lengths}.max()) - 2]",
+    # What is special to a size of 1, which some examples have.
+    "{Out} = {seq}.squeeze(1).sum(1)",
+    "{Out} = {seq}[:, :1] * {seq}[:, :2].size(1)",
+    "{Seq} = {seq} * (2 if {seq}.transpose(0, 1).is_contiguous() else 3)",
+    # A size as the key of a cache, and of a table.
+    "{Seq} = {seq} + self.positions({seq}.size(0))",
+    "{Number} = 2 if len({lengths}) in frozenset([1, 2]) else 3",
     # Legacy code, RNNs, and ops with no ONNX rule.
     "{Seq} = {seq}.data + {seq}.data.new({seq}.size(1), 3).zero_()",
     "{Held} = np.asarray({lengths})",

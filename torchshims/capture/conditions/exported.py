@@ -34,6 +34,13 @@ class Assumption(NamedTuple):
     op: str = ""  # It has asked for a size while it worked out its result, and is not known to have kept that.
 
 
+class Trusted:
+    """What the model has learned on the lines that the user trusts. torch is not asked there."""
+
+    def __init__(self) -> None:
+        self.answers: dict[Expression, bool | int] = {}
+
+
 _by_environment: weakref.WeakKeyDictionary[Passed, dict[Expression, Assumption]] = weakref.WeakKeyDictionary()
 
 

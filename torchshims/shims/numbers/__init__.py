@@ -38,6 +38,18 @@ SHIMS = [
         **FOR_EXPORT,
     ),
     declare(
+        "export-ones",
+        "torch.export fixes a dynamic axis whose example has size 1",
+        error="0/1 specialized|specialized it to be a constant \\(1\\)|Guard failed: .* == 1\\b|to be equal to 1\\b",
+        **FOR_EXPORT,
+    ),
+    declare(
+        "export-hashes",
+        "torch.export cannot pass a dynamic size to a cached function",
+        error="unhashable type: non-nested SymInt",
+        **FOR_EXPORT,
+    ),
+    declare(
         "export-numbers",
         "len, int, float and math fix a size in torch.export",
         error="specialized it to be a constant|Guard failed|Expected input at .* to be equal to",

@@ -44,6 +44,7 @@ def swap(patches: Patches) -> None:
         patches.wrap_method(kind, "__format__", _text)
         patches.wrap_method(kind, "__repr__", _text)
     patches.wrap_method(torch.SymInt, "__hash__", _hash)
+    patches.wrap_method(torch.SymFloat, "__hash__", _hash_float)
     for kind in (torch.SymInt, torch.SymFloat):
         patches.wrap_method(kind, "__abs__", _abs)
         for name in ("eq", "ne", "lt", "le", "gt", "ge"):
@@ -96,6 +97,15 @@ def _hash(call: Call, number: Size) -> object:
     if symbols.is_converted(number):
         exporting.run().state(symbols.Converted).hashed |= symbols.names_in([number])
     return call.unchanged()
+
+
+def _hash_float(call: Call, number: Size) -> object:
+    """torch would fix this one and go on, and a cache would keep the symbol where stock has a plain float."""
+    if not symbols.is_converted(number) or not frames.is_users_call():
+        return call.unchanged()
+    exporting.run().state(symbols.Converted).hashed |= symbols.names_in([number])
+    with call.checking():
+        raise TypeError("unhashable type: non-nested SymFloat")
 
 
 def _abs(call: Call, number: Size) -> object:
