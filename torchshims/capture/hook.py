@@ -9,6 +9,7 @@ import threading
 from contextvars import ContextVar
 from typing import Callable, Generic, Hashable, Iterator, NamedTuple, Sequence, TypeVar
 
+from torchshims.capture import restarts
 from torchshims.capture.retry import Plan
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
@@ -91,6 +92,7 @@ class Capture(Scope):
         """Until `waiter` is undone, call `load` before a capture of this kind starts."""
         self.keep(waiter)
         waiter.join(self._loaders, load)
+        waiter.join(restarts.loaders, load)
 
     def examine(self, shim: Patches, examiner: Callable[[Exception], None]) -> None:
         """Show `examiner` the error of each attempt, also of one without `shim`, so that it can report facts."""

@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Callable, Hashable, Sequence, TypeVar
 
 from torchshims.capture import failures, retry
+from torchshims.capture.restarts import Restart
 from torchshims.capture.retry import Attempt, Fact, Plan
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import describe, journal, warn
@@ -83,16 +84,23 @@ class Run:
         self._page, self._is_active = journal.page_if_read(), True
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> bool:
-        self._next, self._is_active = None, False
+        self._next, self._is_active, left = None, False, error
         try:
             if error is None or isinstance(error, Exception):
                 self._conclude(error)
+        except Restart as restart:
+            left = restart
+            raise
         finally:
             while self.at_end:
                 self.at_end.pop()()
             if self._page:
-                self._page.close(counts=self._next is None)
+                self._page.close(counts=self._next is None and not isinstance(left, Restart))
                 self._page = None
+            if isinstance(left, Restart):
+                failures.clear_frames(error, {self._handled})
+                self.put_back(left.reason)
+            del left  # This frame may come to be in its traceback.
         if isinstance(error, Exception) and not self._next and len(self._attempts) > 1:
             self.snapshot.restore()  # A later attempt may have left more of ours in the model than the first.
             del error, trace  # This frame will be in the error's traceback.

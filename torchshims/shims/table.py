@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from torchshims import flow, guards
 from torchshims.core.shim import Shim
-from torchshims.shims import bools, fx, jit, layers, legacy, numbers, onnx, packed
+from torchshims.shims import bools, calls, fx, jit, layers, legacy, numbers, onnx, packed
 
 # Where two shims wrap one function or repair one graph, the first here goes first.
 _ORDER = """
@@ -21,7 +21,7 @@ branches loops static
 """.split()
 
 _DECLARED = [
-    shim for subject in (bools, flow, fx, jit, layers, legacy, numbers, onnx, packed) for shim in subject.SHIMS
+    shim for subject in (bools, calls, flow, fx, jit, layers, legacy, numbers, onnx, packed) for shim in subject.SHIMS
 ]
 SHIMS = {shim.name: shim for shim in sorted(_DECLARED, key=lambda shim: _ORDER.index(shim.name))}
 

@@ -8,6 +8,7 @@ from torchshims.capture.exporting.exporter import (
     Export,
     after,
     for_onnx,
+    if_supported,
     is_hookable,
     is_recording,
     once_loaded,
@@ -15,4 +16,4 @@ from torchshims.capture.exporting.exporter import (
 from torchshims.capture.exporting.onnx_entry import has_rule, translate, while_converting
 
 EXPORTER.hooks += [exporter.hook, onnx_entry.hook]
-during, examine, run = EXPORTER.during, EXPORTER.examine, EXPORTER.run
+during, examine, keep, run = EXPORTER.during, EXPORTER.examine, EXPORTER.keep, EXPORTER.run

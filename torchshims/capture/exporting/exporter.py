@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
+import sys
 from typing import Callable
 
 import torch
 
-from torchshims.capture import own_errors
+from torchshims.capture import own_errors, restarts
 from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.snapshot import Snapshot
@@ -16,6 +18,7 @@ from torchshims.core.aliases import Module
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import EXPORTER as LATE
+from torchshims.core.shim import FOR_EXPORT, torch_is_before
 
 MODULE, ONNX_MODULE = LATE.module, str(LATE.needed_by)
 
@@ -55,6 +58,12 @@ def once_loaded(shim: Patches, apply: Callable[[], None]) -> None:
     imports.after(ONNX_MODULE, load)
 
 
+def if_supported(shim: Patches, apply: Callable[[], None]) -> None:
+    """`once_loaded`, on the releases whose exporter the shims serve."""
+    if not torch_is_before(FOR_EXPORT["since"]):
+        once_loaded(shim, apply)
+
+
 def for_onnx() -> bool:
     return EXPORTER.run().state(Export).for_onnx
 
@@ -74,6 +83,7 @@ def after(shim: Patches, repair: Repair) -> None:
 def hook(patches: Patches) -> None:
     # A strict export reads bytecode, and never runs the model.
     patches.hook(importlib.import_module(MODULE), "_non_strict_export", _export)
+    patches.replace(sys.modules[MODULE], "_export", functools.partial(restarts.hook, restarts.Kind.EXPORT))
     EXPORTER.examine(patches, _examine)
 
 

@@ -64,7 +64,9 @@ def _shadow(name: str) -> Function:
         for patches, is_wanted, wrapper in subscribers:
             if args and is_wanted(args) and patches.scope.includes(patches.name):
                 with Call(frames.as_caller(real), args, kwargs) as call:
-                    return patches.shield(call, functools.partial(wrapper, call, *args, **kwargs), patches.scope)
+                    answer = patches.shield(call, functools.partial(wrapper, call, *args, **kwargs), patches.scope)
+                if name != "isinstance" or answer or not call.gave(answer):  # Otherwise another shim may know more.
+                    return answer
         # These pin a warning, or a new class's module, on the frame that calls them.
         needs_frame = (name == "type" and len(args) > 1) or (args and hasattr(type(args[0]), "__array__"))
         return (frames.as_caller(real) if needs_frame and name != "isinstance" else real)(*args, **kwargs)

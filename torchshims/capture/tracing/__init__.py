@@ -15,6 +15,7 @@ from torchshims.capture.tracing.tracer import (
     found_nothing_before,
     hold_outputs,
     instead,
+    on_return,
     outputs_at_end,
     recording,
 )

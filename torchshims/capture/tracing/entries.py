@@ -9,7 +9,7 @@ from typing import Sequence
 
 import torch
 
-from torchshims.capture import own_errors
+from torchshims.capture import own_errors, restarts
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.run import Run
 from torchshims.capture.snapshot import Snapshot
@@ -51,28 +51,36 @@ def hook(patches: Patches) -> None:
     else:
         patches.replace(torch.jit, "trace", _checked, in_place=True)
     if hasattr(torch.jit, "trace_module"):
-        patches.replace(torch.jit, "trace_module", _checked)
+        hook_trace_module(patches)
     TRACER.examine(patches, _examine)
+
+
+def hook_trace_module(patches: Patches) -> None:
+    patches.replace(torch.jit, "trace_module", _checked)
 
 
 def _checked(patches: Patches, stock: Function) -> Function:
     """`check_trace` refuses a trace that differs from a second one, as where a followed number was cached."""
 
     def trace(*args: object, **kwargs: object) -> object:
-        if not patches.live or not args or not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
+        if not patches.live:
             return stock(*args, **kwargs)
-        snapshot = Snapshot.of(args[0], (args[1:], kwargs))
-        with snapshot.tensors.watching():
-            for run in TRACER.attempts(snapshot):
-                with run:
-                    check = run.state(_Check)
-                    check.is_pending, check.without = True, frozenset([GUARDS] * run.plan.checks_apart)
-                    traced = stock(*args, **kwargs)
-                    if run.plan.checks_apart:
-                        run.put_back(Fact.GUARDED_CHECK.value)
-                        check.without = frozenset()
-                        traced = _unchecked(stock, args, kwargs)
-        return traced
+        with restarts.Started(restarts.Kind.TRACE, trace, stock, args, kwargs) as started:
+            if not kwargs.get("check_trace", args[3] if len(args) > 3 else True):
+                return stock(*args, **kwargs)
+            snapshot = Snapshot.of(args[0] if args else kwargs.get("func", kwargs.get("mod")), (args[1:], kwargs))
+            with snapshot.tensors.watching():
+                for run in TRACER.attempts(snapshot):
+                    with run:
+                        check = run.state(_Check)
+                        check.is_pending, check.without = True, frozenset([GUARDS] * run.plan.checks_apart)
+                        traced = stock(*args, **kwargs)
+                        if run.plan.checks_apart:
+                            run.put_back(Fact.GUARDED_CHECK.value)
+                            check.without = frozenset()
+                            traced = _unchecked(stock, args, kwargs)
+            return traced
+        return started.again()
 
     return trace
 

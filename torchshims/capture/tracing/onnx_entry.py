@@ -12,7 +12,7 @@ from typing import Callable, Collection, Sequence
 
 import torch
 
-from torchshims.capture import trees
+from torchshims.capture import restarts, trees
 from torchshims.capture.hook import Callbacks
 from torchshims.capture.retry import Plan
 from torchshims.capture.run import Run
@@ -80,8 +80,13 @@ def hook(patches: Patches) -> None:
         if patches.live and getattr(getattr(sys.modules[home], _STEP, None), "__module__", None) == home:
             patches.replace(sys.modules[home], _STEP, _step)
 
+    def wrap_export() -> None:
+        if patches.live:
+            patches.replace(torch.onnx, "export", functools.partial(restarts.hook, restarts.Kind.ONNX), in_place=True)
+
     for home in _HOMES:
         imports.after(home, functools.partial(wrap, home))
+    imports.after("torch.onnx", wrap_export)
 
 
 def _step(patches: Patches, stock: Function) -> Function:
@@ -104,6 +109,9 @@ def _step(patches: Patches, stock: Function) -> Function:
                     export.has_dynamic_axes = any(axes.values())
                     export.axes_by_input = [axes.get(name) or () for name in given.get("input_names") or ()]
                     export.has_names = len(given.get("input_names") or ()) >= len(trees.tensors(example))
+                    if hasattr(torch, "is_autocast_cache_enabled"):  # torch leaves that off if the trace raises.
+                        was_on = torch.is_autocast_cache_enabled()
+                        run.at_end.append(functools.partial(torch.set_autocast_cache_enabled, was_on))
                     _swap_in(run, sys.modules[stock.__module__])
                     converted = stock(*args, **kwargs)
             if not export.has_names and run.acted - ({GUARDS} if export.keeps_names else set()):

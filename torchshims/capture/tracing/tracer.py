@@ -49,6 +49,11 @@ def before(shim: Patches, adapt: Adapter) -> None:
     _adapters.add(shim, adapt)
 
 
+def on_return(shim: Patches, look: Callable[[object], None]) -> None:
+    """Show `look` the model's result, also in an attempt that will be repeated."""
+    _lookers.add(shim, look)
+
+
 def after(shim: Patches, repair: Repair) -> None:
     """Call `repair` on each graph once the user's code has returned, before torch's passes run."""
     _repairs.add(shim, repair)
@@ -151,6 +156,11 @@ def traced_otherwise(entry: Entry) -> Module:
 
 def repair_graph() -> None:
     now = recording()
+    for shim, look in _lookers:
+        try:
+            look(now.result)
+        except Exception as error:
+            shim.report(error)
     _repairs.each(lambda shim, repair: repair(now.tracer.graph()))
     if now.held:
         bind_outputs()
@@ -182,3 +192,4 @@ TRACER = _Tracer()
 _adapters: Callbacks[Adapter] = Callbacks(TRACER)
 _repairs: Callbacks[Repair] = Callbacks(TRACER)
 _other_ways: Callbacks[Callable[[Entry], Module]] = Callbacks(TRACER)
+_lookers: Callbacks[Callable[[object], None]] = Callbacks(TRACER)

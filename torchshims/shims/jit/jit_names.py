@@ -12,6 +12,7 @@ import importlib
 import torch
 
 from torchshims.capture import probing
+from torchshims.capture.tracing import entries
 from torchshims.core.patches import Patches
 
 HOMES = {
@@ -33,6 +34,8 @@ def apply(patches: Patches) -> None:
                 # Plain aliases: the compiler counts frames and compares these by identity.
                 patches.set(torch.jit, name, getattr(module, name))
                 exported.append(name)
+    if "trace_module" in exported[len(torch.jit.__all__) :]:  # The hook on the tracer has not found that name.
+        entries.hook_trace_module(patches)
     patches.set(torch.jit, "__all__", exported)
 
 

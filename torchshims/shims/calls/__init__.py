@@ -1,0 +1,18 @@
+"""What goes into a model and comes out of it, and the wrappers around a model or a part of it."""
+
+import functools
+
+from torchshims.core.shim import FOR_ONNX, FOR_TRACE, TRACED, Route, Shim
+
+declare = functools.partial(Shim.in_package, __name__)
+FOR_ALL = {**FOR_TRACE, "serves": (*TRACED, Route.EXPORT)}
+
+SHIMS = [
+    declare(
+        "nested-calls",
+        "a capture refuses None, a number, a mixed dict or an object, in the arguments or the result",
+        error="cannot be traced|cannot infer type|Could not cast attribute|can be output from traced|dict at the output"
+        "|supported as JIT inputs/outputs|Unsupported input type|in output, which is not a known type",
+        **FOR_ALL,
+    ),
+]
