@@ -1,10 +1,21 @@
-"""Whether the ops that were recorded inside an autograd Function are all that it does."""
+"""An autograd Function's `forward` as plain ops, and whether those are all that it does."""
 
 from __future__ import annotations
 
 from typing import Iterable
 
-from torchshims.core.aliases import Node, Value
+import torch
+
+from torchshims.core.aliases import Node, Passed, Value
+
+
+def inlined(function: Passed, *args: object) -> Passed:
+    """The result of `function.apply`, without its own backward."""
+    context = torch.autograd.function.FunctionCtx()
+    context.needs_input_grad = (False,) * len(args)
+    usual = getattr(torch.autograd.Function, "setup_context", None)
+    takes_context = getattr(function, "setup_context", None) is usual
+    return function.forward(*[context] * takes_context, *args)
 
 
 def is_whole(outputs: Iterable[Value], inputs: Iterable[Value]) -> bool:

@@ -15,4 +15,10 @@ SHIMS = [
         "|supported as JIT inputs/outputs|Unsupported input type|in output, which is not a known type",
         **FOR_ALL,
     ),
+    declare(
+        "checkpoint",
+        "a checkpointed part cannot be traced or saved",
+        error="unordered_map::at|_Map_base::at|Python function call 'CheckpointFunction'",
+        **FOR_ALL,
+    ),
 ]

@@ -52,11 +52,9 @@ def _swap(patches: Patches) -> None:
 
 
 def _apply(function: Passed, *args: object) -> Passed:
-    context = torch.autograd.function.FunctionCtx()
-    context.needs_input_grad = (False,) * len(args)
     inputs = list(map(tracing.value_of, trees.tensors(args)))
     with torch.no_grad():
-        result = function.forward(context, *args)
+        result = functions.inlined(function, *args)
     if not functions.is_whole(map(tracing.value_of, trees.tensors(result)), filter(None, inputs)):
         raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
     journal.note("onnx-function")
