@@ -21,4 +21,10 @@ SHIMS = [
         error="unordered_map::at|_Map_base::at|Python function call 'CheckpointFunction'",
         **FOR_ALL,
     ),
+    declare(
+        "compiled",
+        "a compiled model or helper cannot be traced",
+        error="to torch.jit.trace a dynamo-optimized function",
+        **{**FOR_ALL, "since": "2.0"},
+    ),
 ]

@@ -1,0 +1,92 @@
+"""A model or a helper that `torch.compile` has wrapped cannot be traced.
+
+Symptom: "Detected that you are using FX to torch.jit.trace a dynamo-optimized function".
+Cause: the tracer cannot see into compiled kernels. So we start again, with each such wrapper calling its original.
+"""
+
+from __future__ import annotations
+
+import functools
+import gc
+import sys
+from contextvars import ContextVar
+from types import CodeType, FunctionType
+from typing import Callable
+
+import torch
+
+from torchshims.capture import probing, restarts, tracing
+from torchshims.capture.restarts import Kind, Restart, Started
+from torchshims.core import imports
+from torchshims.core.aliases import Passed
+from torchshims.core.changes import Changes
+from torchshims.core.patches import Patches
+from torchshims.core.shim import Unavailable, torch_is_before
+from torchshims.shims.calls import _roots
+
+_HOME = "torch._dynamo.eval_frame"
+_REASON = "a part of it is compiled"
+_is_bypassed = ContextVar("is_bypassed", default=False)
+
+
+def apply(patches: Patches) -> None:
+    _roots.unwrap(patches, _inner_of)
+    tracing.examine(patches, _examine)
+    restarts.answer(patches, Kind.TRACE, _answer)
+    restarts.answer(patches, Kind.ONNX, _answer)
+    if torch_is_before("2.1"):  # That release refuses nothing, and compiles the tracer's sizes as constants.
+        tracing.during(patches, _swap)
+
+
+def _swap(patches: Patches) -> None:
+    if imports.is_done(_HOME):
+        patches.wrap(sys.modules[_HOME], "set_eval_frame", lambda call, hook: call.stock(None))
+
+
+def _inner_of(model: Passed) -> Passed:
+    return model._orig_mod if type(model).__name__ == "OptimizedModule" else None
+
+
+def _examine(error: Exception) -> None:
+    is_refused = "jit.trace a dynamo-optimized function" in str(error)
+    if is_refused and not _is_bypassed.get() and restarts.innermost(Kind.TRACE, Kind.ONNX):
+        raise Restart(_REASON)
+
+
+def _answer(started: Started, error: BaseException) -> Callable[[], object] | None:
+    is_ours = isinstance(error, Restart) and error.reason == _REASON
+    return functools.partial(_uncompiled, started) if is_ours else None
+
+
+def _uncompiled(started: Started) -> object:
+    """torch keeps no list of its wrappers, but they all share one code object."""
+    maker = sys.modules[_HOME]._TorchDynamoContext.__call__.__code__
+    codes = [each for each in maker.co_consts if {"fn", "callback"} <= set(getattr(each, "co_freevars", ()))]
+    changes, token = Changes(), _is_bypassed.set(True)
+    try:
+        for wrapper in gc.get_referrers(*codes):
+            if type(wrapper) is FunctionType and wrapper.__code__ in codes:
+                changes.on_undo(functools.partial(setattr, wrapper, "__code__", wrapper.__code__))
+                wrapper.__code__ = _calling_fn(wrapper.__code__.co_freevars)
+        return started.repeat()
+    finally:
+        _is_bypassed.reset(token)
+        changes.undo()
+
+
+@functools.lru_cache(maxsize=None)
+def _calling_fn(variables: tuple[str, ...]) -> CodeType:
+    """A function can only be given code that has as many free variables as its own."""
+    names = ", ".join(variables)
+    outer = eval(
+        compile(f"lambda {names}: lambda *args, **kwargs: ({names}) and fn(*args, **kwargs)", __file__, "eval")
+    )
+    return outer(*variables).__code__  # type: ignore[no-any-return]
+
+
+def probe() -> None:
+    try:
+        compiled = torch.compile(torch.nn.Tanh(), backend="eager")
+    except RuntimeError as error:  # It comes to each new Python later than the rest of torch.
+        raise Unavailable(str(error)) from None
+    probing.expect_trace_follows(compiled, (torch.randn(2),), (torch.randn(2),))
