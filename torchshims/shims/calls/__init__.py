@@ -27,4 +27,10 @@ SHIMS = [
         error="to torch.jit.trace a dynamo-optimized function",
         **{**FOR_ALL, "since": "2.0"},
     ),
+    declare(
+        "data-parallel",
+        "the ONNX exporter refuses a DataParallel",
+        error="DataParallel is not supported by ONNX exporter",
+        **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
+    ),
 ]
