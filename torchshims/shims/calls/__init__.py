@@ -33,4 +33,5 @@ SHIMS = [
         error="DataParallel is not supported by ONNX exporter",
         **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
     ),
+    declare("backward-hooks", "a backward hook stops a trace", error="have backward hooks assigned", **FOR_TRACE),
 ]
