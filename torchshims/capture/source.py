@@ -9,7 +9,9 @@ import linecache
 import warnings
 import weakref
 from types import CodeType, FrameType
-from typing import Iterator, NamedTuple
+from typing import Iterator, Mapping, NamedTuple
+
+from torchshims.core.aliases import Passed
 
 _BLOCKS = ("body", "orelse", "finalbody", "handlers", "cases")
 _COMPREHENSIONS = ("<listcomp>", "<setcomp>", "<dictcomp>", "<genexpr>")
@@ -130,3 +132,11 @@ def running(frame: FrameType) -> tuple[FrameType, list[ast.stmt]]:
         frame = frame.f_back
     function = of(frame.f_code)
     return frame, [each.node for each in (function.statements if function else ()) if line in each.lines]
+
+
+def as_users(text: str, file: str, names: Mapping[str, object]) -> dict[str, Passed]:
+    """Runs a program of ours as the user's code, with a source that can be read. Returns its globals."""
+    linecache.cache[file] = len(text), None, text.splitlines(keepends=True), file
+    namespace: dict[str, Passed] = {"__name__": "generated", "__file__": file, **names}
+    exec(compile(text, file, "exec", dont_inherit=True), namespace)
+    return namespace

@@ -34,4 +34,10 @@ SHIMS = [
         **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
     ),
     declare("backward-hooks", "a backward hook stops a trace", error="have backward hooks assigned", **FOR_TRACE),
+    declare(
+        "scripted-child",
+        "ONNX and torch.export refuse a model with a scripted part",
+        error="is not part of the active trace|not torch._C.ScriptMethod",
+        **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
+    ),
 ]
