@@ -40,4 +40,10 @@ SHIMS = [
         error="is not part of the active trace|not torch._C.ScriptMethod",
         **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
     ),
+    declare(
+        "vmap",
+        "vmap cannot index, and keeps the example's sizes",
+        error="Unsupported value kind: Tensor|vmap: It looks like you're calling .item",
+        **{**FOR_ALL, "since": "2.0"},
+    ),
 ]
