@@ -46,4 +46,10 @@ SHIMS = [
         error="Unsupported value kind: Tensor|vmap: It looks like you're calling .item",
         **{**FOR_ALL, "since": "2.0"},
     ),
+    declare(
+        "autocast",
+        "a trace under autocast takes a cached weight for a constant",
+        error="Cannot insert a Tensor that requires grad as a constant",
+        **{**FOR_TRACE, "since": "1.10", "serves": (Route.TRACE,)},
+    ),
 ]
