@@ -219,5 +219,7 @@ def test_with_guards_a_turned_condition_raises():
 @needs("2.8")
 def test_an_export_that_has_fixed_a_batch_of_one():
     model = nn.Linear(3, 2).eval()
+    passed(model, r(1, 3), via="export")
+    torchshims.uninstall()
     assert "2 or more on axis 0 of input" in str(flagged(model, r(1, 3), via="export"))
     passed(model, r(1, 3), via="export", dynamic={})

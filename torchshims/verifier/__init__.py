@@ -16,7 +16,7 @@ from torchshims.capture.snapshot.generators import random_state
 from torchshims.core import ShimWarning, warn
 from torchshims.verifier import request
 from torchshims.verifier.errors import BadValue
-from torchshims.verifier.report import Report
+from torchshims.verifier.report import Remark, Report
 from torchshims.verifier.request import Request
 from torchshims.verifier.routes import own, saving
 from torchshims.verifier.routes.captured import tensors_only
@@ -55,11 +55,14 @@ def check(
         warn(message)
         report.notes.append(message)
     if is_to_blame:
-        report.notes += advise(report.via, "\n".join(trial.errors)) if asked.captured is None else [_AS_IT_WAS_MADE]
+        report.notes += (
+            advise(report.via, "\n".join(trial.errors)) if asked.captured is None else [Remark(_AS_IT_WAS_MADE)]
+        )
     if target and report.ok and captured and captured.content:
         saving.write(target, captured.content)
         names = ", ".join(trial.example.arguments.identifiers())
         report.notes.append(f"Saved as {asked.save}." + f" Its inputs are: {names}." * (captured.feed is tensors_only))
+        report.notes[-1] += f" Its outputs are: {', '.join(captured.outputs.split())}." * bool(captured.outputs)
     elif target:
         report.notes.append(f"Nothing was written to {asked.save}.")
     return report

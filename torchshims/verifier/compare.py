@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from typing import Dict, Iterator, Mapping, NamedTuple
 
 import torch
 
+from torchshims.capture.flattening import paths, results
 from torchshims.capture.values import unequal
 from torchshims.core.aliases import Passed
+from torchshims.verifier.errors import without_dumps
 from torchshims.verifier.inputs import kinds
+from torchshims.verifier.inputs.nested import Setting
 
 Leaves = Dict[str, Passed]  # of a result, by path
 
@@ -34,9 +38,31 @@ class Tolerance(NamedTuple):
 EXACT = Tolerance(0, 0)
 
 
-def flat(leaves: Leaves) -> Leaves:
-    """As ONNX has a result: with no structure and no None."""
-    return {f"output {index}": leaf for index, leaf in enumerate(each for each in leaves.values() if each is not None)}
+def aligned(got: Leaves, eager: Leaves, is_flat: bool, names: str) -> tuple[Leaves, Leaves]:
+    """Both under eager's paths, where the capture has flattened its result. `names` are those of a file's outputs."""
+    if got.keys() == eager.keys():
+        return got, eager
+    names = " ".join([names, *got])
+    given = {path: leaf for path, leaf in got.items() if leaf is not None}
+    kept = {
+        path: leaf
+        for path, leaf in eager.items()
+        if not results.is_setting(leaf) and (type(leaf) is not Setting or _is_named(leaf, path, names))
+    }
+    by_name = {paths.plain(path): leaf for path, leaf in given.items()}
+    if by_name.keys() == set(map(paths.plain, kept)) and len(given) == len(kept):
+        return {path: by_name[paths.plain(path)] for path in kept}, kept
+    if not is_flat or all(any("['" in path for path in each) for each in (got, eager)):
+        return got, eager
+    kept = {path: leaf for path, leaf in kept.items() if not isinstance(leaf, str)}
+    return dict(zip([*kept, *(f"output {index}" for index in range(len(kept), len(given)))], given.values())), kept
+
+
+def _is_named(setting: Setting, path: str, names: str) -> bool:
+    attribute = path[path.rfind("['") + 2 :].partition("'")[0]
+    return isinstance(setting.value, (int, float)) and bool(
+        re.search(rf"[_']{re.escape(attribute)}(_out|_\d+)?\b", names)
+    )
 
 
 def _floats(leaves: Leaves) -> Leaves:
@@ -79,13 +105,18 @@ def difference(got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference |
 
 
 def _leaf(got: Passed, want: object, tolerance: Tolerance, path: str) -> tuple[str, float | None] | None:
+    got, want = (each.value if type(each) is Setting else each for each in (got, want))
     if isinstance(want, (int, float)) and isinstance(got, (int, float, torch.Tensor)):
         # A trace returns a size as a tensor.
         got, want = (torch.as_tensor(number, dtype=torch.float64) for number in (got, want))
     if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):
         is_opaque = " at 0x" in repr(want)  # an object with nothing to compare, of which each call makes a new one
         is_same = type(got) is type(want) and (is_opaque or (got == want) is not False)
-        return None if is_same else (f"is {got!r:.60}, eager's is {want!r:.60}", None)
+        return (
+            None
+            if is_same
+            else (f"is {without_dumps(repr(got)):.60}, eager's is {without_dumps(repr(want)):.60}", None)
+        )
     if got.shape != want.shape:
         return f"has shape {tuple(got.shape)}, eager's has {tuple(want.shape)}", None
     if got.dtype != want.dtype:

@@ -8,6 +8,8 @@ from typing import Callable
 
 import torch
 
+from torchshims.capture.flattening import paths, results
+from torchshims.capture.flattening.state import State
 from torchshims.capture.modules import watching
 from torchshims.capture.snapshot import Snapshot, is_lazy
 from torchshims.capture.snapshot.generators import random_state
@@ -36,11 +38,13 @@ class Eager:
         self.model, self._example, self._state, self.limits = model, example, state, limits
         self._reset_generators = random_state(only_torch=True)  # a capture keeps none of Python's or numpy's draws
         self.exceeded: dict[str, str] = {}  # by variation
+        self.shapes: dict[str, list[torch.Size]] = {}  # of the result's tensors, by variation
         self._is_grad_enabled = torch.is_grad_enabled()
         state.add_model(model)
         self._save(None)
         state.add(list(example.arguments.constants().values()), "an input")
         arguments = example.arguments.cloned()
+        before = State(arguments.by_name())
         try:
             with watching(self._save):
                 result = limits.measure(lambda: arguments.call(model))
@@ -52,6 +56,10 @@ class Eager:
             where = f" at {place[0]}:{place[1]}" if place else ""
             raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
         self.objects = sorted(nested.objects_in(result))
+        self.has_state = isinstance(result, results.WithState)
+        changed = before.changed_constants().items()
+        self.counters = frozenset(paths.plain(paths.joined(path)) for path, old in changed if type(old) is not str)
+        self.result = result
         self.kept = state.changed_names()
         self.on_example = self._leaves(result)
         self.has_nan = compare.has_nan(self.on_example)
@@ -104,6 +112,7 @@ class Eager:
             raise self._left_out(variation, error) from None
         if variation.is_derived and not self.has_nan and compare.has_nan(leaves):
             raise Unusable("eager gives NaN on it")
+        self.shapes[variation.name] = [each.shape for each in leaves.values() if isinstance(each, torch.Tensor)]
         return leaves
 
     def _left_out(self, variation: Variation, error: BaseException) -> Unusable:

@@ -143,4 +143,4 @@ class Findings:
 
 
 def _is_shown(place: Place) -> bool:
-    return bool(place[0]) and frames.is_users(place[0]) and not is_check(place)
+    return place[0] not in ("", "<probe>") and frames.is_users(place[0]) and not is_check(place)

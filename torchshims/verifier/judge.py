@@ -14,6 +14,7 @@ from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.compare import Difference, Leaves, Tolerance
 from torchshims.verifier.eager import Eager, Unusable
 from torchshims.verifier.inputs.variations import Variation
+from torchshims.verifier.naming import Names
 from torchshims.verifier.report import LEFT_OUT, OK, RAISES, UNKNOWN, WRONG, Check
 from torchshims.verifier.request import ONNX
 from torchshims.verifier.routes.captured import Captured
@@ -35,6 +36,8 @@ class Judge:
         if captured.content is None and isinstance(self._function, torch.nn.Module):
             state.add(self._function)  # it may be the caller's, or become so
         self.allows_rounding = tolerance[:2] == (None, None)
+        self.may_lack_state = False  # A capture of the user's own need not return the objects that the model changes.
+        self.names = Names()
         self.checks: list[Check] = []
         self.variations: dict[str, Variation] = {}
         self.errors: list[str] = []
@@ -86,6 +89,8 @@ class Judge:
                 result = self.without_guards(variation)
                 detail = f"a guard refuses it {refusal[1]}. {_WITHOUT_GUARDS[result]}"
                 return Check(variation.name, RAISES, detail, unguarded=result)
+            if variation.is_derived and self.names.are_parted_by(variation.make()):
+                raise Unusable("the capture refuses other sizes for axes that move together, which is no wrong answer")
             return Check(variation.name, RAISES, f"the captured model raises {errors.brief(got)}")
         if is_example:
             self._on_example = got
@@ -105,13 +110,12 @@ class Judge:
         return Check(variation.name, WRONG, *found)
 
     def _difference(self, got: Leaves, eager: Leaves, tolerance: Tolerance) -> Difference | None:
-        has_keys = all(any("['" in path for path in each) for each in (got, eager))
-        if not self.captured.is_flat or has_keys or set(got) == set(eager):
-            return compare.difference(got, eager, tolerance)
-        names = dict(zip((path for path, leaf in eager.items() if leaf is not None), compare.flat(eager)))
-        scales, slack = ({names.get(path, ""): each[path] for path in each} for each in tolerance[2:])
-        widened = tolerance._replace(scales=scales, slack=slack)
-        return compare.difference(compare.flat(got), compare.flat(eager), widened)
+        captured = self.captured
+        mine, wanted = compare.aligned(got, eager, captured.is_flat, captured.outputs)
+        if self.may_lack_state and mine.keys() != wanted.keys():
+            first = {path.replace("[0]", "", 1): leaf for path, leaf in eager.items() if path.startswith("output[0]")}
+            mine, wanted = compare.aligned(got, first, captured.is_flat, captured.outputs)
+        return compare.difference(mine, wanted, tolerance)
 
     def _is_rounding(self, found: Difference, variation: Variation, got: Leaves, eager: Leaves) -> bool:
         """As where large terms cancel. A tolerance of the user's stands, and so does a condition that has turned."""

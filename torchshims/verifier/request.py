@@ -87,7 +87,7 @@ def given_inputs(request: Request, example: Arguments) -> list[Arguments]:
         if len(args) != count + has_keywords:
             raise problem
         kwargs = {**example.kwargs, **(args[-1] if has_keywords else {})}
-        found.append(arguments.of_call(request.model, args[:count], kwargs))
+        found.append(arguments.of_call(request.model, args[:count], kwargs)._replace(counters=example.counters))
     return found
 
 

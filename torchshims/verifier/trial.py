@@ -13,7 +13,7 @@ from torchshims.capture.snapshot import Snapshot
 from torchshims.core import BRANCHES, LOOPS, UNROLLED, journal, trust
 from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
-from torchshims.verifier import advice, errors, request
+from torchshims.verifier import advice, errors, naming, request
 from torchshims.verifier.aiming import exported, probe, sides, traced
 from torchshims.verifier.aiming.search import Search
 from torchshims.verifier.blame import Exits, is_check
@@ -21,11 +21,11 @@ from torchshims.verifier.compare import Tolerance, scales
 from torchshims.verifier.eager import Eager, Unusable
 from torchshims.verifier.errors import BadValue
 from torchshims.verifier.findings import Findings
-from torchshims.verifier.inputs.arguments import Unfit
+from torchshims.verifier.inputs.arguments import Arguments, Unfit
 from torchshims.verifier.inputs.variations import Axis, Example, Variation, as_given
 from torchshims.verifier.judge import Judge
 from torchshims.verifier.limits import Exceeded, Limits
-from torchshims.verifier.report import LEFT_OUT, OK, UNKNOWN, Check, Repair, Report
+from torchshims.verifier.report import LEFT_OUT, OK, UNKNOWN, Check, Remark, Repair, Report
 from torchshims.verifier.request import ONNX, Request
 from torchshims.verifier.routes import given, own, wrapper
 from torchshims.verifier.routes.captured import Captured
@@ -37,6 +37,22 @@ class Trial:
     def __init__(self, asked: Request, state: Snapshot, progress: Callable[[str], None]) -> None:
         self.asked, self.state, self.progress = asked, state, progress
         arguments = request.example_of(asked)
+        self._take(arguments)
+        if self.eager.counters:  # Only a run shows that these numbers are inputs too.
+            self.eager.restore()
+            arguments = arguments._replace(counters=self.eager.counters)
+            self._take(arguments)
+        self.captured = None if asked.captured is None else given.opened(asked.captured, asked.via, arguments)
+        self.report = Report(self.captured.via if self.captured else asked.via, str(torch.__version__))
+        self.names = naming.Names()
+        self.tolerance = Tolerance(asked.rtol, asked.atol, scales(self.eager.on_example))
+        self.exits, self.is_noisy = Exits(), False
+        self.branches: set[Place] = set()  # of which the capture has both sides
+        self.is_blind = False  # whether the capture may have conditions that no probe reads
+        self.errors: list[str] = []  # the text of the capture's, for advice
+
+    def _take(self, arguments: Arguments) -> None:
+        asked = self.asked
         self.declared = request.declared_axes(asked, arguments)
         self.example = Example(arguments, self.declared)
         self.given = [as_given(f"inputs[{n}]", each) for n, each in enumerate(request.given_inputs(asked, arguments))]
@@ -45,15 +61,8 @@ class Trial:
             if fixed and self.declared is not None:
                 place = self.example.place(min(fixed))
                 raise BadValue(f"{each.name} differs from the example on {place}, which dynamic= leaves fixed")
-            state.add(list(each.make().constants().values()), "an input")
-        self.captured = None if asked.captured is None else given.opened(asked.captured, asked.via, arguments)
-        self.report = Report(self.captured.via if self.captured else asked.via, str(torch.__version__))
-        self.eager = Eager(asked.model, self.example, state, Limits(asked.timeout, asked.memory))
-        self.tolerance = Tolerance(asked.rtol, asked.atol, scales(self.eager.on_example))
-        self.exits, self.is_noisy = Exits(), False
-        self.branches: set[Place] = set()  # of which the capture has both sides
-        self.is_blind = False  # whether the capture may have conditions that no probe reads
-        self.errors: list[str] = []  # the text of the capture's, for advice
+            self.state.add(list(each.make().constants().values()), "an input")
+        self.eager = Eager(asked.model, self.example, self.state, Limits(asked.timeout, asked.memory))
 
     def run(self) -> bool:
         """Fill in the report. True if the capture is to blame."""
@@ -61,12 +70,15 @@ class Trial:
             return False
         cases, moved = self._accepted()
         dynamic = moved if self.declared is None else self.declared
+        self.names = naming.find(self.example, self.eager, cases, dynamic)
         self.captured = self.captured or self._capture(dynamic)
         if self.captured is None:
             return True
         found = self._probe(self.captured)
         search = Search(found.tests, lambda variation: self._read(found, variation), self.example)
         judge = Judge(self.captured, self.eager, self.tolerance, search, self.state)
+        judge.names = self.names
+        judge.may_lack_state = self.eager.has_state and self.asked.captured is not None
         judge.allows_rounding &= not self.is_blind  # a nudge that turns a branch would pass for rounding
         if self.asked.captured is None:  # The caller's own capture cannot be made again.
             second = functools.lru_cache(1)(lambda: self._unguarded(dynamic, search))
@@ -144,14 +156,14 @@ class Trial:
                         moved |= case.axes
                 break
             self.report.checks += refusals[:1]
-            if refusals and not guesses[0].is_derived:
-                self.report.notes.append(f"{refusals[0].variation} was left out, as {refusals[0].detail}")
         return [self.example.itself, *cases.values()], moved
 
     def _job(self, dynamic: set[Axis]) -> own.Job:
         asked = self.asked
         self.eager.restore()
-        return own.Job(asked.model, self.example.arguments, dynamic, asked.opset, bool(asked.save), self.eager.restore)
+        return own.Job(
+            asked.model, self.example.arguments, dynamic, self.names, asked.opset, bool(asked.save), self.eager.restore
+        )
 
     def _unguarded(self, dynamic: set[Axis], search: Search) -> Judge | None:
         """For the capture that the user would get by trusting every line."""
@@ -193,7 +205,7 @@ class Trial:
                 (each.file, each.line or 0) for each in report.repairs if each.shim in (BRANCHES, LOOPS) and each.file
             }
             report.notes += [
-                f"At {file}:{line} {'' if why.startswith(UNROLLED) else _ONE_SIDE}{why}."
+                Remark(f"At {file}:{line} {'' if why.startswith(UNROLLED) else _ONE_SIDE}{why}.")
                 for (file, line), why in page.guards.items()
             ]
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import inspect
-import keyword
-import re
 from typing import Mapping, NamedTuple, Sequence
 
 import torch
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence, pad_packed_sequence
 
+from torchshims.capture.flattening import paths, state
 from torchshims.core.aliases import Function, Passed
+from torchshims.core.shim import torch_is_before
 from torchshims.verifier.errors import BadValue
-from torchshims.verifier.inputs.nested import Walk
+from torchshims.verifier.inputs.nested import Change, Walk
 
 MOST_TENSORS = 512
 
@@ -25,40 +25,44 @@ class Arguments(NamedTuple):
     args: tuple[Passed, ...]
     kwargs: dict[str, Passed]  # in the order of the parameters
     names: tuple[str, ...]  # of `args`
+    counters: frozenset[str] = frozenset()  # The numbers in objects that the model changes, which count as tensors.
 
     def call(self, function: Function) -> Passed:
-        return function(*self.args, **self.kwargs)
+        """An object that the call changes is a part of the result, on the releases that can return one."""
+        before, result = state.State(self.by_name()), function(*self.args, **self.kwargs)
+        return result if torch_is_before("1.8") else before.added_to(result)
 
     def by_name(self) -> dict[str, Passed]:
         return {**dict(zip(self.names, self.args)), **self.kwargs}
 
-    def _walked(self, walk: Walk) -> Arguments:
+    def _walked(self, change: Change, keep: Change = lambda value, path: None) -> Arguments:
+        walk = Walk(change, keep, self.counters)
         args = tuple(map(walk, self.args, self.names))
-        return Arguments(args, {name: walk(value, name) for name, value in self.kwargs.items()}, self.names)
+        return self._replace(args=args, kwargs={name: walk(value, name) for name, value in self.kwargs.items()})
 
     def cloned(self) -> Arguments:
         """A copy that a model may write to."""
-        return self._walked(Walk(_clone))
+        return self._walked(_clone)
 
     def tensors(self) -> dict[str, torch.Tensor]:
         """A PackedSequence counts as two: its padded data, and its lengths."""
         found: dict[str, torch.Tensor] = {}
 
-        def note(value: object, path: str) -> Passed:
+        def note(value: Passed, path: str) -> Passed:
             if isinstance(value, PackedSequence):
                 found[path], found[f"lengths of {path}"] = pad_packed_sequence(value)
             else:
-                found[path] = value
+                found[path] = value if isinstance(value, torch.Tensor) else state.tensor_of(value)
             if len(found) > MOST_TENSORS:
                 raise BadValue(f"the inputs hold more than {MOST_TENSORS} tensors, which is verify's limit")
             return value
 
-        self._walked(Walk(note))
+        self._walked(note)
         return found
 
     def constants(self) -> dict[str, Passed]:
         found: dict[str, Passed] = {}
-        self._walked(Walk(lambda value, path: value, lambda value, path: found.setdefault(path, value)))
+        self._walked(lambda value, path: value, lambda value, path: found.setdefault(path, value))
         return found
 
     def rebuilt(self, tensors: Sequence[torch.Tensor]) -> Arguments:
@@ -67,30 +71,25 @@ class Arguments(NamedTuple):
 
         def take(value: object, path: str) -> Passed:
             if not isinstance(value, PackedSequence):
-                return next(remaining)
+                return next(remaining) if isinstance(value, torch.Tensor) else state.number_of(next(remaining))
             order = {} if getattr(value, "sorted_indices", None) is None else {"enforce_sorted": False}
             try:
                 return pack_padded_sequence(next(remaining), next(remaining), **order)
             except (RuntimeError, ValueError) as error:
                 raise Unfit(f"{path} cannot be packed") from error
 
-        return self._walked(Walk(take))
+        return self._walked(take)
 
     def identifiers(self) -> list[str]:
         """Names for its `tensors()` that Python and ONNX take."""
-        found: list[str] = []
-        for path in self.tensors():
-            name = re.sub(r"[\W]+", "_", path).rstrip("_")
-            name = name if name.isidentifier() else f"input_{name}"
-            while name in found or name == "self" or keyword.iskeyword(name):
-                name += "_"
-            found.append(name)
-        return found
+        return paths.identifiers(self.tensors(), "input")
 
 
 def _clone(value: Passed, path: str) -> Passed:
     if isinstance(value, PackedSequence):
         return value._make(Walk(_clone)(tuple(value), path))
+    if not isinstance(value, torch.Tensor):
+        return value
     return value.detach().clone().requires_grad_(value.requires_grad and value.is_leaf)
 
 

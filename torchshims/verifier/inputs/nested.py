@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Callable, Iterator
+from typing import Callable, Collection, Iterator, NamedTuple
 
 import torch
 from torch.nn.utils.rnn import PackedSequence
 
 from torchshims.capture import trees
+from torchshims.capture.flattening import paths
 from torchshims.core.aliases import Passed
 from torchshims.verifier.errors import BadValue
 
@@ -28,8 +29,8 @@ def _is_object(value: object) -> bool:
 class Walk:
     """Copies nested inputs, with each tensor changed. An object that holds no tensor is a leaf, and stays itself."""
 
-    def __init__(self, change: Change, keep: Change = lambda value, path: None) -> None:
-        self._change, self._keep = change, keep
+    def __init__(self, change: Change, keep: Change = lambda value, path: None, counters: Collection[str] = ()) -> None:
+        self._change, self._keep, self._counters = change, keep, counters
         self._open: list[int] = []
         self._items = self._tensors = 0
 
@@ -37,7 +38,9 @@ class Walk:
         self._items += 1
         if self._items > MOST_ITEMS:
             raise BadValue(f"the inputs hold more than {MOST_ITEMS} items, which is verify's limit")
-        if isinstance(value, (torch.Tensor, PackedSequence)):
+        if isinstance(value, (torch.Tensor, PackedSequence)) or (
+            self._counters and paths.plain(path) in self._counters
+        ):
             self._tensors += 1
             return self._change(value, path)
         is_container = _is_container(value)
@@ -54,7 +57,15 @@ class Walk:
         return value
 
 
-def outputs(value: Passed, path: str = "output", around: tuple[int, ...] = ()) -> Iterator[tuple[str, Passed]]:
+class Setting(NamedTuple):
+    """What an object in a result holds besides tensors. A capture gives it only if it is computed."""
+
+    value: object
+
+
+def outputs(
+    value: Passed, path: str = "output", around: tuple[int, ...] = (), is_private: bool = False
+) -> Iterator[tuple[str, Passed]]:
     """Each leaf of a result, with its path. Captures swap lists and tuples freely, and give a dict for a dataclass."""
     if id(value) in around or len(around) > MOST_LEVELS:
         return
@@ -63,10 +74,11 @@ def outputs(value: Passed, path: str = "output", around: tuple[int, ...] = ()) -
     elif type(value).__module__ == "numpy" and getattr(getattr(value, "dtype", None), "kind", "O") in "biufc":
         yield path, torch.tensor(value.copy())
     elif _is_container(value) or _is_object(value):
+        is_private |= paths.is_object(value) and not paths.is_record(value)
         for key, item in trees.items(value):
-            yield from outputs(item, f"{path}[{key!r}]", (*around, id(value)))
+            yield from outputs(item, f"{path}[{key!r}]", (*around, id(value)), is_private)
     else:
-        yield path, value
+        yield path, Setting(value) if is_private or paths.is_object(value) else value
 
 
 def objects_in(result: object) -> set[str]:

@@ -53,6 +53,9 @@ class Example:
     def size(self, axis: Axis) -> int:
         return self._sizes[axis]
 
+    def is_mask(self, index: int) -> bool:
+        return not self._is_data[index] and values.is_mask(self._plain[index])
+
     def place(self, axis: Axis) -> str:
         return f"axis {axis[1]} of {self.names[axis[0]]}"
 

@@ -22,6 +22,7 @@ class Captured(NamedTuple):
     opset: int | None = None
     program: Passed = None  # the ExportedProgram, if it was made here
     note: str | None = None
+    outputs: str = ""  # the names of an ONNX file's
 
 
 as_the_model: Feed = Arguments.call

@@ -98,7 +98,7 @@ def _of_onnx(source: Passed, via: str, example: Arguments) -> Captured:
         return function(*map(_feedable(arguments).__getitem__, paths.values()))
 
     via, opset = via if via == "onnx-dynamo" else "onnx", None if is_open else _opset(source)
-    return Captured(via, lambda: session, feed, source, is_flat=True, opset=opset)
+    return Captured(via, lambda: session, feed, source, is_flat=True, opset=opset, outputs=" ".join(session.outputs))
 
 
 def _opset(source: str | bytes) -> int | None:

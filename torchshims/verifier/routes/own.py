@@ -17,6 +17,7 @@ from torchshims.verifier import errors
 from torchshims.verifier.errors import BadValue, Missing
 from torchshims.verifier.inputs.arguments import Arguments
 from torchshims.verifier.inputs.variations import Axis
+from torchshims.verifier.naming import Names
 from torchshims.verifier.routes import wrapper
 from torchshims.verifier.routes.captured import Captured, Feed, as_the_model, load_torchscript, tensors_only
 
@@ -27,6 +28,7 @@ class Job(NamedTuple):
     model: Function
     example: Arguments
     dynamic: Collection[Axis]
+    names: Names
     opset: int | None
     is_to_be_saved: bool
     restore: Callable[[], None]  # takes back what running the model has changed
@@ -49,8 +51,8 @@ def _holds_only(tree: object, kinds: tuple[type, ...]) -> bool:
     return all(isinstance(leaf, kinds) for leaf in trees.leaves(tree, (PackedSequence, UserDict, deque, slice)))
 
 
-def _flat(job: Job) -> tuple[Module, tuple[Passed, ...]]:
-    module = wrapper.flattened(job.model, job.example)
+def _flat(job: Job, outputs: list[str] | None = None) -> tuple[Module, tuple[Passed, ...]]:
+    module = wrapper.flattened(job.model, job.example, outputs)
     job.restore()
     return module, tuple(job.example.cloned().tensors().values())
 
@@ -94,18 +96,19 @@ def _fx(job: Job) -> Captured:
 
 def _onnx(job: Job) -> Captured:
     module, args, names = job.model, job.example.cloned().args, job.example.identifiers()
+    outputs = list(job.names.outputs)
     if job.example.kwargs or not isinstance(module, torch.nn.Module) or not all(map(torch.is_tensor, args)):
-        module, args = _flat(job)
-    axes = {name: {a: f"{name}_{a}" for i, a in job.dynamic if i == index} for index, name in enumerate(names)}
-    opset = job.opset or onnx_runtime.newest_opset()
-    written = onnx_runtime.write(module, args, opset, input_names=names, dynamic_axes=axes)
+        module, args = _flat(job, outputs)
+    opset, options = job.opset or onnx_runtime.newest_opset(), {"output_names": outputs}
+    written = onnx_runtime.write(module, args, opset, input_names=names, dynamic_axes=job.names.axes, **options)
     return _in_runtime("onnx", written, opset, job)
 
 
 def _onnx_dynamo(job: Job) -> Captured:
-    module, args = _flat(job)
+    outputs = list(job.names.outputs)
+    module, args = _flat(job, outputs)
     options = {"input_names": job.example.identifiers(), "dynamic_shapes": _shapes(args, job), "verbose": False}
-    made = torch.onnx.export(module, args, dynamo=True, opset_version=job.opset, **options)
+    made = torch.onnx.export(module, args, dynamo=True, opset_version=job.opset, output_names=outputs, **options)
     if "Draft" in str(getattr(made, "_capture_strategy", "")):
         # torch 2.8 goes on with the example's side of whatever export has refused. That error is the finding.
         torch.export.export(module, args, dynamic_shapes=options["dynamic_shapes"], strict=False)
@@ -115,6 +118,11 @@ def _onnx_dynamo(job: Job) -> Captured:
     for value, name in zip(made.model.graph.inputs, job.example.identifiers()):
         if value.name == f"{name}_orig":  # torch 2.8 gives such an input's name to the output alone
             value.name = name
+    inputs = [(value.shape, job.names.axes.get(value.name, {})) for value in made.model.graph.inputs]
+    symbols = {str(shape[axis]): name for shape, axes in reversed(inputs) for axis, name in axes.items()}
+    passes = importlib.import_module("torch.onnx._internal.exporter._ir_passes")
+    if hasattr(passes, "rename_axis"):
+        passes.rename_axis(made.model, {old: new for old, new in symbols.items() if old.isidentifier()})
     opset = made.model.opset_imports[""]
     if job.opset not in (None, opset):  # torch only logs that
         raise RuntimeError(f"torch cannot convert this model to opset {job.opset}, and has left it at {opset}")
@@ -124,7 +132,16 @@ def _onnx_dynamo(job: Job) -> Captured:
 
 def _in_runtime(via: str, content: bytes, opset: int, job: Job) -> Captured:
     session = onnx_runtime.Session(content, job.example.identifiers())
-    return Captured(via, lambda: session, tensors_only, content, content, is_flat=True, opset=opset)
+    return Captured(
+        via,
+        lambda: session,
+        tensors_only,
+        content,
+        content,
+        is_flat=True,
+        opset=opset,
+        outputs=" ".join(session.outputs),
+    )
 
 
 def _shapes(tensors: Collection[torch.Tensor], job: Job) -> tuple[dict[int, Passed], ...] | None:

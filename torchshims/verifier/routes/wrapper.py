@@ -7,8 +7,9 @@ from typing import Sequence
 
 import torch
 
+from torchshims.capture.flattening import results
 from torchshims.capture.modules import used_by
-from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.aliases import Function, Module, Passed, Tensor
 from torchshims.verifier.inputs.arguments import Arguments
 
 
@@ -33,6 +34,18 @@ def as_module(call: Function, names: Sequence[str], parts: list[Module]) -> Modu
     return module
 
 
-def flattened(model: Function, example: Arguments) -> Module:
-    """The example's other inputs are constants of it."""
-    return as_module(lambda *each: example.rebuilt(each).call(model), example.identifiers(), parts_of(model, example))
+def flattened(model: Function, example: Arguments, outputs: list[str] | None = None) -> Module:
+    """The example's other inputs are constants of it. For an ONNX file, `outputs` may be filled with their names."""
+
+    def call(*tensors: Tensor) -> Passed:
+        result = example.rebuilt(tensors).call(model)
+        if not isinstance(result, results.WithState):
+            return result
+        if outputs is None:
+            return results.plain(result)
+        named = results.named(result, inputs)
+        outputs[:] = named
+        return tuple(named.values())
+
+    inputs = example.identifiers()
+    return as_module(call, inputs, parts_of(model, example))
