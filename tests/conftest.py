@@ -32,6 +32,7 @@ SLOW = [
     "core/test_postponing.py",
     "test_example.py",
     "test_models.py",
+    "test_language_models.py",
     "test_torchlens.py",
     "test_doctor_is_",
     "test_the_published_models_output_is_real",
