@@ -68,12 +68,12 @@ def compiled(part):
 
 
 @where_applied("compiled")
-@by(by_trace, by_onnx)
+@by(by_trace, by_onnx, by_export)
 @pytest.mark.parametrize("where", ["root", "child", "helper"])
 def test_a_compiled_part(route, where):
     part = compiled((lambda x: x.view(x.size(0), 2, 2).flatten(1) * 2) if where == "helper" else block())
     model = part if where == "root" else Residual(part)
-    if torch_in("2.1"):
+    if torch_in("2.1") and route is not by_export:
         repairs("compiled", lambda: follows(route, model, rows))
     install()
     follows(route, model, rows)

@@ -63,7 +63,7 @@ class _Apply:
 
     def __get__(self, instance: object, function: Passed) -> Function:
         owner: Passed = self._owner
-        stock: Function = self._own.__get__(None, function) if self._own else super(owner, function).apply
+        stock: Function = self._own.__get__(None, function) if self._own else super(owner, function).apply  # type: ignore[misc]
         if not self._patches.scope.includes(self._patches.name):
             return stock
         return self._patches.wrapped(stock, functools.partial(self._direct, function))

@@ -15,7 +15,7 @@ from typing import Callable
 
 import torch
 
-from torchshims.capture import probing, restarts, tracing
+from torchshims.capture import exporting, probing, restarts, tracing
 from torchshims.capture.restarts import Kind, Restart, Started
 from torchshims.core import imports
 from torchshims.core.aliases import Passed
@@ -32,8 +32,9 @@ _is_bypassed = ContextVar("is_bypassed", default=False)
 def apply(patches: Patches) -> None:
     _roots.unwrap(patches, _inner_of)
     tracing.examine(patches, _examine)
-    restarts.answer(patches, Kind.TRACE, _answer)
-    restarts.answer(patches, Kind.ONNX, _answer)
+    exporting.if_supported(patches, lambda: exporting.examine(patches, _examine))
+    for kind in Kind:
+        restarts.answer(patches, kind, _answer)
     if torch_is_before("2.1"):  # That release refuses nothing, and compiles the tracer's sizes as constants.
         tracing.during(patches, _swap)
 
@@ -48,8 +49,8 @@ def _inner_of(model: Passed) -> Passed:
 
 
 def _examine(error: Exception) -> None:
-    is_refused = "jit.trace a dynamo-optimized function" in str(error)
-    if is_refused and not _is_bypassed.get() and restarts.innermost(Kind.TRACE, Kind.ONNX):
+    is_refused = "trace a dynamo-optimized function" in str(error)
+    if is_refused and not _is_bypassed.get() and restarts.innermost(*Kind):
         raise Restart(_REASON)
 
 
