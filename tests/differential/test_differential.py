@@ -10,11 +10,11 @@ If torch itself crashes, the newest file in pytest's temporary folder is the pro
 
 import pytest
 
-from tests.differential import cases, routes, verdicts
+from tests.differential import cases, inputs, programs, routes, verdicts
 from tests.differential.idioms import IDIOMS, basics, bools, compiled, exports, for_this_torch, numbers, python_numbers
 from tests.differential.plans import CHOSEN, chosen, plan, require_runtime, seeds_of
 from tests.differential.tally import Tally
-from tests.support import torch_in
+from tests.support import needs, torch_in
 
 
 def about_numbers(seeds):
@@ -65,6 +65,22 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     # more of them in its first releases.
     share = 4 if route is not routes.symbolic else 5 if torch_in("1.10") else 6
     assert CHOSEN or (tally.telling >= len(seeds) / share and tally.repaired), "these seeds show too little"
+
+
+@needs("2.8")
+@pytest.mark.parametrize("route", [routes.exported_and_saved, routes.onnx_dynamo])
+@pytest.mark.parametrize("idiom", exports.ON_ONES)
+def test_an_example_of_one_row(idiom, route, folder):
+    require_runtime(route)
+    given = [
+        inputs.Input(4, (2,), 0),
+        inputs.Input(7, (3,), 1),
+        inputs.Input(5, (3, 2), 2),
+        inputs.Input(3, (3,) * 3, 3),
+    ]
+    verdict = verdicts.judge(cases.Case(programs.plain(idiom), given, folder), route)
+    cases.forget()
+    assert not verdict.fault and given[0] in verdict.right + verdict.repaired
 
 
 def test_every_idiom_is_in_a_program(folder):

@@ -75,13 +75,21 @@ def _faults(now: Widened, module: Module) -> Iterator[set[Expression]]:
             if holds is not None and not holds:
                 yield symbols
         elif node.target is torch.ops.higher_order.cond and not exporting.for_onnx():
-            # If the sides differ in a size, `run_decompositions` adds an assertion that it is large enough for 2.
-            sides = [getattr(node.graph.owning_module, each.target).graph.output_node() for each in node.args[1:3]]
-            if len({str(_outline(_held(side.args))) for side in sides}) > 1 and now.behind(symbols_in(_held(node))):
+            if not _can_be_decomposed(now, node):
                 tested = symbols_in(_held(node.args[0]))
                 yield tested if now.behind(tested) else symbols_in(_held(node))
         elif node.op == "call_function" and not _is_alike(now, node, mode, written):
             yield symbols_in(_held(node.all_input_nodes))
+
+
+def _can_be_decomposed(now: Widened, cond: FxNode) -> bool:
+    """Where the sides differ in a size, `run_decompositions` asserts the least that it can be with sizes of 2."""
+    sides = [getattr(cond.graph.owning_module, each.target).graph.output_node() for each in cond.args[1:3]]
+    if len({str(_outline(_held(side.args))) for side in sides}) == 1:
+        return True
+    sizes = (size for each in pytree.tree_leaves(_held(cond)) for size in getattr(each, "shape", ()))
+    widened = (size for size in sizes if now.behind(symbols_in(size)))
+    return all(size.node.shape_env.bound_sympy(size.node.expr).lower <= now.plain(size) for size in widened)
 
 
 def _held(tree: object) -> Passed:
