@@ -20,6 +20,7 @@ from torchshims.capture.conditions.exported import Expression
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import FxNode, Module, Passed
 from torchshims.core.changes import Changes
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers.export_ones.widening import Widened, give_up, is_symbolic, symbols_in
 
 
@@ -127,7 +128,10 @@ def _is_alike(now: Widened, node: FxNode, mode: FakeTensorMode, written: set[int
     if shares == (True, False) and written & _memory((operands, result)):
         now.read |= symbols_in(operands)
         return False
-    return result is None or _outline(got) == _outline(wanted)
+    is_alike = result is None or _outline(got) == _outline(wanted)
+    if not is_alike and str(node.target).startswith("aten.slice.") and torch_is_before("2.10"):
+        now.read |= symbols_in(operands)  # The ONNX exporter's own symbol would get the same wrong size there.
+    return is_alike
 
 
 def _has_sizes(value: object) -> bool:
