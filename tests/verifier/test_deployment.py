@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.shims.calls.test_nested_calls import Cache, Decoder, Result, Ring, names, step
-from tests.support import install, needs, trace
+from tests.support import Wrapped, install, needs, trace
 from tests.verifier.support import by_each_route, flagged, left_out, passed, r
 from torchshims.capture import onnx_runtime
 
@@ -78,3 +78,9 @@ def test_a_capture_of_the_users_own_need_not_return_the_cache():
     model = Decoder(returns_it=False).eval().requires_grad_(False)
     x, cache = step(3)
     passed(model, (x, cache), captured=trace(lambda x, a, b: model(x, Cache([a, b])), (x, *cache.keys)))
+
+
+def test_a_files_outputs_are_matched_by_name():
+    file = onnx_runtime.write(Wrapped(lambda x: (x * 2, x * 3)), (r(2),), input_names=["x"], output_names=["b", "a"])
+    flagged(lambda x: {"a": x * 2, "b": x * 3}, r(2), captured=file, dynamic={})
+    passed(lambda x: {"a": x * 3, "b": x * 2}, r(2), captured=file, dynamic={})

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+import contextlib
+from typing import Iterable, Iterator
 
 import torch
 
+from torchshims.capture.values import without_overrides
 from torchshims.core.aliases import Node, Passed, Value
 
 
@@ -15,7 +17,21 @@ def inlined(function: Passed, *args: object) -> Passed:
     context.needs_input_grad = (False,) * len(args)
     usual = getattr(torch.autograd.Function, "setup_context", None)
     takes_context = getattr(function, "setup_context", None) is usual
-    return function.forward(*[context] * takes_context, *args)
+    with without_gradients():
+        return function.forward(*[context] * takes_context, *args)
+
+
+@contextlib.contextmanager
+def without_gradients() -> Iterator[None]:
+    """As inside a Function. An export would record `torch.no_grad`, and the program would have no gradients."""
+    before = torch.is_grad_enabled()
+    try:
+        with without_overrides():
+            torch._C._set_grad_enabled(False)
+        yield
+    finally:
+        with without_overrides():
+            torch._C._set_grad_enabled(before)
 
 
 def is_whole(outputs: Iterable[Value], inputs: Iterable[Value]) -> bool:

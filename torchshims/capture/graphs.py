@@ -9,7 +9,7 @@ from typing import Callable, Collection, Iterator, Sequence, TypeVar
 import torch
 
 from torchshims.core import frames
-from torchshims.core.aliases import Graph, Node, Passed, Value, ValueType
+from torchshims.core.aliases import DType, Graph, Node, Passed, Value, ValueType
 from torchshims.core.shim import torch_is_before
 
 Step = TypeVar("Step")
@@ -159,3 +159,9 @@ def constant(graph: Graph, before: Node, value: Passed) -> Value:
     output = graph.insertConstant(value)
     output.node().moveBefore(before)
     return output
+
+
+def dtypes() -> list[DType]:
+    """Each at the place of the int that stands for it in a graph."""
+    names = "uint8 int8 int16 int32 int64 float16 float32 float64 complex32 complex64 complex128 bool"
+    return [getattr(torch, name, None) for name in f"{names} qint8 quint8 qint32 bfloat16".split()]

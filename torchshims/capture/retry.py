@@ -32,6 +32,7 @@ class Plan(NamedTuple):
     # For the TorchScript-based ONNX exporter:
     unguarded_lines: frozenset[Place] = frozenset()
     keeps_bools: bool = False
+    plain_arguments: frozenset[int] = frozenset()  # The model gets a followed number for these, and no tensor.
     packs_by_gather: bool = False
     # For `torch.export`:
     frozen_symbols: frozenset[str] = frozenset()  # A symbol is named after its input, so alike in every attempt.
@@ -57,6 +58,7 @@ class Fact(enum.Enum):
     UNSEEN_WRITE = "a tensor of sizes was written to behind the tracer's back"
     MISREAD_SIZE = "an op took a size for a tensor"
     OPAQUE_FUNCTION = "the exporter has no rule for an autograd Function"
+    TESTED_ARGUMENT = "the model asks whether an argument is a number"
     UNPAIRED_PACK = "a pack has no pad to cancel against"
     WRITTEN_CONSTANT = "the model writes to a tensor that was taken for a constant"
     LISTED_LENGTHS = "a list or an array has reached pack_padded_sequence"
@@ -74,7 +76,7 @@ class Fact(enum.Enum):
     FAILED_BRANCH = "the capture has failed with both sides of a branch"
     TRAINABLE_CLOSURE = "a function uses trainable modules"
     FAILED_FUNCTION = "the tracer has failed on an autograd Function"
-    FAILED_VMAP = "the export has failed on vmap"
+    FAILED_VMAP = "the capture has failed on vmap"
     GUARDED_ONNX = "the exporter may lack an op of a guard"
     BOOL_AS_TENSOR = "the exporter made a tensor of a bool"
     CACHED_SYMBOL = "a symbolic number may have been the key of a cache"
@@ -114,6 +116,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.UNSEEN_WRITE, _add_to("frozen_lines")),
     (Fact.MISREAD_SIZE, _turn_on("sizes_as_ints")),
     (Fact.OPAQUE_FUNCTION, _turn_on("inlines_functions")),
+    (Fact.TESTED_ARGUMENT, _add_to("plain_arguments")),
     (Fact.UNPAIRED_PACK, _turn_on("packs_by_gather")),
     (Fact.WRITTEN_CONSTANT, _turn_on("attributes_vary")),
     (Fact.CALL_OF_ASARRAY, _turn_on("answers_asarray")),

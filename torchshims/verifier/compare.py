@@ -42,6 +42,9 @@ def aligned(got: Leaves, eager: Leaves, is_flat: bool, names: str) -> tuple[Leav
     """Both under eager's paths, where the capture has flattened its result. `names` are those of a file's outputs."""
     if got.keys() == eager.keys():
         return got, eager
+    by_key = {f"output[{name!r}]": leaf for name, leaf in zip(names.split(), got.values())}
+    if by_key.keys() == eager.keys() and len(by_key) == len(got):
+        return by_key, eager
     names = " ".join([names, *got])
     given = {path: leaf for path, leaf in got.items() if leaf is not None}
     kept = {

@@ -57,8 +57,10 @@ class Eager:
             raise BadValue(f"the model fails on the example in eager mode{where}: {errors.brief(error)}") from error
         self.objects = sorted(nested.objects_in(result))
         self.has_state = isinstance(result, results.WithState)
-        changed = before.changed_constants().items()
-        self.counters = frozenset(paths.plain(paths.joined(path)) for path, old in changed if type(old) is not str)
+        changed = before.changed_constants(result).items()
+        self.counters = frozenset(
+            paths.plain(paths.joined(path)) for path, old in changed if type(old) in paths.NUMBERS
+        )
         self.result = result
         self.kept = state.changed_names()
         self.on_example = self._leaves(result)

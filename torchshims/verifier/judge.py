@@ -97,6 +97,11 @@ class Judge:
         if variation.values_of and not self.moves.get(variation.values_of):
             self.moves[variation.values_of] = compare.difference(got, self._on_example, compare.EXACT) is not None
         found = self._difference(got, eager, self._tolerance)
+        if found and len(got) > len(eager):  # The capture returns an object that only another input would change.
+            make = variation.make
+            variation = variation._replace(make=lambda: make()._replace(returns_all=True))
+            eager = self._eager.on(variation)
+            found = self._difference(got, eager, self._tolerance)
         if found is None or self._is_rounding(found, variation, got, eager):
             return Check(variation.name, OK)
         if not is_example and self._eager.disagreement(variation, eager, self._tolerance):

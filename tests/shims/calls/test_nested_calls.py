@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 
+import torchshims
 from tests.shims.calls.support import (
     by,
     by_default_onnx,
@@ -165,7 +166,7 @@ def test_a_text_that_the_model_changes_is_refused():
         return x + cache.keys[0]
 
     install()
-    with pytest.raises(NotImplementedError, match="changes the text in cache.kind"):
+    with pytest.raises(NotImplementedError, match="changes cache.kind, which is neither"):
         trace(model, (r(2), Cache([r(2)])))
 
 
@@ -345,4 +346,81 @@ def test_a_number_that_was_passed_stays_an_input():
         session, x = in_onnx(by_onnx, Last(), (r(3, 4), 1), input_names=["x", "keep"], opset_version=13), r(3, 4)
         same(onnx_runtime.Session(session, ["x", "keep"])(x, torch.tensor(2)), [x[-2:] * 2])
 
-    repairs("nested-calls", case)
+    with pytest.raises(AssertionError):
+        case()
+    install("nested-calls", "tensor-item")
+    case()
+
+
+@needs("1.11")
+def test_a_number_that_the_model_makes_a_tensor_of_stays_an_input():
+    def model(x, step, scale=2):
+        return x * (torch.LongTensor([step]) if isinstance(step, int) else step)
+
+    install()
+    with pytest.warns(torchshims.ShimWarning, match="without .*tensor-item"):
+        session = in_onnx(by_onnx, Wrapped(model), (r(2), 3), input_names=["x", "step"], opset_version=13)
+    same(onnx_runtime.Session(session, ["x", "step"])(torch.ones(2), torch.tensor(5)), [torch.full((2,), 5.0)])
+
+
+@by(by_trace, by_onnx)
+def test_a_named_tuple_keeps_its_attributes(route):
+    Pair = collections.namedtuple("Pair", "first second")
+    model = Wrapped(lambda pair: pair.first - pair.second)
+    repairs("nested-calls", lambda: follows(route, model, lambda size: (Pair(r(size), r(size)),)), AttributeError)
+
+
+def test_a_number_in_a_new_object_of_the_arguments_class_is_an_input():
+    install()
+    traced = trace(lambda ring: Ring(ring.values * ring.place, ring.place + 1), (Ring(r(2), 2),))
+    same(tensors(traced((torch.ones(2), torch.tensor(7)))), [torch.full((2,), 7.0), torch.tensor(8)])
+
+
+@by(by_onnx, by_export)
+def test_a_write_to_inputs_that_share_memory_is_refused(route):
+    def model(x, cache):
+        cache.keys[0].add_(x)
+        return cache.keys[1].sum()
+
+    install()
+    base = torch.zeros(2, 3)
+    with pytest.raises(NotImplementedError, match="share their memory"):
+        route(Wrapped(model), *[(r(3), Cache([base[0], base]))] * 2)
+    route(Wrapped(model), *[(r(3), Cache(list(base)))] * 2)
+
+
+@pytest.mark.parametrize("hidden", ["array", "closure", "attribute"])
+def test_data_that_would_become_a_constant_is_left_to_torch(hidden):
+    class Listed(list):
+        pass
+
+    keys = r(2)
+    cache = Cache(Listed([keys]))
+    if hidden == "attribute":
+        cache.keys.scale = r(2)
+    else:
+        cache.more = (lambda: keys) if hidden == "closure" else pytest.importorskip("numpy").ones(2)
+    install()
+    with pytest.raises(RuntimeError):
+        trace(lambda x, cache: x + cache.keys[0], (r(2), cache))
+
+
+@needs("1.11")
+def test_a_change_on_the_other_side_of_a_branch_comes_back():
+    def model(x, ring):
+        if x.sum() > 0:
+            ring.values = ring.values + x
+        return x * 2
+
+    install()
+    traced, ones = trace(model, (-torch.ones(2), Ring(r(2), 0))), torch.ones(2)
+    same(tensors([traced(ones, (ones,)), traced(-ones, (ones,))]), [ones * 2, ones * 2, ones * -2, ones])
+    assert torchshims.verify(model, (-torch.ones(2), Ring(r(2), 0))).ok
+
+
+@needs("1.11")
+def test_a_write_in_inference_mode_comes_back():
+    install()
+    with torch.inference_mode():
+        traced = trace(lambda x, ring: ring.values.add_(x) * 2, (r(2), Ring(r(2), 0)))
+        same(tensors(traced(torch.ones(2), (torch.ones(2),))), [torch.full((2,), 4.0), torch.full((2,), 2.0)])

@@ -1,3 +1,5 @@
+import math
+
 import pytest
 import torch
 from torch import nn
@@ -208,9 +210,11 @@ def test_vmap_builds_a_mask(route):
         lambda x: torch.vmap(lambda pair: {"sum": pair[0] + pair[1]})((x, -2 * x))["sum"],
         lambda x: torch.vmap(lambda value: value + x[0].half())(x[:, 0]).float(),
         lambda x: torch.vmap(lambda row: row * 2 if isinstance(row, torch.Tensor) else row)(x),
+        lambda x: torch.vmap(lambda row: row * 2 if type(row) is torch.Tensor else row)(x),
+        lambda x: torch.vmap(lambda row: torch.utils._pytree.tree_map_only(torch.Tensor, torch.neg, [row])[0])(x),
         lambda x: torch.vmap(lambda row: row.softmax(0))(x),
     ],
-    ids=["axes", "nested", "unmapped", "trees", "promotion", "asks", "reduces"],
+    ids=["axes", "nested", "unmapped", "trees", "promotion", "asks", "type", "tree_map", "reduces"],
 )
 def test_vmap_gives_eagers_result(route, function):
     install()
@@ -244,3 +248,43 @@ def test_a_trace_under_autocast():
         same(traced(x), eager)
 
     repairs("autocast", case, match="requires grad as a constant")
+
+
+@by(by_export)
+def test_an_ensemble_is_left_to_torch(route):
+    def ensemble(layer, x):
+        stacked = {name: torch.stack([weight, weight * 2]) for name, weight in layer.named_parameters()}
+        return torch.vmap(lambda weights: torch.func.functional_call(layer, weights, x))(stacked).mean(0)
+
+    if torch_in("2.13"):
+        install()
+        follows(route, Residual(nn.Linear(4, 4), ensemble), rows)
+    else:
+        pytest.skip("stock torch fails on it")
+
+
+@by(by_trace, by_onnx, by_export)
+def test_a_checkpointed_part_runs_without_gradients(route):
+    options = {"use_reentrant": True} if torch_in("1.11") else {}
+    install()
+    follows(route, Residual(lambda x: checkpoint(lambda y: y * (2 + torch.is_grad_enabled()), x, **options)), rows)
+
+
+@by(by_export)
+def test_a_scripted_child_answers_as_in_eager_mode(route):
+    class Asking(nn.Module):
+        def forward(self, x):
+            return x * math.log(8, 2) if x.dtype == torch.float32 else -x
+
+    install()
+    model = Residual(script(Asking()), lambda inner, x: inner(x) if isinstance(inner, torch.jit.ScriptModule) else x)
+    follows(route, model, rows)
+
+
+@needs("2.8")
+def test_a_wrapper_with_a_hook_is_not_dropped():
+    model = compiled(Residual(block()))
+    model.register_forward_hook(lambda module, inputs, result: result * 10)
+    install()
+    with pytest.raises(RuntimeError, match="dynamic_shapes"):
+        torch.export.export(model, rows(2), dynamic_shapes={"x": {0: torch.export.Dim("rows")}})

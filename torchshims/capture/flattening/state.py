@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Mapping
+import enum
+from contextvars import ContextVar
+from typing import Callable, Container, Mapping
 
 import torch
 
@@ -11,6 +13,17 @@ from torchshims.capture.flattening import paths, results
 from torchshims.capture.flattening.paths import Path
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor
+
+# Whether the capture may return any object's attributes, so that none is only stored.
+are_objects_read = ContextVar("are_objects_read", default=False)
+
+
+def reading_objects(call: Callable[[], Passed]) -> Passed:
+    token = are_objects_read.set(True)
+    try:
+        return call()
+    finally:
+        are_objects_read.reset(token)
 
 
 class State:
@@ -25,35 +38,56 @@ class State:
         held = (value for leaves in self._before.values() for value in leaves.values())
         self._versions = {id(value): _version(value) for value in held if paths.is_tensor(value)}
 
-    def changed_constants(self) -> dict[Path, object]:
+    def changed_constants(self, result: object) -> dict[Path, object]:
         """Their values before the call. A next call would get others, unless its tensors have other places too."""
         found = {}
         for place, before in self._before.items():
-            now = _leaves(self._objects[place])
-            if all(path in before and before[path] is not None for path in paths.tensors(self._objects[place])):
-                for path, old in before.items():
-                    new = now.get(path, old)
-                    if type(old) in (*paths.NUMBERS, str) and (type(new) is not type(old) or new != old):
-                        found[(*place, *path)] = old
+            # The model may also return a new object in place of the old one.
+            alike = [value for _, value, _ in paths.parts(result) if type(value) is type(self._objects[place])]
+            for after in (self._objects[place], *alike):
+                now = _leaves(after)
+                if all(before.get(path) is not None for path in paths.tensors(after)):
+                    changed = (path for path, old in before.items() if _is_another(now.get(path, old), old))
+                    found.update({(*place, *path): before[path] for path in changed})
         return found
 
-    def added_to(self, result: Passed) -> Passed:
-        """The result, with each object whose new tensors it lacks. A captured model could not change the caller's."""
+    def changed(self, result: object) -> set[Path]:
+        """The places of the objects whose new tensors the result lacks."""
         returned = {id(value) for _, value, _ in paths.parts(result)}
-        changed = {
-            place: each
+        return {place for place in self.left_out(result) if not returned.issuperset(map(id, self._new_in(place)))}
+
+    def left_out(self, result: object) -> set[Path]:
+        returned = {id(value) for _, value, _ in paths.parts(result)}
+        return {
+            place
             for place, each in self._objects.items()
-            if id(each) not in returned and any(id(value) not in returned for value in self._new_in(place))
+            if id(each) not in returned and any(map(results.is_computed, _leaves(each).values()))
         }
-        return results.WithState.of(result, changed) if changed else result
+
+    def added_to(self, result: Passed, places: Container[Path]) -> Passed:
+        """The result with these objects. A captured model could not change the caller's."""
+        added = {place: each for place, each in self._objects.items() if place in places}
+        return results.WithState.of(result, added) if added else result
+
+    def written(self) -> list[Path]:
+        """The tensors that have been changed in place."""
+        held = (((*place, *path), value) for place, leaves in self._before.items() for path, value in leaves.items())
+        return [path for path, value in held if paths.is_tensor(value) and _version(value) != self._versions[id(value)]]
 
     def _new_in(self, place: Path) -> list[Tensor]:
-        before, now = self._before[place], paths.tensors(self._objects[place])
+        written, before = self.written(), self._before[place]
         return [
             value
-            for path, value in now.items()
-            if value is not before.get(path) or _version(value) != self._versions[id(value)]
+            for path, value in _leaves(self._objects[place]).items()
+            if (*place, *path) in written
+            or (results.is_computed(value) and value is not before.get(path))
+            or _is_another(value, before.get(path))
         ]
+
+
+def _is_another(new: Passed, old: Passed) -> bool:
+    is_constant = type(old) in (*paths.NUMBERS, str) or isinstance(old, enum.Enum)
+    return is_constant and new is not old and (type(new) is not type(old) or new != old)
 
 
 def _leaves(root: object) -> dict[Path, Passed]:

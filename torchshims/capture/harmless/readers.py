@@ -15,6 +15,7 @@ from typing import List, Optional, Tuple
 import torch
 
 from torchshims.capture import handlers, source
+from torchshims.capture.flattening import state
 from torchshims.capture.harmless import scopes
 from torchshims.capture.harmless.scopes import Scope
 from torchshims.capture.snapshot import Snapshot, names
@@ -88,7 +89,13 @@ class Readers:
         """For an attribute of `owner`, or with None for a global or the variable of a closure."""
         codes = {part for each in self._functions() for part in _parts(each.__code__)}
         is_mangled = name.startswith("__")
-        if is_mangled or not codes.issuperset(_running()) or any(_may_hide(code, name) for code in codes):
+        is_returned = state.are_objects_read.get() and owner is not None and not isinstance(owner, torch.nn.Module)
+        if (
+            is_mangled
+            or is_returned
+            or not codes.issuperset(_running())
+            or any(_may_hide(code, name) for code in codes)
+        ):
             return None
         found = []
         for function in self._functions():

@@ -29,7 +29,7 @@ _HOME = "torch.utils.checkpoint"
 
 def apply(patches: Patches) -> None:
     tracing.during(patches, _swap)
-    exporting.if_supported(patches, lambda: exporting.during(patches, _swap_for_export))
+    exporting.if_supported(patches, lambda: exporting.during(patches, _swap))
     if not torch_is_before("2.0"):  # From there on the tracer looks inside a Function, and may lose its way.
         tracing.examine(patches, _examine)
         tracing.during(patches, _swap_copies, when=operator.attrgetter("inlines_functions"))
@@ -45,12 +45,6 @@ def _swap_copies(patches: Patches) -> None:
     home = torch.autograd.function
     is_python = isinstance(vars(home.Function).get("apply"), classmethod)
     _Apply(patches, home._SingleLevelFunction if is_python else home.Function, _any)
-
-
-def _swap_for_export(patches: Patches) -> None:
-    """A program has no custom backward anyway."""
-    _swap(patches)
-    _swap_copies(patches)
 
 
 class _Apply:
@@ -72,7 +66,7 @@ class _Apply:
 def _torchs(function: type, call: Call, part: Function, keeps_random_state: bool, *args: object) -> object:
     if function.__module__ != _HOME:
         return call.unchanged()
-    with call.checking():
+    with call.checking(), functions.without_gradients():
         return part(*args)
 
 

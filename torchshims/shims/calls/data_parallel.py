@@ -21,7 +21,7 @@ def apply(patches: Patches) -> None:
 def _inner_of(model: Passed) -> Passed:
     """A subclass may do more in its own `forward`."""
     is_wrapper = isinstance(model, torch.nn.DataParallel) and type(model).forward is torch.nn.DataParallel.forward
-    return model.module if is_wrapper and not model._forward_hooks and not model._forward_pre_hooks else None
+    return model.module if is_wrapper else None
 
 
 def probe() -> None:

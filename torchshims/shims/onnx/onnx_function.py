@@ -53,8 +53,7 @@ def _swap(patches: Patches) -> None:
 
 def _apply(function: Passed, *args: object) -> Passed:
     inputs = list(map(tracing.value_of, trees.tensors(args)))
-    with torch.no_grad():
-        result = functions.inlined(function, *args)
+    result = functions.inlined(function, *args)
     if not functions.is_whole(map(tracing.value_of, trees.tensors(result)), filter(None, inputs)):
         raise Refusal(f"Couldn't export Python operator {function.__name__}: the tracer cannot see all of its forward")
     journal.note("onnx-function")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from typing import Mapping, NamedTuple, Sequence
 
@@ -26,11 +27,14 @@ class Arguments(NamedTuple):
     kwargs: dict[str, Passed]  # in the order of the parameters
     names: tuple[str, ...]  # of `args`
     counters: frozenset[str] = frozenset()  # The numbers in objects that the model changes, which count as tensors.
+    returns_all: bool = False  # whether an object is a part of the result even if this call leaves it as it is
 
     def call(self, function: Function) -> Passed:
         """An object that the call changes is a part of the result, on the releases that can return one."""
-        before, result = state.State(self.by_name()), function(*self.args, **self.kwargs)
-        return result if torch_is_before("1.8") else before.added_to(result)
+        before, call = state.State(self.by_name()), functools.partial(function, *self.args, **self.kwargs)
+        result = state.reading_objects(call) if before.left_out(None) else call()
+        places = before.left_out(result) if self.returns_all else before.changed(result)
+        return result if torch_is_before("1.8") else before.added_to(result, places)
 
     def by_name(self) -> dict[str, Passed]:
         return {**dict(zip(self.names, self.args)), **self.kwargs}

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
+import types
 from typing import Callable, Mapping, Sequence, TypeVar
 
 import torch
+from torch.nn.utils.rnn import PackedSequence
 
-from torchshims.capture import numbers
+from torchshims.capture import numbers, trees
 from torchshims.capture.flattening import paths, results, state
 from torchshims.capture.flattening.paths import Path
 from torchshims.capture.restarts import Restart
@@ -23,8 +27,10 @@ REFUSED = "torch takes no such arguments or result"
 class Flat:
     """`arguments` are the example's, by name."""
 
-    def __init__(self, arguments: Mapping[str, object]) -> None:
+    def __init__(self, arguments: Mapping[str, object], keeps_aliases: bool = False) -> None:
         self.arguments = dict(arguments)
+        self._aliases = {} if keeps_aliases else _aliases(paths.tensors(self.arguments))
+        self._changed: set[Path] = set()  # the objects that are returned too, which every run has to agree on
         self._counters: set[Path] = set()  # the numbers in an object that the model changes
 
     def inputs(self, arguments: Mapping[str, object] | None = None) -> dict[Path, Tensor]:
@@ -57,12 +63,16 @@ class Flat:
             for path, tensor in zip(places, tensors):
                 state.put(self.arguments, path, state.number_of(tensor) if path in self._counters else tensor)
             before = state.State(self.arguments)
-            result = call(self.arguments)
-            self._count(before.changed_constants())
+            result = state.reading_objects(functools.partial(call, self.arguments))
+            self._count(before.changed_constants(result))
+            for path in filter(self._aliases.__contains__, before.written()):
+                both = " and ".join(map(paths.described, (path, self._aliases[path])))
+                raise Refusal(f"{both} share their memory, and the model writes to it. A file's inputs share nothing")
+            self._changed |= before.changed(result)
             for path, value, _ in list(paths.parts(self.arguments)):
                 if path in self._counters:
                     state.put(self.arguments, path, as_tensor(value))
-            return finish(before.added_to(result))
+            return finish(before.added_to(result, self._changed))
         finally:
             for each in saved:
                 if each.has_changed():
@@ -73,11 +83,23 @@ class Flat:
 
     def _count(self, changed: Mapping[Path, object]) -> None:
         """As a constant, such a number would be right for one step of a decoder, and silently wrong for the next."""
-        for path in (path for path, old in changed.items() if isinstance(old, str)):
-            raise Refusal(f"the model changes the text in {paths.described(path)}, which a captured model cannot take")
+        for path in (path for path, old in changed.items() if type(old) not in paths.NUMBERS):
+            raise Refusal(f"the model changes {paths.described(path)}, which is neither a tensor nor a number")
         if not self._counters.issuperset(changed):
             self._counters.update(changed)
             raise Restart("the model changes a number in an argument", self)
+
+
+def _aliases(tensors: Mapping[Path, Tensor]) -> dict[Path, Path]:
+    """For each that may overlap another, that one."""
+    spans = {}
+    for path, each in tensors.items():
+        if each.layout == torch.strided and each.numel() and each.device.type != "meta":
+            last = sum((size - 1) * stride for size, stride in zip(each.shape, each.stride()))
+            spans[path] = each.data_ptr(), each.data_ptr() + last * each.element_size()
+    return {
+        a: b for a, b in itertools.permutations(spans, 2) if spans[a][0] <= spans[b][1] and spans[b][0] <= spans[a][1]
+    }
 
 
 def as_tensor(value: Passed) -> Tensor:
@@ -107,11 +129,27 @@ def separate(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
 
 def can_be_held(arguments: object) -> bool:
     """Whether all but its tensors may become constants. An array is data, and so is what we cannot look into."""
-    leaves = (value for _, value, is_private in paths.parts(arguments) if not is_private and paths.is_leaf(value))
-    return all(
-        isinstance(each, (torch.Tensor, slice, *paths.CONSTANTS)) or results.is_setting(each) or callable(each)
-        for each in leaves
-    )
+    inputs = set(map(id, paths.tensors(arguments).values()))
+    for _, value, is_private in paths.parts(arguments):
+        if trees.is_container(value):  # A subclass may have tensors as attributes too.
+            is_hidden = not inputs.issuperset(map(id, trees.tensors(trees.own_dict(value))))
+        elif isinstance(value, (types.FunctionType, functools.partial)):  # It would keep the example's tensor.
+            held = [*holders.fixed_parts(value), *(each.before[1] for each in holders.of(value, ""))]
+            is_hidden = not inputs.isdisjoint(map(id, trees.tensors(held)))
+        elif not paths.is_leaf(value) or isinstance(value, (torch.Tensor, slice, *paths.CONSTANTS)) or callable(value):
+            is_hidden = False
+        else:
+            is_data = getattr(value, "ndim", 0) or isinstance(value, torch.distributions.Distribution)
+            is_hidden = bool(is_data) or not (is_private or results.is_setting(value))
+        if is_hidden:
+            return False
+    return True
+
+
+def has_subclass(arguments: object) -> bool:
+    """torch gives the model a plain tuple, list or dict for such a one, which lacks its attributes."""
+    containers = (value for _, value, _ in paths.parts(arguments) if trees.is_container(value))
+    return any(type(each) not in (tuple, list, dict, PackedSequence) for each in containers)
 
 
 def parameters(function: Function) -> Mapping[str, inspect.Parameter]:

@@ -8,9 +8,10 @@ from typing import Callable, Dict, Mapping, Sequence, Tuple
 
 import torch
 
-from torchshims.capture import restarts, shadows, tracing
-from torchshims.capture.flattening import paths, results
+from torchshims.capture import restarts, shadows, tracing, trees
+from torchshims.capture.flattening import paths, results, state
 from torchshims.capture.restarts import Kind, Restart, Started
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, Module, Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -46,16 +47,22 @@ class _Numbers(Dict[int, Tuple[int, Passed]]):
 
 
 def _unflatten(call: Call, *args: object) -> object:
-    given: Passed = tracing.run().state(tracing.Export).args
-    pairs = enumerate(zip(given or (), call.unchanged()))
-    found = {id(new): (place, old) for place, (old, new) in pairs if type(old) in paths.NUMBERS}
-    tracing.run().state(_Numbers).update(found)
+    run, given = tracing.run(), tracing.run().state(tracing.Export).args
+    pairs = enumerate(zip(given if isinstance(given, (tuple, list)) else (), call.unchanged()))
+    run.state(_Numbers).update({id(new): (place, old) for place, (old, new) in pairs if type(old) in paths.NUMBERS})
     return call.unchanged()
 
 
 def _swap_answers(patches: Patches) -> None:
     if tracing.TRACER.current() and tracing.for_onnx():
         shadows.builtin(patches, "isinstance", _is_number, _is_instance)
+        if tracing.run().plan.plain_arguments and tracing.TRACER.has("tensor-item"):  # Or the input would be lost.
+            patches.wrap(torch.jit._trace, "_unflatten", _with_numbers)
+
+
+def _with_numbers(call: Call, *args: object) -> object:
+    places = tracing.run().plan.plain_arguments
+    return tuple(state.number_of(each) if place in places else each for place, each in enumerate(call.unchanged()))
 
 
 def _is_number(args: Sequence[object]) -> bool:
@@ -63,24 +70,23 @@ def _is_number(args: Sequence[object]) -> bool:
 
 
 def _is_instance(call: Call, tensor: Tensor, kinds: Passed) -> object:
-    """The model would take the number for a tensor, and go another way. A default that it asks about is no input."""
+    """The model would go another way than in eager mode, so the next attempt gives it a followed number."""
     place, number = tracing.run().state(_Numbers)[id(tensor)]
-    if call.unchanged() or not isinstance(number, kinds):
-        return call.unchanged()
-    started = restarts.innermost(Kind.ONNX)
-    args, kwargs = _example(started.arguments()) if started else ((), {})
-    if started and place >= len(args) and list(flat.parameters(started.model()))[place] not in kwargs:
-        _restart()
-    return True
+    if isinstance(number, kinds) and not call.unchanged():
+        started = restarts.innermost(Kind.ONNX)
+        given = started.arguments() if started else {}
+        # Whoever has named the inputs, and has passed no number, does not expect one for a default.
+        if given.get("input_names") and not any(type(each) in paths.NUMBERS for each in trees.leaves(_example(given))):
+            _restart()
+        tracing.run().report(Fact.TESTED_ARGUMENT, place)
+    return call.unchanged()
 
 
 def _examine(error: Exception) -> None:
     """torch passes every argument by position, and the defaults too. A decorator of `forward` may not expect that."""
-    if (
-        tracing.for_onnx()
-        and isinstance(error, TypeError)
-        and ("multiple values" in str(error) or "positional" in str(error))
-    ):
+    is_of_call = isinstance(error, TypeError) and ("multiple values" in str(error) or "positional" in str(error))
+    is_of_class = isinstance(error, AttributeError) and flat.has_subclass(tracing.run().state(tracing.Export).args)
+    if tracing.for_onnx() and (is_of_call or is_of_class):
         _restart()
 
 

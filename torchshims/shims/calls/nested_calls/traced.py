@@ -23,6 +23,7 @@ from torchshims.shims.calls.nested_calls.flat import Flat
 def apply(patches: Patches) -> None:
     tracing.before(patches, _look_at_arguments)
     tracing.on_return(patches, _look_at_result)
+    tracing.examine(patches, _examine)
     restarts.answer(patches, Kind.TRACE, _answer)
 
 
@@ -69,6 +70,17 @@ def _look_at_result(result: object) -> None:
             _restart(entry.function)
 
 
+def _examine(error: Exception) -> None:
+    entry = tracing.recording().entry
+    if (
+        entry
+        and isinstance(error, AttributeError)
+        and flat.has_subclass(entry.inputs)
+        and flat.can_be_held(entry.inputs)
+    ):
+        _restart(entry.function)
+
+
 def _answer(started: Started, error: BaseException) -> Callable[[], object] | None:
     if isinstance(error, Restart) and error.reason != flat.REFUSED:
         return None
@@ -95,7 +107,7 @@ class _Method:
     def __init__(self, function: Function, name: str, example: Passed) -> None:
         self._function, self.name, self.flat_name = function, name, f"{name}_flat"
         self._count = 0 if isinstance(example, dict) else len(example)
-        self.flat = Flat(self._by_name(example))
+        self.flat = Flat(self._by_name(example), keeps_aliases=True)
         self._form: object = None  # the result, with `...` for each tensor
 
     def _by_name(self, example: Passed) -> dict[str, Passed]:

@@ -8,7 +8,7 @@ from typing import Iterable, Iterator
 
 import torch
 
-from torchshims.capture import source
+from torchshims.capture import graphs, source
 from torchshims.core.aliases import Function, Graph, Node, Passed, Value
 from torchshims.core.calls import Refusal
 
@@ -19,7 +19,7 @@ _SIGNS.update(eq="==", ne="!=", lt="<", le="<=", gt=">", ge=">=", __and__="&", _
 # TorchScript's own ops for these would turn a symbol into the example's number.
 _ON_NUMBERS = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _SIGNS.items()},
-    **{name: f"math.{name}({{0}})" for name in ("ceil", "floor", "sqrt", "log", "exp")},
+    **{name: f"math.{name}({{all}})" for name in ("ceil", "floor", "sqrt", "log", "exp")},
     **{name: f"{name}({{all}})" for name in ("min", "max", "abs")},
     **dict(
         neg="-{0}", __not__="not {0}", __derive_index="{1} + {0} * {2}", __range_length="max(0, -(({0} - {1}) // {2}))"
@@ -32,9 +32,13 @@ _ON_ANYTHING = {
         ListConstruct="[{all}]", TupleConstruct="({all})", ListUnpack="{0}", TupleUnpack="{0}", TupleIndex="{0}[{1}]"
     ),
     **dict(__getitem__="{0}[{1}]", append="{0}.append({1}) or {0}", __is__="{0} is {1}", __isnot__="{0} is not {1}"),
-    **dict(unchecked_cast="{0}", Uninitialized="None", dtype="{0}.dtype", device="{0}.device", layout="{0}.layout"),
+    **dict(unchecked_cast="{0}", Uninitialized="None", dtype="dtypes.index({0}.dtype)", device="{0}.device"),
     **dict(
-        ScalarImplicit="{0}.item()", IntImplicit="{0}.item()", FloatImplicit="{0}.item()", format="{0}", warn="None"
+        ScalarImplicit="{0}.item()",
+        IntImplicit="{0}.item()",
+        FloatImplicit="{0}.item()",
+        format="str.format({all})",
+        warn="None",
     ),
 }
 
@@ -59,7 +63,7 @@ def _is_tensor(value: Value) -> bool:
 
 class _Writer:
     def __init__(self) -> None:
-        self.namespace: dict[str, object] = {"math": math, "torch": torch}
+        self.namespace: dict[str, object] = {"math": math, "torch": torch, "dtypes": graphs.dtypes()}
         self._names: dict[int, str] = {}
 
     def name(self, value: Value) -> str:

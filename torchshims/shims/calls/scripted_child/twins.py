@@ -9,7 +9,7 @@ import weakref
 import torch
 
 from torchshims.capture import exporting
-from torchshims.core import journal
+from torchshims.core import frames, journal
 from torchshims.core.aliases import Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -31,6 +31,11 @@ class _Twin(torch.nn.Module):
             self._parameters[name] = torch.nn.Parameter(weight, weight.requires_grad) if is_plain else weight
         self._buffers.update(scripted._buffers.items())
         self._modules.update((name, _Twin(child)) for name, child in scripted._modules.items())
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The model may treat a scripted part in another way."""
+        return type(self._scripted()) if frames.is_users_call() else _Twin
 
     def __getattr__(self, name: str) -> Passed:
         try:

@@ -15,7 +15,7 @@ from typing import Iterator, Sequence
 
 import torch
 
-from torchshims.capture import exporting, probing, source, tracing
+from torchshims.capture import exporting, probing, shadows, source, tracing
 from torchshims.capture.hook import Capture
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, Passed, Tensor
@@ -35,17 +35,17 @@ _loop = source.as_users(_SOURCE, "<torch.vmap>", {"torch": torch})["vmap"]
 
 def apply(patches: Patches) -> None:
     def serve(capture: Capture) -> None:
-        capture.during(patches, functools.partial(_swap, capture))
+        capture.during(patches, functools.partial(_swap, capture, patches))
         capture.examine(patches, functools.partial(_examine, capture))
 
     serve(tracing.TRACER)
     exporting.if_supported(patches, lambda: serve(exporting.EXPORTER))
 
 
-def _swap(capture: Capture, patches: Patches) -> None:
+def _swap(capture: Capture, shim: Patches, patches: Patches) -> None:
     home = sys.modules[_HOME]
     patches.hook(home, "_process_batched_inputs", _with_stand_ins)
-    patches.hook(home, "_flat_vmap", functools.partial(_vmap, capture, patches.name))
+    patches.hook(home, "_flat_vmap", functools.partial(_vmap, capture, shim))
 
 
 def _examine(capture: Capture, error: Exception) -> None:
@@ -64,7 +64,11 @@ def _with_stand_ins(call: Call) -> object:
     return None, axes, flat, structure
 
 
-def _vmap(capture: Capture, name: str, call: Call) -> object:
+def _swap_type(patches: Patches) -> None:
+    shadows.builtin(patches, "type", lambda args: type(args[0]) is broadcasting.Mapped, broadcasting.refuse)
+
+
+def _vmap(capture: Capture, shim: Patches, call: Call) -> object:
     function, _, axes, flat, structure, out_dims, randomness = call.args
     pytree = sys.modules["torch.utils._pytree"]
 
@@ -79,20 +83,24 @@ def _vmap(capture: Capture, name: str, call: Call) -> object:
         return pytree.tree_unflatten(list(map(gather, results, places)), shape)
 
     is_outermost = not broadcasting.is_active()
+    capture.swap_now(shim, _swap_type)
     try:
         if randomness != "error" or torch._C._functorch.peek_interpreter_stack() is not None:
             raise broadcasting.Unsupported
         with _keeping_the_module_stack(capture), broadcasting.Level(flat, axes) as level:
             result = gathered(*run(level.arguments), level.unmapped)
-    except broadcasting.Unsupported:
+    except Refusal:
+        raise
+    except (broadcasting.Unsupported, Exception):  # The function may have failed on an argument that is no tensor.
         if not is_outermost:
             raise
+        capture.recover()
     else:
-        capture.credit(name)
+        capture.credit(shim.name)
         return result
     if not capture.run().plan.replaces_vmap or randomness != "error" or type(out_dims) is not int:
         return call.unchanged()
-    capture.credit(name)
+    capture.credit(shim.name)
     return _looped(run, flat, axes, out_dims)
 
 

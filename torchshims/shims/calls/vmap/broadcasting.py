@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import os
 from contextvars import ContextVar
-from typing import Sequence
+from typing import NoReturn, Sequence
 
 import torch
 
@@ -21,11 +22,16 @@ _BY_ELEMENT = {
     *"exp log sqrt rsqrt tanh sigmoid relu sin cos floor ceil round sign square".split(),
     *"to bool int long float double half clone detach".split(),
 }
+_ASK_FOR_THE_USER = ("_pytree.py", "_jit_internal.py", os.path.join("torch", "__init__.py"), "functional.py")
 _depth = ContextVar("depth", default=0)
 
 
 class Unsupported(BaseException):
     """The function does more than that. It is no Exception, so that the function cannot catch it."""
+
+
+def refuse(*args: object) -> NoReturn:
+    raise Unsupported
 
 
 def is_active() -> bool:
@@ -43,7 +49,8 @@ class Mapped:
     def __class__(self) -> type:
         """It is no tensor, so code that may be asking for one must not go on."""
         code = frames.responsible().f_code
-        if code.co_name == "is_tensor" or (frames.is_users(code.co_filename) and "isinstance" in code.co_names):
+        is_for_user = frames.is_users(code.co_filename) or code.co_filename.endswith(_ASK_FOR_THE_USER)
+        if is_for_user and "isinstance" in code.co_names:
             raise Unsupported
         return Mapped
 
@@ -63,13 +70,10 @@ class Mapped:
     def dim(self) -> int:
         return int(self.ndim)
 
-    def _refuse(self, *args: object) -> Passed:
-        raise Unsupported
-
     # An operator in place would have to change every alias too.
-    __bool__ = __int__ = __float__ = __index__ = __len__ = __iter__ = __getitem__ = __setitem__ = _refuse
-    __matmul__ = __rmatmul__ = _refuse
-    locals().update(dict.fromkeys(map("__i{}__".format, _ARITHMETIC), _refuse))
+    __bool__ = __int__ = __float__ = __index__ = __len__ = __iter__ = __getitem__ = __setitem__ = refuse
+    __matmul__ = __rmatmul__ = refuse
+    locals().update(dict.fromkeys(map("__i{}__".format, _ARITHMETIC), refuse))
 
 
 def _operator(name: str, mapped: Mapped, *others: object) -> Mapped:
