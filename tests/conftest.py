@@ -72,6 +72,7 @@ SLOW = [
     "test_an_interrupt_at_any_call",
     "differential/test_guards.py::test_no_program",
     "differential/test_static.py",
+    "differential/test_calls.py",
     *(f"_with_shims[{route}" for route in ("saved", "closure", "onnx_unnamed", "symbolic", "scripted", "exported")),
     *(f"_as_on_stock[{route}" for route in ("saved", "traced", "onnx", "symbolic", "exported")),
 ]

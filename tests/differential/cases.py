@@ -82,11 +82,11 @@ def plain(folder, *idioms):
     return Case(programs.plain(*idioms), inputs.draw(random.Random(14)), folder)
 
 
-def generate(seed, folder):
+def generate(seed, folder, idioms=IDIOMS):
     """The seeds take the idioms in turn. None if eager refuses every program that was tried around this one."""
     rng = random.Random(seed)
     for _ in range(20):
-        case = Case(programs.compose(IDIOMS[seed % len(IDIOMS)], rng), inputs.draw(rng), folder)
+        case = Case(programs.compose(idioms[seed % len(idioms)], rng), inputs.draw(rng), folder)
         if case.wanted:
             return case
     return None

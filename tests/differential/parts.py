@@ -5,6 +5,8 @@ import functools
 import torch
 from torch import nn
 
+from tests.support import script
+
 export = getattr(torch.jit, "export", lambda method: method)
 
 
@@ -52,6 +54,16 @@ def hooked():
     layer.register_forward_hook(lambda layer, inputs, output: features.append(output[:, 0]))
     layer.features = lambda: torch.cat(features)
     return layer
+
+
+def with_backward_hook():
+    layer = nn.Linear(3, 3)
+    layer.register_full_backward_hook(lambda layer, into, out: None)
+    return layer
+
+
+def scripted():
+    return script(nn.Linear(3, 3))
 
 
 def seeded():

@@ -26,6 +26,7 @@ from tests.support import torch_in
 # A program has those that it names, so that only some have numpy or math among their globals.
 IMPORTS = {
     "collections": "import collections",
+    "checkpoint": "from torch.utils.checkpoint import checkpoint",
     "copy": "import copy",
     "json": "import json",
     "math": "import math",
@@ -73,6 +74,11 @@ LAYERS = {
     "self.unlisted": "[nn.Softmax(dim=2)]",
     "self.modules": "[torch.tanh]",  # hides the method of that name
     "self.positions": "parts.cached_positions()",
+    # For the idioms in calls.py.
+    "self.compiled": "torch.compile(nn.Linear(3, 3), backend='eager')",
+    "self.parallel": "nn.DataParallel(nn.Linear(3, 3))",
+    "self.watched": "parts.with_backward_hook()",
+    "self.scripted": "parts.scripted()",
     # For the idioms in state.py.
     "self.cache": "parts.Cache()",
     "self.recent": "collections.deque(maxlen=9)",

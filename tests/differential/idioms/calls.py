@@ -1,0 +1,13 @@
+"""Wrappers around a part of a model. Other idioms give them their inputs, and read their results."""
+
+IDIOMS = [
+    ("1.11", "{Seq} = checkpoint(self.linear, {seq}, use_reentrant=True)"),
+    ("1.11", "{Seq} = checkpoint(lambda y: y / len(y), {seq}, use_reentrant=True)"),
+    ("2.1", "{Seq} = self.compiled({seq})"),
+    ("1.8", "{Seq} = self.parallel({seq})"),
+    ("1.8", "{Seq} = self.watched({seq})"),
+    ("1.8", "{Seq} = self.scripted({seq})"),
+    ("2.0", "{Seq} = torch.vmap(lambda row: row * {number} + x[0, 0])({seq})"),
+    ("2.1", "{Tmp} = torch.arange(len({seq})); {Out} = torch.vmap(lambda step: {seq}[step] * (step < 2))({Tmp})"),
+    ("2.0", "{Seq} = torch.vmap(lambda row: row.softmax(0))({seq})"),
+]
