@@ -17,7 +17,9 @@ def tiny(family):
 
     sizes = dict(vocab_size=60, hidden_size=16, num_hidden_layers=2, num_attention_heads=2, intermediate_size=24)
     # With small weights, a model would generate one token for ever, whatever its cache held.
-    config = transformers.AutoConfig.for_model(family, initializer_range=0.5, bos_token_id=1, eos_token_id=2, **sizes)
+    config = transformers.AutoConfig.for_model(
+        family, initializer_range=0.5, tie_word_embeddings=False, bos_token_id=1, eos_token_id=2, **sizes
+    )
     return transformers.AutoModelForCausalLM.from_config(config).eval()
 
 
