@@ -105,17 +105,11 @@ def test_what_stock_exports_right_keeps_its_nodes():
     assert nodes() == stock
 
 
-@pytest.mark.parametrize(
-    "model, reason",
-    [
-        (lambda x: F.grid_sample(x[None], x[None, ..., :2], "bicubic", align_corners=False), "bicubic"),
-        (lambda x: F.adaptive_max_pool1d(x, 4, return_indices=True), "return_indices"),
-    ],
-)
-def test_an_option_that_is_not_covered_is_refused(model, reason):
+@needs("2.0")
+def test_an_option_that_is_not_covered_is_refused():
     install()
-    with pytest.raises(RuntimeError, match=f"does not cover .*{reason}"):
-        via_onnx(model, *randn((3, 4, 6), (5, 7, 6)), opset=11)
+    with pytest.raises(RuntimeError, match="does not cover dropout"):
+        via_onnx(lambda x: F.scaled_dot_product_attention(x, x, x, dropout_p=0.5), *randn((3, 4, 6)), opset=11)
 
 
 OPINFOS = """nn.functional.adaptive_avg_pool1d nn.functional.adaptive_avg_pool2d nn.functional.adaptive_max_pool2d
@@ -146,11 +140,14 @@ def test_torchs_own_samples(name, monkeypatch):
     extra("expecttest", "2.13.0", "2.16.0")
     from torch.testing._internal.common_methods_invocations import op_db
 
+    from torchshims.shims.onnx._rules import table
     from torchshims.shims.onnx.onnx_ops.ops import TABLE, bool_arithmetic, pool
 
     for op, rule in list(TABLE.items()):
         if rule not in (bool_arithmetic.RULE, pool.RULE):  # these build on torch's
             monkeypatch.setitem(TABLE, op, rule._replace(is_wrong=lambda *args: True))
+    for op in ["grid_sampler", "bucketize", *(op for op in table.REAL if "adaptive" in op)]:
+        monkeypatch.setitem(table.REAL, op, table.REAL[op]._replace(old=table.always))
     info = next(each for each in op_db if each.name == name)
     install("onnx-ops")
     checked = 0

@@ -13,7 +13,14 @@ from torchshims.capture.exporting.exporter import (
     is_recording,
     once_loaded,
 )
-from torchshims.capture.exporting.onnx_entry import has_rule, translate, while_converting
+from torchshims.capture.exporting.onnx_entry import (
+    decompose,
+    has_rule,
+    has_users_rule,
+    rules_of,
+    translate,
+    while_converting,
+)
 
 EXPORTER.hooks += [exporter.hook, onnx_entry.hook]
 during, examine, keep, run = EXPORTER.during, EXPORTER.examine, EXPORTER.keep, EXPORTER.run

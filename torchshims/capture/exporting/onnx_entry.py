@@ -17,8 +17,11 @@ from torchshims.core.patches import Patches, Scope
 
 # For a GraphModule, by op. A function also because rules need onnxscript.
 Rules = Callable[[Module], Mapping[Function, Wrapper]]
+Table = Mapping[Function, Function]
+Decompositions = Callable[[Module, Table], Table]  # from the table by which ops are taken apart to a larger one
 
 _rules: Callbacks[Rules] = Callbacks(EXPORTER)
+_tables: Callbacks[Decompositions] = Callbacks(EXPORTER)
 _swaps: Callbacks[Swap] = Callbacks(EXPORTER)
 
 
@@ -32,6 +35,20 @@ def has_rule(op: Function) -> bool:
     return bool(EXPORTER.run().state(_Conversion).registry.get_decomps(op))
 
 
+def decompose(shim: Patches, extend: Decompositions) -> None:
+    """Have the exporter write ops in terms of other torch ops."""
+    _tables.add(shim, extend)
+
+
+def rules_of(op: Function) -> set[bool]:
+    """For each rule that the exporter has for this op, whether it is for complex arguments."""
+    return {known.is_complex for known in EXPORTER.run().state(_Conversion).registry.get_decomps(op)}
+
+
+def has_users_rule(op: Function) -> bool:
+    return any(known.is_custom for known in EXPORTER.run().state(_Conversion).users.get_decomps(op))
+
+
 def while_converting(shim: Patches, swap: Swap) -> None:
     """Have `swap` in place for a whole ONNX export, whose passes work out the graph's shapes again."""
     _swaps.add(shim, swap)
@@ -43,6 +60,7 @@ def hook(patches: Patches) -> None:
         if patches.live and hasattr(core, "export") and hasattr(core, "_fx_passes"):
             patches.hook(core, "export", _convert)
             patches.hook(core._fx_passes, "decompose_with_registry", _decompose)
+            patches.hook(core._fx_passes._decomp, "create_onnx_friendly_decomposition_table", _table)
 
     imports.after(ONNX_MODULE, wrap)
 
@@ -50,6 +68,8 @@ def hook(patches: Patches) -> None:
 class _Conversion:
     def __init__(self) -> None:
         self.registry: Passed = None  # our copy of the caller's
+        self.users: Passed = None  # the same without the shims' rules
+        self.module: Module = None  # the one that is being taken apart
 
 
 def _convert(call: Call) -> object:
@@ -66,10 +86,20 @@ def _decompose(call: Call) -> object:
     """The last moment for a rule: an op that has none by now is taken apart."""
     run, (program, registry) = EXPORTER.current(), (*call.args, *call.kwargs.values())
     if run is not None and registry is run.state(_Conversion).registry:
-        users = copy.copy(registry)
+        now = run.state(_Conversion)
+        users, now.module = copy.copy(registry), program.graph_module
+        now.users = users
         registry.functions = {op: list(known) for op, known in registry.functions.items()}
         _rules.each(lambda shim, rules: _extend(registry, shim, rules(program.graph_module), users))
     return call.unchanged()
+
+
+def _table(call: Call) -> object:
+    run, tables = EXPORTER.current(), [call.unchanged()]
+    module = run and run.state(_Conversion).module
+    if module is not None:
+        _tables.each(lambda shim, extend: tables.append(extend(module, tables[-1])))
+    return tables[-1]
 
 
 def _swap_in(shim: Patches, swap: Swap) -> None:

@@ -126,6 +126,8 @@ def _beside_a_tensor(name: str, call: Call, tensor: Value, number: object, alpha
         return call.unchanged()
     if number.dtype.is_floating_point() and not tensor.dtype.is_floating_point():
         return call.unchanged()
+    if name == "Pow" and tensor.dtype.itemsize < 4 and not tensor.dtype.is_floating_point():  # ONNX lacks that one.
+        return op.Cast(op.Pow(op.Cast(tensor, to=_INT), op.Cast(number, to=_INT)), to=tensor.dtype)
     rule = _remainder if name == "Mod" and tensor.dtype.is_floating_point() else getattr(op, name)
     return rule(tensor, op.Cast(number, to=tensor.dtype))
 
@@ -154,11 +156,11 @@ def _repeat_interleave(call: Call, x: Value, repeats: Passed, dim: int | None = 
 def _roll(call: Call, x: Value, shifts: Passed, dims: Passed = ()) -> Value:
     if not isinstance(shifts, (list, tuple)) or not _has_symbols(shifts):
         return call.unchanged()
-    rolled = x if dims else op.Reshape(x, [-1])
+    rolled = x if dims else op.Reshape(x, op.Unsqueeze(op.Size(x), [0]), allowzero=1)
     for shift, axis in zip(shifts, dims or [0]):
         size = op.Gather(op.Shape(rolled), axis)
         rolled = op.Gather(rolled, op.Mod(op.Sub(op.Range(0, size, 1), shift), size), axis=axis)
-    return rolled if dims else op.Reshape(rolled, op.Shape(x))
+    return rolled if dims else op.Reshape(rolled, op.Shape(x), allowzero=1)
 
 
 RULES: dict[Function, Wrapper] = {

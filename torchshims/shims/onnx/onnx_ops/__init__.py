@@ -2,18 +2,20 @@
 
 Symptom: "Exporting the operator ... to ONNX opset version 11 is not supported", a file that does
 not load, or a silently wrong shape.
-Repair: torch's rule goes first. Ours is used if that fails, or is known to be wrong for this node.
-`ops` has one file for each op, and `terms` the little language that they are written in.
+Repair: torch's rule goes first. If that fails, or is known to be wrong for this node, `choosing` finds another way:
+a rule in torch ops from `_rules`, one in ONNX's own ops from `ops`, or else torch's decomposition. `terms` is the
+little language of `ops`, `recording` converts torch ops, and `pairs` has the complex values.
 """
 
 from __future__ import annotations
 
+import functools
+
 import torch
 
-from torchshims.capture import probing, tracing
-from torchshims.core import describe
-from torchshims.core.aliases import Graph, Node, Owner, Value
-from torchshims.core.calls import Call, Refusal
+from torchshims.capture import graphs, probing, tracing
+from torchshims.core.aliases import Graph, Owner
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 FIRST_OPSET = 11
@@ -24,36 +26,25 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    patches.reroute(exporter, "_run_symbolic_function", _convert)
+    if tracing.opset() >= FIRST_OPSET:
+        patches.reroute(exporter, "_run_symbolic_function", functools.partial(_convert, exporter))
+        patches.wrap(torch._C, "_jit_pass_erase_number_types", _with_complex_numbers)
 
 
-def _convert(call: Call, graph: Graph, block: Graph, node: Node, inputs: list[Value], *rest: object) -> object:
-    from torchshims.shims.onnx.onnx_ops import ops, terms
+def _with_complex_numbers(call: Call, graph: Graph) -> object:
+    """torch makes a tensor of every other number."""
+    for node in graphs.find(graph, "prim::Constant"):
+        if node.output().type().kind() == "ComplexType":
+            tensor = torch.tensor(node.output().toIValue(), dtype=torch.complex128, device="cpu")
+            graphs.replace(node, graphs.constant(graph, node, tensor))
+    return call.unchanged()
 
-    namespace, _, name = node.kind().partition("::")
-    name = name if name.endswith("__") else name.rstrip("_")  # the graph has no writes left
-    rule = ops.TABLE.get(name) if namespace == "aten" else None
-    if rule is None or tracing.opset() < FIRST_OPSET or rest[-1] != torch.onnx.OperatorExportTypes.ONNX:
-        return call.unchanged()
-    op = terms.Op(name, graph, node, inputs, lambda *others: call.stock(graph, block, node, others, *rest))
-    args = op.arguments()
-    try:
-        is_wrong = rule.is_wrong(op, *args)
-    except terms.NotCovered:
-        is_wrong = False
-    failure = ""  # not the error: on old releases its traceback would keep torch from taking the graph back
-    if not is_wrong:
-        try:
-            if call.unchanged() is not None:  # old releases only warn
-                return call.unchanged()
-        except Exception as error:
-            failure = describe(error)
-    try:
-        return terms.values_of(rule.convert(op, *args))
-    except terms.NotCovered as reason:
-        if is_wrong or not failure:
-            return call.unchanged()
-        raise Refusal(f"{failure}\ntorchshims' rule for {name} does not cover {reason}.") from None
+
+def _convert(exporter: Owner, call: Call, *arguments: object) -> object:
+    from torchshims.shims.onnx.onnx_ops.choosing import Conversion
+
+    is_plain = arguments[-1] == torch.onnx.OperatorExportTypes.ONNX
+    return Conversion(exporter, call).result() if is_plain else call.unchanged()
 
 
 def probe() -> None:

@@ -8,16 +8,14 @@ import torch
 
 from torchshims.capture import tracing
 from torchshims.core.aliases import DType, Function, Graph, Node, Passed, Value
+from torchshims.shims.onnx._rules.table import NotCovered
 
 # By ONNX's number for each, and by TorchScript's name.
 _CODES = {1: "Float", 2: "Byte", 3: "Char", 5: "Short", 6: "Int", 7: "Long", 9: "Bool", 10: "Half", 11: "Double"}
+_CODES[16] = "BFloat16"
 _DTYPES = {name: getattr(torch, f"{name}Tensor").dtype for name in _CODES.values()}
 _SETTERS = {torch.Tensor: "t_", list: "is_", int: "i_", float: "f_", str: "s_"}  # by the type of an attribute
 _TESTS = ("Less", "Greater", "Equal", "IsNaN")
-
-
-class NotCovered(Exception):
-    """A rule's refusal. Its text completes "the rule does not cover"."""
 
 
 class Rule(NamedTuple):
@@ -33,7 +31,7 @@ class Op:
 
     def __init__(self, name: str, graph: Graph, node: Node, inputs: Sequence[Value], stock: Function) -> None:
         self.name, self.node, self.opset = name, node, tracing.opset()
-        self._graph, self._inputs, self._stock = graph, inputs, stock
+        self.graph, self._inputs, self._stock = graph, inputs, stock
 
     @property
     def dtype(self) -> DType:
@@ -63,7 +61,7 @@ class Op:
         return lambda *inputs, **attributes: self.add(kind, inputs, **attributes)
 
     def add(self, kind: str, inputs: Sequence[Term], dtype: DType = None, **attributes: object) -> Term:
-        node = self._graph.insertNode(self._graph.create(f"onnx::{kind}", [each.value for each in inputs]))
+        node = self.graph.insertNode(self.graph.create(f"onnx::{kind}", [each.value for each in inputs]))
         for name, value in attributes.items():
             getattr(node, _SETTERS[type(value)])(name, value)
         torch._C._jit_pass_onnx_node_shape_type_inference(node, {}, self.opset)

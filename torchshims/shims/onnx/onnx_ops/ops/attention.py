@@ -23,6 +23,8 @@ def convert(
 ) -> Term:
     if dropout.known():
         raise NotCovered("dropout")
+    if query.dtype in (torch.float16, torch.bfloat16):  # The scores would overflow, or lose their digits.
+        query, key, value = (each.to(torch.float32) for each in (query, key, value))
     last = max(query.rank, key.rank, mask.rank if mask else 0) - 1
     order = [*range(key.rank - 2), key.rank - 1, key.rank - 2]
     if has_groups and has_groups.known():
@@ -37,7 +39,7 @@ def convert(
     weights = op.Softmax(scores, axis=last)
     if mask and not torch_is_before("2.5"):  # a row that sees nothing gives 0, and earlier NaN
         weights = scores.max(last, keep=True).equals(-math.inf).where(0, weights)
-    return op.MatMul(weights, value)
+    return op.MatMul(weights, value).to(op.dtype)
 
 
 RULE = Rule(["scaled_dot_product_attention"], convert)

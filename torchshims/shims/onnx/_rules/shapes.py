@@ -1,0 +1,71 @@
+"""Ops that only move values."""
+
+from __future__ import annotations
+
+from typing import Sequence
+
+import torch
+
+from torchshims.core.aliases import Passed, Tensor
+from torchshims.shims.onnx._rules import tools
+from torchshims.shims.onnx._rules.table import COMPLEX, NotCovered, always, rule
+from torchshims.shims.onnx._rules.tools import Size, choose
+
+
+@rule("unfold")
+def unfold(x: Tensor, dim: int, size: Size, step: Size) -> Tensor:
+    count = (x.size(dim) - size) // step + 1
+    frames = tools.taken(x, dim, tools.steps(count, x, 1) * step + tools.steps(size, x))
+    return frames.movedim(dim % x.dim() + 1, x.dim())
+
+
+def _stays(x: Tensor, dims: Passed = None) -> bool:
+    """torch leaves an axis of another size than 1 as it is, where ONNX fails."""
+    dims = [] if dims is None or not x.dim() else [dims] if isinstance(dims, int) else dims
+    return any(tools.known(x, dim) not in (1, None) for dim in dims)
+
+
+@rule("squeeze", new=_stays)
+@rule("squeeze", new=_stays, table=COMPLEX)
+def squeeze(x: Tensor, dims: Passed = None) -> Tensor:
+    if dims is None or (isinstance(dims, int) and not _stays(x, dims)):
+        raise NotCovered("these arguments")
+    for dim in sorted((dim % x.dim() for dim in ([dims] if isinstance(dims, int) else dims) if x.dim()), reverse=True):
+        x = x if _stays(x, dim) else x.squeeze(dim)
+    return x.clone()
+
+
+@rule("roll", old=lambda x, shifts, dims: not dims)
+def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
+    """The exporter does nothing if there is no axis."""
+    if dims:
+        raise NotCovered("these arguments")
+    return tools.flat(x).roll(shifts, [0]).reshape(x.shape)
+
+
+def _crops(x: Tensor, sides: Sequence[Size], mode: str = "circular", value: object = None) -> bool:
+    return mode in ("circular", "replicate") and any(isinstance(each, int) and each < 0 for each in sides)
+
+
+@rule("pad _pad_circular", old=_crops)
+def pad(x: Tensor, sides: Sequence[Size], mode: str = "circular", value: object = None) -> Tensor:
+    if not _crops(x, sides, mode) or not all(isinstance(each, int) for each in sides):
+        raise NotCovered("these arguments")
+    for axis, before, after in zip(range(x.dim() - 1, -1, -1), sides[::2], sides[1::2]):
+        size = x.size(axis)
+        places = tools.steps(size + before + after, x) - before
+        first, end = max(-before, 0), size + min(after, 0)  # A circle is closed after the crop.
+        around = choose(places < first, places + end - first, choose(places < end, places, places - end + first))
+        x = x.index_select(axis, around if mode == "circular" else tools.within(places, 0, size - 1))
+    return x
+
+
+@rule("diagonal_scatter", new=always)
+def diagonal_scatter(x: Tensor, source: Tensor, offset: int, first: int, second: int) -> Tensor:
+    axes, last = [first % x.dim(), second % x.dim()], [x.dim() - 2, x.dim() - 1]
+    x = x.movedim(axes, last)
+    rows, columns = tools.steps(x.size(-2), x, 1), tools.steps(x.size(-1), x)
+    along = tools.resized(source.to(x.dtype), -1, x.size(-2 if offset >= 0 else -1)).unsqueeze(
+        -1 if offset >= 0 else -2
+    )
+    return torch.where(columns - rows == offset, along, x).movedim(last, axes)
