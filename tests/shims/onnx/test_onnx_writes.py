@@ -124,3 +124,15 @@ def test_a_write_that_would_be_lost_is_refused(view, opset):
     install("onnx-writes")
     with pytest.raises(NotImplementedError, match="ONNX would lose a write.*test_onnx_writes.py"):
         via_onnx(model, *randn((2, 2), (2, 2)), opset=opset)
+
+
+def test_out_into_a_view():
+    def model(x):
+        result = torch.zeros(x.size(0), 3)
+        torch.mm(x[:2], x[1:4], out=result[:2])
+        return result
+
+    with pytest.raises((AssertionError, RuntimeError, TypeError)):
+        via_onnx(model, *randn((4, 3), (6, 3)))
+    install()
+    via_onnx(model, *randn((4, 3), (6, 3)))

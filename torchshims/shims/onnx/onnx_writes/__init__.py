@@ -29,7 +29,13 @@ def _swap(patches: Patches, exporter: Owner) -> None:
 def _rewrite(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
     from torchshims.shims.onnx.onnx_writes import masks, views
 
-    if any([views.copy_before_index_put(graph), views.rewrite(graph), tracing.opset() >= 11 and masks.rewrite(graph)]):
+    steps = [
+        views.copy_before_index_put,
+        views.copy_into_out,
+        views.rewrite,
+        *[masks.rewrite] * (tracing.opset() >= 11),
+    ]
+    if any([step(graph) for step in steps]):
         tracing.TRACER.credit(name)
     return call.unchanged()
 

@@ -103,6 +103,20 @@ def copy_before_index_put(graph: Graph) -> bool:
     return bool(nodes)
 
 
+def copy_into_out(graph: Graph) -> bool:
+    """The exporter does not take `out=` for a write, so one into a view never reaches the base."""
+    nodes = [node for node in _with_ends(graph) if node.outputsSize() == 1 and node.inputsSize() > 1 and _name(node)]
+    nodes = [
+        node for node in nodes if _is_view(node.inputsAt(node.inputsSize() - 1).node()) and "(a!) out)" in node.schema()
+    ]
+    for node in nodes:
+        journal.changing(node)
+        *inputs, out = node.inputs()
+        result = graphs.insert(graph, node, node.kind(), inputs, node.output().type())
+        graphs.replace(node, graphs.insert(graph, node, "aten::copy_", [out, result, False], out.type()))
+    return bool(nodes)
+
+
 class _Family:
     """A tensor, its views, and every use of them, in order."""
 
