@@ -22,6 +22,7 @@ class Plan(NamedTuple):
     without: frozenset[str] = frozenset()  # shims
     sizes_as_ints: bool = False  # Traced and symbolic sizes pass for the ints that they are in eager code.
     branches: frozenset[Any] = frozenset()  # the notes of `flow`
+    custom_ops: frozenset[str] = frozenset()  # For ONNX, these are recorded by their Python bodies.
     # For a trace:
     frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
@@ -73,6 +74,7 @@ class Fact(enum.Enum):
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
     GUARDED_CHECK = "check_trace found two graphs, which may differ only in their guards"
+    CUSTOM_OP = "ONNX has no rule for a custom op"
     FAILED_BRANCH = "the capture has failed with both sides of a branch"
     TRAINABLE_CLOSURE = "a function uses trainable modules"
     FAILED_FUNCTION = "the tracer has failed on an autograd Function"
@@ -133,6 +135,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
 AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.SPARED_CHECK, _turn_on("checks_with_swaps")),
     (Fact.GUARDED_CHECK, _turn_on("checks_apart")),
+    (Fact.CUSTOM_OP, _add_to("custom_ops")),
     (Fact.FAILED_BRANCH, _add_to("branches")),
     (Fact.TRAINABLE_CLOSURE, _turn_on("as_module")),
     (Fact.FAILED_FUNCTION, _turn_on("inlines_functions")),

@@ -97,9 +97,8 @@ def _export(call: Call) -> object:
     given = dict(zip(("mod", "args", "kwargs", "dynamic_shapes"), call.args), **call.kwargs)
     # The model computes on fake tensors, so there are no writes to watch for.
     snapshot = Snapshot.of(given.get("mod"), (given.get("args"), given.get("kwargs")))
-    for run in EXPORTER.attempts(
-        snapshot, Plan(without=outer.plan.without, branches=outer.plan.branches) if outer else None
-    ):
+    shared = {name: getattr(outer.plan, name) for name in ("without", "branches", "custom_ops")} if outer else {}
+    for run in EXPORTER.attempts(snapshot, Plan(**shared)):
         with run:
             now = run.state(Export)
             now.for_onnx = outer is not None and outer.state(Export).is_conversion

@@ -2,7 +2,7 @@
 
 import functools
 
-from torchshims.core.shim import FOR_EXPORT, FOR_ONNX, Shim
+from torchshims.core.shim import FOR_EXPORT, FOR_ONNX, Route, Shim
 
 declare = functools.partial(Shim.in_package, __name__)
 
@@ -27,11 +27,17 @@ SHIMS = [
         error=r"Exporting the operator|export of operator|Couldn't export operator|does NOT support exporting bitwise",
         **FOR_ONNX,
     ),
+    declare(
+        "custom-ops",
+        "ONNX has no rule for a library's own op",
+        error="unrecognized namespace|No ONNX function found",
+        **{**FOR_ONNX, "since": "2.4", "serves": (Route.ONNX, Route.EXPORT)},
+    ),
     declare("onnx-writes", "ONNX loses writes through views and masks", **FOR_ONNX),
     declare(
         "export-ops",
         "the default ONNX exporter lacks rules for torch's ops",
-        error=r"No ONNX function found for <OpOverload\(op='aten\.(_is_a|kthv|median|masked_sel|sort|search|_cdist)",
+        error=r"No ONNX function found for <OpOverload\(op='(aten|prims)\.",
         **FOR_EXPORT,
     ),
     declare(
