@@ -16,7 +16,7 @@ ifdef PIP_FIND_LINKS
 export UV_FIND_LINKS ?= $(PIP_FIND_LINKS)
 endif
 
-.PHONY: doctor test quick lint bench matrix models converters
+.PHONY: doctor test quick lint bench matrix models converters sweep
 
 doctor: $(CACHE)/tools/bin/tox
 	$(TOX) -q -e $(ENV) -- -m torchshims doctor
@@ -54,6 +54,12 @@ models: $(CACHE)/tools/bin/tox
 converters: $(CACHE)/tools/bin/tox
 	test -x $(CACHE)/envs/t2_13_0/bin/pytest || $(TOX) -q -e t2_13_0 --notest
 	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/t2_13_0/bin/python -m converters --cache $(CACHE) --jobs $(JOBS) $(if $(QUICK),--quick) --only '$(value ONLY)'
+
+# torch's own samples of its ops through both ONNX exporters, for the table in docs/shims/onnx.md. ONLY is a regex that
+# picks ops for the TorchScript-based exporter, and leaves the page alone.
+sweep: $(CACHE)/tools/bin/tox
+	test -x $(CACHE)/envs/t2_13_0/bin/pytest || $(TOX) -q -e t2_13_0 --notest
+	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/t2_13_0/bin/python -m sweep --jobs $(JOBS) $(if $(ONLY),--only '$(value ONLY)',--table)
 
 $(CACHE)/tools/bin/tox:
 	python3 -m venv $(CACHE)/tools

@@ -13,7 +13,7 @@ ROOT = Path(__file__).resolve().parent.parent
 
 
 def main(stage):
-    for name in ("benchmarks", "docs", "examples", "models", "scripts", "tests"):
+    for name in ("benchmarks", "docs", "examples", "models", "scripts", "sweep", "tests"):
         shutil.copytree(ROOT / name, stage / name, ignore=shutil.ignore_patterns("__pycache__"))
     for file in (*ROOT.glob("*.md"), ROOT / "setup.cfg"):
         shutil.copy(file, stage)
