@@ -66,6 +66,13 @@ def scripted():
     return script(nn.Linear(3, 3))
 
 
+@functools.lru_cache(maxsize=None)
+def custom_op():
+    made = torch.library.custom_op("parts::mean", lambda x: x / len(x), mutates_args=(), schema="(Tensor x) -> Tensor")
+    made.register_fake(torch.empty_like)
+    return made
+
+
 def seeded():
     generator = torch.Generator()
     generator.manual_seed(1)

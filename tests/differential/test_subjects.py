@@ -1,4 +1,4 @@
-"""The same comparison for wrappers, and for any program whose arguments and result are objects."""
+"""The same comparison for wrappers, for ONNX rules, and for any program whose arguments and result are objects."""
 
 import types
 
@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from tests.differential import cases, routes, verdicts
-from tests.differential.idioms import IDIOMS, calls, for_this_torch
+from tests.differential.idioms import IDIOMS, calls, for_this_torch, rules
 from tests.differential.plans import require_runtime
 from tests.support import extra, needs, reloaded, trace
 
@@ -36,6 +36,18 @@ def test_wrappers(route, folder, capfd):
     require_runtime(route)
     idioms = for_this_torch(calls.IDIOMS)
     found, repaired = faults(route, idioms, range(len(idioms) * 2), folder)
+    capfd.readouterr()
+    assert not found and repaired
+
+
+@pytest.mark.parametrize(
+    "route, laps",
+    [pytest.param(routes.onnx, 3, marks=needs("1.11")), pytest.param(routes.onnx_dynamo, 1, marks=needs("2.8"))],
+)
+def test_ops_that_need_a_rule(route, laps, folder, capfd):
+    require_runtime(route)
+    idioms = for_this_torch(rules.IDIOMS)
+    found, repaired = faults(route, idioms, range(len(idioms) * laps), folder)
     capfd.readouterr()
     assert not found and repaired
 
