@@ -201,7 +201,7 @@ def of_program(program: Program, with_equal_axes: bool = False) -> list[Assumpti
     environment = next((mode.shape_env for mode in modes if mode.shape_env), None)
     if environment is None:
         return []
-    hints = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+    hints = exporting.examples_of(environment)
     free, found = symbols_of(program), []
     numbers = (node.meta.get("val") for node in program.graph.nodes if node.users and "sym_size" in str(node.target))
     read = {symbol for each in numbers if hasattr(each, "node") for symbol in each.node.expr.free_symbols}

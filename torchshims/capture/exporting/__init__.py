@@ -7,6 +7,7 @@ from torchshims.capture.exporting.exporter import (
     ONNX_MODULE,
     Export,
     after,
+    examples_of,
     for_onnx,
     if_supported,
     is_hookable,

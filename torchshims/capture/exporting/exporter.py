@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
-from typing import Callable
+from typing import Callable, Mapping
 
 import torch
 
@@ -14,7 +14,7 @@ from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import imports
-from torchshims.core.aliases import Module
+from torchshims.core.aliases import Module, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import EXPORTER as LATE
@@ -113,3 +113,8 @@ def _export(call: Call) -> object:
 
 def _repair(module: Module) -> None:
     _repairs.each(lambda shim, repair: repair(module))
+
+
+def examples_of(environment: Passed) -> Mapping[Passed, Passed]:
+    """The example's value of each symbol of a ShapeEnv. Newer releases warn of the old name."""
+    return dict(environment.backed_var_to_val if hasattr(environment, "backed_var_to_val") else environment.var_to_val)

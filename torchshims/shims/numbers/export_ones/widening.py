@@ -57,7 +57,7 @@ class Widened:
         """Its value on the real example. A number from the data has none, and gets an ordinary size."""
         known = expression.xreplace(self._values)
         environment = self.sizes[0][0].node.shape_env
-        hints = getattr(environment, "backed_var_to_val", None) or environment.var_to_val
+        hints = exporting.examples_of(environment)
         return known.xreplace({symbol: hints.get(symbol, sympy.Integer(_WIDE)) for symbol in known.free_symbols})
 
     def plain(self, value: Passed) -> Passed:
