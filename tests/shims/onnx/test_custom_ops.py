@@ -58,3 +58,16 @@ def test_a_body_that_works_outside_torchs_ops_is_refused():
     with pytest.raises(RuntimeError, match="tests::by_kernel") as raised:
         to_onnx(Wrapped(lambda x: op(by_kernel)(x, 2.0)), randn((2, 3))[0])
     assert "cannot see all that its body does" in str(raised.value.__context__)
+
+
+def test_an_op_that_only_writes_to_its_argument():
+    @torch.library.custom_op("tests::doubles", mutates_args=["x"])
+    def doubles(x: torch.Tensor) -> None:
+        x.mul_(2)
+
+    def model(x):
+        y = x + 1
+        doubles(y)
+        return y
+
+    repairs("custom-ops", lambda: via_onnx(model, *randn((2, 3), (5, 3))), AssertionError)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import importlib
-import operator
 import sys
 from typing import Callable, Iterator, NoReturn
 
@@ -17,7 +16,7 @@ import torch
 
 from torchshims.capture import exporting, graphs, probing, tracing, trees
 from torchshims.capture.hook import Capture
-from torchshims.capture.retry import Fact
+from torchshims.capture.retry import Fact, Plan
 from torchshims.core import frames
 from torchshims.core.aliases import Passed, Tensor, Value
 from torchshims.core.calls import Call, Refusal
@@ -29,7 +28,7 @@ _HOME = "torch._library.custom_ops"
 def apply(patches: Patches) -> None:
     def serve(capture: Capture) -> None:
         capture.examine(patches, functools.partial(_examine, capture))
-        capture.during(patches, functools.partial(_swap, capture), when=operator.attrgetter("custom_ops"))
+        capture.during(patches, functools.partial(_swap, capture), when=functools.partial(_wanted, capture))
 
     serve(tracing.TRACER)
     exporting.if_supported(patches, lambda: serve(exporting.EXPORTER))
@@ -48,9 +47,16 @@ def _examine(capture: Capture, error: BaseException | None) -> None:
         capture.run().report(Fact.CUSTOM_OP, *found)
 
 
+def _wanted(capture: Capture, plan: Plan) -> frozenset[str]:
+    """The TorchScript-based exporter does not fail on an op that only writes to its arguments. It leaves it out."""
+    known = getattr(sys.modules.get(_HOME), "OPDEFS", {}) if capture is tracing.TRACER and tracing.for_onnx() else {}
+    schemas = {name: op._opoverload._schema for name, op in known.items()}
+    return plan.custom_ops | {name for name, schema in schemas.items() if schema.is_mutable and not schema.returns}
+
+
 def _swap(capture: Capture, patches: Patches) -> None:
     run = capture.current()  # There is none in a dry run.
-    names = run.plan.custom_ops if run else frozenset()
+    names = _wanted(capture, run.plan) if run else frozenset()
     for kind in torch._ops.OpOverload, torch._ops.OpOverloadPacket:
         patches.hook(kind, "__call__", functools.partial(_call, capture, names.__contains__))
 
