@@ -21,7 +21,8 @@ _VIEWS = set(
     """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
     chunk split split_with_sizes unbind numpy_T""".split()
 )
-_OVERLAPPING = {"expand", "expand_as", "as_strided", "unfold"}
+# No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
+_OPAQUE_VIEWS = set("expand expand_as as_strided unfold real imag view_as_real view_as_complex conj _conj".split())
 _SLICES = ("select", "slice")
 _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
 _CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
@@ -70,7 +71,7 @@ def rewrite(graph: Graph) -> bool:
     order = {node: place for place, node in enumerate(nodes)}
     for base in bases.values():
         family = _Family(graph, base, nodes, order)
-        family.refuse_if_overlapping()
+        family.refuse_opaque_views()
         if family.is_in_order and family.loses_a_write():
             if not family.is_plain or tracing.opset() < 11:
                 raise _refusal(base, "into a tensor whose shape is changed in place, or before opset 11")
@@ -139,13 +140,29 @@ class _Family:
         self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
         self._chains = {value.unique(): _chain(value) for _, _, value in uses}
 
-    def refuse_if_overlapping(self) -> None:
-        """The base may itself be a view that reaches some places twice, which no scatter can stand for."""
-        if _name(self._base.node()) in _OVERLAPPING:
-            first = min(self._order.get(user, 0) for user, offset, _ in self._uses if not offset and _is_write(user))
-            users = (use.user for value in _chain(graphs.source(self._base.node())) for use in value.uses())
-            if any(self._order.get(user, 0) > first and user.kind() not in _READ_NO_VALUES for user in users):
-                raise _refusal(self._base, f"through {_name(self._base.node())}()")
+    def refuse_opaque_views(self) -> None:
+        """Where one side of such a view is written, and the other is read afterwards."""
+        writes = [self._order.get(user, 0) for user, offset, _ in self._uses if not offset and _is_write(user)]
+        view = self._base.node()
+        if _name(view) in _OPAQUE_VIEWS and self._is_read(_chain(graphs.source(view))[0], min(writes), view):
+            raise _refusal(self._base, f"through {_name(view)}()")
+        for view, offset, _ in self._uses:
+            if not offset and _name(view) in _OPAQUE_VIEWS:
+                later = [place for place in writes if place > self._order.get(view, 0)]
+                if later and self._is_read(view.output(), min(later), None):
+                    raise _refusal(self._base, f"that is read through {_name(view)}()")
+
+    def _is_read(self, value: Value, after: int, but: Node | None) -> bool:
+        """Itself, or a view of it that was taken before."""
+        for use in value.uses():
+            if self._order.get(use.user, 0) > after:
+                if use.user.kind() not in _READ_NO_VALUES:
+                    return True
+            elif not use.offset and use.user is not but:
+                is_alias = _is_view(use.user) or _is_write(use.user) or _name(use.user) in _OPAQUE_VIEWS
+                if is_alias and any(self._is_read(each, after, but) for each in use.user.outputs()):
+                    return True
+        return False
 
     def loses_a_write(self) -> bool:
         """Whether a tensor is read after a write to another member, and the exporter does not connect the two."""
