@@ -188,6 +188,8 @@ def test_narrow_dtypes_give_valid_files():
 @needs("2.8")
 def test_batch_norm_in_training_mode():
     install()
+    inputs = [(torch.randn(size, 4, 6), *torch.rand(4, 4).unbind()) for size in (3, 5)]
+    via_default_onnx(lambda *given: F.batch_norm(given[0], *map(torch.clone, given[1:]), training=True), *inputs)
     via_default_onnx(
         lambda x: F.batch_norm(x, x[0, :, 0] * 1, x[0, :, 1].abs(), training=True), *randn((3, 4, 6), (5, 4, 6))
     )

@@ -20,8 +20,7 @@ LINEAR = set(
     """alias broadcast_to cat chunk clone concat constant_pad_nd contiguous copy cumsum detach diagonal expand
     expand_as fft_fftshift fft_ifftshift flatten flip gather index index_put index_select mean movedim narrow neg
     pad permute repeat reshape roll select select_scatter slice slice_scatter split split_with_sizes squeeze stack
-    sum t tile transpose tril triu unbind unflatten unfold unsqueeze view view_as _unsafe_view resolve_conj
-    resolve_neg lift_fresh""".split()
+    sum t tile transpose tril triu unbind unflatten unfold unsqueeze view view_as _unsafe_view lift_fresh""".split()
 )
 
 

@@ -26,7 +26,7 @@ def copysign(x: Tensor, sign: Passed) -> Tensor:
     return choose(_has_minus(sign if isinstance(sign, torch.Tensor) else tools.number(sign, size)), -size, size)
 
 
-@rule("atan2 arctan2", old=always, new=always)
+@rule("atan2 arctan2", old=always, new=always, any_rank=True)
 def atan2(y: Tensor, x: Tensor) -> Tensor:
     """Both exporters are wrong on the axes."""
     y, x = _floats(y, x)

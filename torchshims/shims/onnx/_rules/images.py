@@ -9,6 +9,7 @@ from typing import Sequence
 
 import torch
 
+from torchshims.capture import tracing
 from torchshims.core.aliases import Passed, Tensor
 from torchshims.shims.onnx._rules import tools
 from torchshims.shims.onnx._rules.table import NotCovered, always, rule
@@ -84,6 +85,8 @@ def _is_miscounted(x: Tensor, kernel: Passed, stride: Passed, padding: Passed, *
 
 def avg_pool(count: int, x: Tensor, kernel: Passed, stride: Passed, padding: Passed, *options: Passed) -> Tensor:
     is_ceiling, counts_padding, divisor = (*options, None)[:3]
+    if not any(padding) and not divisor and counts_padding and max(stride or kernel) <= min(kernel):
+        return getattr(torch.nn.functional, f"avg_pool{count}d")(x, kernel, stride or kernel, 0, is_ceiling, False)
     found, settings = tools.widened(x), (_pair(each, count) for each in (kernel, stride or kernel, padding))
     for axis, (taps, step, margin) in enumerate(zip(*settings), x.dim() - count):
         size = x.size(axis)
@@ -161,7 +164,12 @@ def _neighbours(place: Tensor, size: Tensor, mode: int, *options: Passed) -> lis
     return [(choose(is_in, each, 0).long(), weight, is_in) for (each, weight), is_in in zip(near, inside)]
 
 
-@rule("grid_sampler grid_sampler_2d grid_sampler_3d", new=lambda x, *rest: x.dim() == 5)
+def _is_volume(x: Tensor, *rest: object) -> bool:
+    """The exporters write a GridSample, which takes a volume only from opset 20."""
+    return bool(x.dim() == 5 and (not tracing.for_onnx() or tracing.opset() < 20))
+
+
+@rule("grid_sampler grid_sampler_2d grid_sampler_3d", old=_is_volume, new=_is_volume)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool) -> Tensor:
     (batch, channels, *sizes), count = x.shape, tools.product(grid.shape[1:-1])
     points = tools.widened(grid).reshape(batch, 1, count, len(sizes))

@@ -20,6 +20,8 @@ def _axes(x: Tensor, dim: Passed) -> list[int]:
 
 
 def _count(marks: Tensor, dim: Passed, keepdim: bool) -> Tensor:
+    if dim is None and not keepdim:
+        return marks.long().sum()
     axes = _axes(marks, dim)
     return marks.long().sum(axes, keepdim) if axes and marks.dim() else marks.long()
 
@@ -29,12 +31,12 @@ def _is_unusual(x: Tensor, dim: Passed = None, keepdim: bool = False) -> bool:
     return x.dtype != torch.bool or isinstance(dim, list) or (dim is None and keepdim)
 
 
-@rule("any", old=_is_unusual)
+@rule("any", old=_is_unusual, any_rank=True)
 def any_of(x: Tensor, dim: Passed = None, keepdim: bool = False) -> Tensor:
     return _count(x.bool(), dim, keepdim) > 0
 
 
-@rule("all", old=_is_unusual)
+@rule("all", old=_is_unusual, any_rank=True)
 def all_of(x: Tensor, dim: Passed = None, keepdim: bool = False) -> Tensor:
     return _count(~x.bool(), dim, keepdim) == 0
 
@@ -48,23 +50,42 @@ def _has_floats(x: Tensor, *rest: object) -> bool:
     return bool(x.is_floating_point() and x.dim())
 
 
+def _by_pairs(with_places: Function, x: Tensor, axes: list[int], keepdim: bool) -> Tensor:
+    """torch 1.11 has no rule for `amax`."""
+    if not axes and not keepdim:
+        return with_places(x)
+    for axis in sorted((each % x.dim() for each in axes or range(x.dim())), reverse=True) if x.dim() else ():
+        x = with_places(x, axis, keepdim)[0]
+    return x
+
+
 def _extreme(stock: Function, x: Tensor, dim: Passed, keepdim: bool) -> Tensor:
-    axes = _axes(x, dim) or _axes(x, None)
+    axes = _axes(x, dim)
+    if not x.is_floating_point():
+        return stock(x, axes, keepdim)
+    if not axes or dim is None:
+        return stock(x, [], keepdim) + choose(is_nan(x), x, 0).sum()
     return stock(x, axes, keepdim) + choose(is_nan(x), x, 0).sum(axes, keepdim)
 
 
 def _place_of_extreme(stock: Function, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
-        return _place_of_extreme(stock, tools.flat(x), 0, False).reshape([1] * x.dim() * keepdim)
+        place = _place_of_extreme(stock, x.reshape(-1), 0, False)
+        return place + torch.zeros_like(x.amax([], True), dtype=place.dtype) if keepdim else place
     marks = is_nan(x).float()
     first_nan = stock(marks if stock is torch.argmax else -marks, dim, keepdim)
     return choose(marks.sum(dim, keepdim) > 0, first_nan, stock(x, dim, keepdim))
 
 
 for _name in "amax", "amin":
-    rule(_name, old=_has_floats, new=_has_floats)(functools.partial(_extreme, getattr(torch, _name)))
+    _stock = (
+        functools.partial(_by_pairs, getattr(torch, _name[1:])) if torch_is_before("1.12") else getattr(torch, _name)
+    )
+    rule(_name, old=_has_floats, new=_has_floats, any_rank=True)(functools.partial(_extreme, _stock))
 for _name in "argmax", "argmin":
-    rule(_name, old=_has_floats, new=_has_floats)(functools.partial(_place_of_extreme, getattr(torch, _name)))
+    rule(_name, old=_has_floats, new=_has_floats, any_rank=True)(
+        functools.partial(_place_of_extreme, getattr(torch, _name))
+    )
 
 
 def _has_rare_options(x: Tensor, *options: Passed) -> bool:
@@ -103,30 +124,28 @@ for _name in "norm", "vector_norm":
     rule(f"linalg_{_name}", old=_keeps_all_axes, new=_keeps_all_axes)(functools.partial(_norm, _name))
 
 
-def _length(gaps: Tensor, p: float) -> Tensor:
-    """Along the last axis, which stays."""
+def _length(gaps: Tensor, p: float, keepdim: bool = False) -> Tensor:
+    """Along the last axis."""
     gaps = tools.widened(gaps).abs()
     if abs(p) == math.inf:
-        return gaps.amax(-1, keepdim=True) if p > 0 else gaps.amin(-1, keepdim=True)
+        return gaps.amax(-1, keepdim) if p > 0 else gaps.amin(-1, keepdim)
     if p in (0, 1):
-        return (gaps if p else gaps.bool().to(gaps.dtype)).sum(-1, keepdim=True)
-    return (gaps**p).sum(-1, keepdim=True) ** (1 / p)
+        return (gaps if p else gaps.bool().to(gaps.dtype)).sum(-1, keepdim)
+    return (gaps**p).sum(-1, keepdim) ** (1 / p)
 
 
-@rule("cdist _cdist_forward", old=always)
+@rule("cdist _cdist_forward", old=always, any_rank=True)
 def cdist(a: Tensor, b: Tensor, p: float, way: object = None) -> Tensor:
     """The exporter adds the epsilon of `pairwise_distance`."""
-    found = _length(a.unsqueeze(-2) - b.unsqueeze(-3), p)
-    return found.reshape(found.shape[:-1])
+    return _length(a.unsqueeze(-2) - b.unsqueeze(-3), p)
 
 
-@rule("pairwise_distance", old=always)
+@rule("pairwise_distance", old=always, any_rank=True)
 def pairwise_distance(a: Tensor, b: Tensor, p: float, epsilon: float, keepdim: bool) -> Tensor:
-    found = _length(a - b + epsilon, p)
-    return found if keepdim else found.reshape(found.shape[:-1])
+    return _length(a - b + epsilon, p, keepdim)
 
 
-@rule("cosine_similarity", old=always)
+@rule("cosine_similarity", old=always, any_rank=True)
 def cosine_similarity(a: Tensor, b: Tensor, dim: int, epsilon: float) -> Tensor:
     """The exporter does not broadcast before it takes the norms, and has the epsilon of torch 1.11."""
     a, b = torch.broadcast_tensors(tools.widened(a), tools.widened(b))
@@ -190,3 +209,18 @@ def native_batch_norm(x: Tensor, weight: Tensor, bias: Tensor, *options: Passed)
 
 
 rule("batch_norm", new=_uses_the_batch)(lambda *arguments: native_batch_norm(*arguments)[0])
+
+
+@rule("_native_batch_norm_legit_functional", new=_uses_the_batch)
+def batch_norm_with_statistics(x: Tensor, weight: Tensor, bias: Tensor, *options: Passed) -> tuple[Tensor, ...]:
+    """The form in which the new running statistics are results."""
+    old_mean, old_variance, _, momentum, _ = options
+    found, mean, scale = native_batch_norm(x, weight, bias, *options)
+    variance = tools.widened(x).var([0, *range(2, x.dim())])
+    return (
+        found,
+        mean,
+        scale,
+        old_mean.lerp(mean.to(old_mean), momentum),
+        old_variance.lerp(variance.to(old_mean), momentum),
+    )

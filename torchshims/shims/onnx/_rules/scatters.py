@@ -15,6 +15,7 @@ from torchshims.shims.onnx._rules.table import NotCovered, always, rule
 from torchshims.shims.onnx._rules.tools import choose, is_nan
 
 _ADDS, _COMPARES = 16, 18  # the opsets from which ONNX's own op can do that
+_NARROW = (torch.float16, torch.bfloat16)  # onnxruntime cannot add in a scatter of these.
 _COMBINE: dict[str, Function] = {
     "sum": torch.add,
     "prod": torch.mul,
@@ -64,6 +65,8 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str,
     if not x.dim() or not isinstance(source, torch.Tensor):
         raise NotCovered("a tensor without axes, or the form of torch 1.11")
     source = _fitted(source, index)
+    if x.dtype in _NARROW:
+        return scatter_reduce(x.float(), dim, index, source.float(), way, has_own).to(x.dtype)
     if not has_own:
         limits = (
             (-math.inf, math.inf) if x.is_floating_point() else (torch.iinfo(x.dtype).min, torch.iinfo(x.dtype).max)
@@ -120,6 +123,8 @@ def index_put(x: Tensor, indices: Sequence[Tensor | None], values: Tensor, adds:
 
 @rule("put", new=always)
 def put(x: Tensor, index: Tensor, source: Tensor, adds: bool) -> Tensor:
+    if adds and x.dtype in _NARROW:
+        return put(x.float(), index, source.float(), adds).to(x.dtype)
     index, old = index.reshape(-1), tools.flat(x)
     index = choose(index < 0, index + old.size(0), index)
     return (old.scatter_add if adds else old.scatter)(0, index, source.reshape(-1)).reshape(x.shape)

@@ -35,6 +35,16 @@ def squeeze(x: Tensor, dims: Passed = None) -> Tensor:
     return x.clone()
 
 
+@rule("take_along_dim")
+def take_along_dim(x: Tensor, places: Tensor, dim: int | None) -> Tensor:
+    """torch's kernel would fix the sizes of the other axes."""
+    if dim is None:
+        return x.reshape(-1).gather(0, places.reshape(-1))
+    others = places.new_zeros(tools.replaced(x, dim, 1)) + places.new_zeros(tools.replaced(places, dim, 1))
+    places = choose(places < 0, places + x.size(dim), places)
+    return x.expand(tools.replaced(others, dim, x.size(dim))).gather(dim, places + others)
+
+
 @rule("roll", old=lambda x, shifts, dims: not dims)
 def roll(x: Tensor, shifts: Sequence[Size], dims: Sequence[int]) -> Tensor:
     """The exporter does nothing if there is no axis."""

@@ -23,6 +23,7 @@ class Rule(NamedTuple):
     function: Function
     old: Test  # for the TorchScript-based exporter
     new: Test  # for the default one
+    takes_any_rank: bool = False  # whether what it records holds for another rank than the example's
 
 
 REAL: dict[str, Rule] = {}
@@ -36,12 +37,12 @@ def always(*arguments: object) -> bool:
 
 
 def rule(
-    names: str, old: Test = None, new: Test = None, table: dict[str, Rule] = REAL
+    names: str, old: Test = None, new: Test = None, table: dict[str, Rule] = REAL, any_rank: bool = False
 ) -> Callable[[Decorated], Decorated]:
     """For ops by their names in `torch.ops.aten`, with every overload."""
 
     def register(function: Decorated) -> Decorated:
-        table.update({name: Rule(name, function, old, new) for name in names.split()})
+        table.update({name: Rule(name, function, old, new, any_rank) for name in names.split()})
         return function
 
     return register
@@ -56,8 +57,9 @@ def applying(found: Rule) -> Iterator[None]:
         _running.reset(token)
 
 
-def is_applying() -> bool:
-    return bool(_running.get())
+def nesting() -> int:
+    """How many rules are being applied, one inside the other."""
+    return len(_running.get())
 
 
 def depth(found: Rule) -> int:

@@ -11,6 +11,7 @@ import torch
 from torchshims.capture import graphs, tracing, trees
 from torchshims.core.aliases import DType, Function, Passed, Tensor, Value
 from torchshims.shims.onnx._rules.table import NotCovered
+from torchshims.shims.onnx.onnx_ops import inferred
 from torchshims.shims.onnx.onnx_ops.terms import Op, Term
 
 _DTYPES = dict(
@@ -27,6 +28,7 @@ _NUMBERS: dict[str, Function] = {
     "FloatType": float,
     "NumberType": lambda number: number,
 }
+_GUESS = 5  # for a size that is not known. torch treats 0 and 1 apart, also as the difference of two sizes.
 _OF_ONE = ("detach", "to", "clone", "floor", "ceil", "trunc")
 _ARITHMETIC: dict[str, Function] = dict(
     add=operator.add, sub=operator.sub, mul=operator.mul, neg=operator.neg, remainder=operator.mod
@@ -42,7 +44,8 @@ class Input:
     def __init__(self, value: Value, example: Tensor, is_number: bool) -> None:
         self.value, self.example, self.is_number = value, example, is_number
         sizes = value.type().varyingSizes() if value.type().kind() == "TensorType" else None
-        has_rank = sizes is not None and len(sizes) == example.dim()
+        self.may_vary = not is_number and inferred.may_vary(value)
+        has_rank = sizes is not None and len(sizes) == example.dim() and not self.may_vary
         self.fixed = [each is not None for each in sizes or ()] if has_rank else [False] * example.dim()
 
 
@@ -90,7 +93,12 @@ def _constant(old: Value, new: Value) -> Passed:
     node = new.node()
     if node.kind() != "onnx::Constant":
         return ...
-    return node.s("value") if node.kindOf("value") == "s" else node.t("value")
+    kind = node.kindOf("value")  # On torch 1.11, a list of ints may not be a tensor yet.
+    return (
+        torch.tensor(getattr(node, kind)("value"), dtype=torch.int64, device="cpu")
+        if kind == "is"
+        else getattr(node, kind)("value")
+    )
 
 
 def _fit(parameters: list[Passed], pairs: list[tuple[Value, Value]]) -> float:
@@ -162,7 +170,7 @@ def _shape(old: Value, new: Value = None) -> list[int]:
         examples = tracing.recording().inputs or trees.tensors(tracing.run().state(tracing.Export).args)
         if old.offset() < len(examples) and examples[old.offset()].dim() == len(known[0]):
             return [size or example for size, example in zip(known[0], examples[old.offset()].shape)]
-    return [2 if size is None else size for size in known[0]]
+    return [_GUESS if size is None else size for size in known[0]]
 
 
 def _number(old: Value) -> Passed:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
+import warnings
 from typing import Callable, Iterator, Sequence
 
 from torchshims.capture import tracing
@@ -14,7 +16,7 @@ from torchshims.core.shim import torch_is_before
 from torchshims.shims.onnx import _rules
 from torchshims.shims.onnx._rules import table
 from torchshims.shims.onnx._rules.table import NotCovered, Rule
-from torchshims.shims.onnx.onnx_ops import calls, decomposing, ops, pairs, recording, terms
+from torchshims.shims.onnx.onnx_ops import calls, decomposing, inferred, ops, pairs, recording, terms
 
 Way = Callable[[], Passed]
 
@@ -41,13 +43,22 @@ class Conversion:
             return self._call.unchanged()
         own = [way for way in self._own_ways(only_if_wrong=True) if not self._is_users()]
         if own:
-            return self._first(own[:1], "torch's own rule would be wrong here.")
+            return self._with_stock_sizes(self._first(own[:1], "torch's own rule would be wrong here."))
         try:
             if self._call.unchanged() is not None:  # Old releases only warn.
                 return self._call.unchanged()
         except Exception as error:
             self._failure = describe(error)
         return self._first([*self._own_ways(only_if_wrong=False), self._decomposed], self._failure)
+
+    def _with_stock_sizes(self, results: Passed) -> Passed:
+        """Nothing uses the nodes that torch's rule adds here, so the exporter drops them."""
+        if torch_is_before("2.1") and not table.nesting():
+            with contextlib.suppress(Exception), warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                for found in zip(_listed(results), _listed(self._stock(self._inputs)), self._node.outputs()):
+                    inferred.take_sizes(*found)
+        return results
 
     def _op(self) -> terms.Op:
         return terms.Op(self._name, self._graph, self._node, self._inputs, lambda *others: self._stock(others))
@@ -116,7 +127,7 @@ class Conversion:
             raise NotCovered("these arguments")
         call = self._as_call()
         with table.applying(rule):
-            return self._recorded(lambda tensors: rule.function(*call.given(tensors)))
+            return self._recorded(lambda tensors: rule.function(*call.given(tensors)), rule.takes_any_rank)
 
     def _decomposed(self) -> Passed:
         """A decomposition may well end in the op itself."""
@@ -129,12 +140,11 @@ class Conversion:
         with table.applying(marker):
             return function and self._recorded(function)
 
-    def _recorded(self, function: Function) -> Passed:
-        inputs = self._as_call().inputs()
-        found = recording.converted(
-            recording.traced(function, inputs), [each.value for each in inputs], self._graph, self._convert
-        )
-        olds, op = list(self._node.outputs()), self._op()
+    def _recorded(self, function: Function, takes_any_rank: bool = False) -> Passed:
+        olds, op, inputs = list(self._node.outputs()), self._op(), self._as_call().inputs()
+        is_trusted = takes_any_rank or table.nesting() > 1
+        values = [each.value if is_trusted or not each.may_vary else self._with_rank(op, each) for each in inputs]
+        found = recording.converted(recording.traced(function, inputs), values, self._graph, self._convert)
         if olds[0].type().kind() == "ListType":
             return (
                 self._graph.insertNode(self._graph.create("prim::ListConstruct", found))
@@ -145,22 +155,32 @@ class Conversion:
             raise NotCovered("a call with a result that is None")
         return [self._finished(op, old, new) for old, new in zip(olds, found)]
 
+    def _with_rank(self, op: terms.Op, given: calls.Input) -> Value:
+        if given.value.unique() not in self._pairs:
+            return inferred.with_rank(op, given.value, given.example.dim())
+        parts = self._pairs.terms(op, given.value)
+        return self._pairs.joined(
+            *(
+                terms.Term(op, inferred.with_rank(op, each.value, given.example.dim()), dtype=each.dtype)
+                for each in parts
+            )
+        )
+
     def _finished(self, op: terms.Op, old: Value, new: Value) -> Value:
         """With eager's dtype, and from a node of its own, since the exporter will give it the old value's name."""
         term = terms.Term(op, new)
         if new.unique() in self._pairs:
-            return self._pairs.joined(
-                *(terms.Term(op, each.value).to(calls.dtype_of(old)) for each in self._pairs[new.unique()])
-            )
+            parts = (terms.Term(op, each.value) for each in self._pairs.terms(op, new))
+            return self._pairs.joined(*(each.to(calls.dtype_of(old)) for each in parts))
         wanted = calls.dtype_of(old) or term.dtype
         return (op.Identity(term) if wanted == term.dtype else term.to(wanted)).value
 
     def _unless_returned(self, results: Passed) -> Passed:
         """The result of a graph or of a block would be the real part alone."""
-        for old, new in zip(self._node.outputs(), results if isinstance(results, (tuple, list)) else [results]):
+        for old, new in zip(self._node.outputs(), _listed(results)):
             ends = (use.user.owningBlock().owningNode() for use in old.uses() if use.user.kind() == "prim::Return")
             is_returned = any(end is None or end.kind() != "onnx::Placeholder" for end in ends)  # That one is a write.
-            if is_returned and self._pairs.are_among([new]) and not table.is_applying():
+            if is_returned and self._pairs.are_among([new]) and not table.nesting():
                 raise Refusal(
                     "an ONNX file, and a branch or a loop in it, cannot return a complex tensor: use view_as_real"
                 )
@@ -195,3 +215,7 @@ class Conversion:
             ways.append(lambda: self._pairs.each_part(op, inputs, functools.partial(self._convert, self._node)))
         ways += [functools.partial(self._by_rule, rule)] if rule else [self._decomposed]
         return self._first(ways, f"ONNX has no complex numbers, and there is no rule for {name} of them.")
+
+
+def _listed(results: Passed) -> list[Value]:
+    return list(results) if isinstance(results, (tuple, list)) else [results]

@@ -21,13 +21,15 @@ from torchshims.shims.onnx.onnx_ops.terms import Op, Term
 FIRST_WITH_DFT = 17
 
 
-class Pairs(Dict[int, Tuple[Term, Term]]):
-    """By the number of the value that stands for each."""
+class Pairs(Dict[int, Tuple[Value, Value, DType]]):
+    """By the number of the value that stands for each. A Term would hold the graph, which torch 1.11 wants back."""
 
     def dtypes(self) -> dict[int, DType]:
-        return {
-            key: torch.complex128 if real.dtype == torch.float64 else torch.complex64 for key, (real, _) in self.items()
-        }
+        return {key: torch.complex128 if pair[2] == torch.float64 else torch.complex64 for key, pair in self.items()}
+
+    def terms(self, op: Op, value: Value) -> list[Term]:
+        *parts, dtype = self[value.unique()]
+        return [Term(op, each, dtype=dtype) for each in parts]
 
     def are_among(self, inputs: Sequence[Value]) -> bool:
         return bool(self) and any(each.unique() in self for value in inputs if value for each in _items(value))
@@ -36,7 +38,7 @@ class Pairs(Dict[int, Tuple[Term, Term]]):
         value = real.op.Identity(real).value
         if value.type().dim() is None or value.type().scalarType() is None:
             value.setType(real.value.type())
-        self[value.unique()] = real, imaginary
+        self[value.unique()] = real.value, imaginary.value, real.dtype
         return value
 
     def constant(self, op: Op, tensor: Tensor) -> Value:
@@ -61,7 +63,7 @@ class Pairs(Dict[int, Tuple[Term, Term]]):
 
     def part(self, op: Op, value: Value, index: int) -> Value:
         if value.unique() in self:
-            return self[value.unique()][index].value
+            return self[value.unique()][index]
         if not self.are_among([value]):
             return value
         items = [self.part_or_zeros(op, each, index) for each in _items(value)]
@@ -105,16 +107,17 @@ class Pairs(Dict[int, Tuple[Term, Term]]):
                 real, imaginary = op.Expand(real, imaginary.shape()), op.Expand(imaginary, real.shape())
             return self.joined(*(_typed(op, each.value, op.node.output()) for each in (real, imaginary)))
         if op.name in ("real", "imag"):
-            return op.Identity(self[inputs[0].unique()][op.name == "imag"]).value
+            return op.Identity(self.terms(op, inputs[0])[op.name == "imag"]).value
+        if op.name in ("resolve_conj", "resolve_neg"):  # Old releases have no rule, also for a real tensor.
+            return self.joined(*self.terms(op, inputs[0]))
         if op.name == "_fft_c2c" and op.opset >= FIRST_WITH_DFT:
-            return self._transformed(op, *self[inputs[0].unique()])
+            return self._transformed(op, *self.terms(op, inputs[0]))
         return None
 
     def _transformed(self, op: Op, real: Term, imaginary: Term) -> Value | None:
         rank, options = op.arguments()[0].rank, [each.known() for each in op.arguments()[2:]]
         if terms.constants(op.arguments()[1]) != [rank - 1] or options != [0, 1]:
             return None
-        real, imaginary = (Term(op, each.value, dtype=each.dtype) for each in (real, imaginary))
         # With three axes, the default one is the same at every opset.
         rows = [op.Flatten(each, axis=rank - 1).unsqueeze(2) for each in (real, imaginary)]
         spectrum = op.DFT(op.Concat(*rows, axis=2))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import warnings
 from typing import Callable, Sequence
@@ -18,6 +19,18 @@ Converter = Callable[[Node, Sequence[Value]], Passed]  # as the exporter's step 
 
 
 def traced(function: Function, inputs: Sequence[Input]) -> Graph:
+    """In a model that was scripted or traced before, the example's sizes are not known, and the guesses may not fit."""
+    sizes = sorted({size for each in inputs for size in each.example.shape})
+    try:
+        return _traced(function, inputs, None)
+    except (RuntimeError, IndexError):
+        for size in sizes:
+            with contextlib.suppress(RuntimeError, IndexError):
+                return _traced(function, inputs, size)
+        raise
+
+
+def _traced(function: Function, inputs: Sequence[Input], dynamic_size: int | None) -> Graph:
     """With no shim and no guard, so the function must not take a size for a Python number."""
     is_static = all(all(each.fixed) and not each.is_number for each in inputs)
     fixed: dict[int, list[bool]] = {}
@@ -30,7 +43,7 @@ def traced(function: Function, inputs: Sequence[Input]) -> Graph:
     try:
         with warnings.catch_warnings(record=True) as seen, torch.no_grad():
             warnings.simplefilter("always")
-            examples = [each.example.clone() if each.is_number else _filled(each.example) for each in inputs]
+            examples = [each.example.clone() if each.is_number else _filled(each, dynamic_size) for each in inputs]
             trace = inspect.unwrap(torch._C._create_graph_by_tracing)
             graph = trace(run, examples, lambda tensor: "", False, True)[0]
     finally:
@@ -47,8 +60,10 @@ def traced(function: Function, inputs: Sequence[Input]) -> Graph:
     return graph
 
 
-def _filled(example: Tensor) -> Tensor:
+def _filled(given: Input, dynamic_size: int | None) -> Tensor:
     """With values that every op takes: ints are indices, and a matrix can be inverted."""
+    sizes = zip(given.example.shape, given.fixed)
+    example = given.example.new_zeros(()).expand([size if fixed else dynamic_size or size for size, fixed in sizes])
     if not example.is_floating_point() and not example.is_complex():
         return torch.zeros(example.shape, dtype=example.dtype, device="cpu")
     steps = torch.arange(1, example.numel() + 1, dtype=torch.float64, device="cpu")
