@@ -79,7 +79,7 @@ def test_a_decomposition_follows_an_axis_whose_example_has_size_one():
 
 
 @needs("2.4")
-@pytest.mark.parametrize("model", [lambda x: torch.kron(x, x), torch.vander])
+@pytest.mark.parametrize("model", [lambda x: torch.kron(x, x), lambda x: torch.vander(x)])
 def test_a_size_that_a_composite_kernel_fixes_is_checked(model):
     install()
     session = onnx_runtime.export(Wrapped(model), randn(3)[0])
@@ -119,7 +119,7 @@ def test_a_complex_weight():
     "model, example, reason",
     [
         (complex_of, randn(SHAPES[0])[0], "cannot return a complex tensor"),
-        (lambda z: z.abs(), (complex_of(torch.randn(SHAPES[0])),), "cannot take a complex input"),
+        (lambda z: z.abs(), None, "cannot take a complex input"),
         (lambda x: complex_of(x).tan().real, randn(SHAPES[0])[0], "no rule for tan"),
         (lambda x: torch.linalg.inv(x), randn((65, 65))[0], "more than 64 rows"),
     ],
@@ -127,7 +127,7 @@ def test_a_complex_weight():
 def test_what_has_no_rule_is_refused_by_name(model, example, reason):
     install()
     with pytest.raises(RuntimeError, match=reason):
-        to_onnx(Wrapped(model), example, opset_version=13)
+        to_onnx(Wrapped(model), example or (complex_of(torch.randn(SHAPES[0])),), opset_version=13)
 
 
 def test_a_users_rule_wins_over_one_that_mends_torchs():
