@@ -46,8 +46,8 @@ matrix: $(CACHE)/tools/bin/tox
 # Published models by every route, JOBS at a time, for docs/models.md. ONLY is a regex that picks some and leaves the
 # page alone. RESUME=1 keeps the results of an earlier run.
 models: $(CACHE)/tools/bin/tox
-	$(TOX) -q -e t2_13_0 --notest
-	$(CACHE)/envs/t2_13_0/bin/python -m models --cache $(CACHE) --jobs $(JOBS) $(if $(RESUME),--resume) $(if $(ONLY),--only '$(value ONLY)')
+	$(TOX) -q -e t2_13_0-models --notest
+	env -u PYTHONDONTWRITEBYTECODE $(CACHE)/envs/t2_13_0-models/bin/python -m models --cache $(CACHE) --jobs $(JOBS) $(if $(RESUME),--resume) $(if $(ONLY),--only '$(value ONLY)')
 
 # The real converters, for docs/converters.md. QUICK=1 takes a few idioms, and ONLY those tools or idioms whose names
 # hold its text. Both leave the page alone.

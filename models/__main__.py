@@ -1,6 +1,6 @@
 """Captures published models by every route, compares each with eager on other sizes, and writes docs/models.md.
 
-Exits with 1 if a model cannot be set up, or if a capture is right on stock torch and not with shims.
+Exits with 1 if a model cannot be set up, or if a capture is worse with shims than on stock torch.
 """
 
 import argparse

@@ -11,27 +11,23 @@ class Entry(NamedTuple):
     make: Callable
     package: str
     title: str
-    fresh: bool
+    group: str  # the file of requirements/ that pins its package
+    unseen: bool = False
 
     @property
     def name(self):
         return self.make.__name__
 
-    @property
-    def group(self):
-        """The module that has the model is named like the file that pins its package."""
-        return self.make.__module__.rpartition(".")[2]
-
     def facts(self):
         version = packages.pins(self.group)[self.package]
-        return {"name": self.name, "title": self.title, "package": f"{self.package} {version}", "fresh": self.fresh}
+        return {"name": self.name, "title": self.title, "package": f"{self.package} {version}", "unseen": self.unseen}
 
 
-def published(package, title, fresh=False):
-    """Lists a model. A `fresh` one was not at hand while the shims were written."""
+def published(package, title, group=None, unseen=False):
+    """Lists a model. Its group is by default the name of its module."""
 
     def add(make):
-        ENTRIES.append(Entry(make, package, title, fresh))
+        ENTRIES.append(Entry(make, package, title, group or make.__module__.rpartition(".")[2], unseen))
         return make
 
     return add

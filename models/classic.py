@@ -140,7 +140,7 @@ def wav2vec2():
     return each(model, lambda *n: (randn(len(n), 30 * max(n)), 30 * torch.tensor(n)), *LENGTHS)
 
 
-@published("torchaudio", "DeepSpeech", fresh=True)
+@published("torchaudio", "DeepSpeech")
 def deepspeech():
     model = torchaudio("deepspeech").DeepSpeech(12, n_hidden=16, n_class=5)
     return sequences(model, lambda batch, steps: randn(batch, 1, steps, 12), 6, 4, 9)

@@ -38,7 +38,7 @@ def llama():
     return text(transformer("LlamaForCausalLM", "Llama", **sizes), use_cache=False)
 
 
-@published("transformers", "GPT2LMHeadModel", fresh=True)
+@published("transformers", "GPT2LMHeadModel")
 def gpt2():
     sizes = dict(vocab_size=60, n_positions=32, n_embd=16, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
     return text(transformer("GPT2LMHeadModel", "GPT2", initializer_range=0.3, **sizes), use_cache=False)
@@ -73,7 +73,7 @@ def swin():
     return pictures(first(transformer("SwinModel", "Swin", **sizes)), (32, 48), (36, 42), (64, 40))
 
 
-@published("transformers", "SegformerModel", fresh=True)
+@published("transformers", "SegformerModel")
 def segformer():
     config = dict(num_encoder_blocks=2, depths=[1, 1], sr_ratios=[2, 1], hidden_sizes=[8, 16], patch_sizes=[7, 3])
     config.update(strides=[4, 2], num_attention_heads=[1, 2], mlp_ratios=[2, 2])
@@ -86,7 +86,7 @@ def timm_vit():
     return pictures(timm().VisionTransformer(dynamic_img_size=True, **sizes), (40, 48), (32, 32), (64, 24))
 
 
-@published("timm", "ConvNeXt", fresh=True)
+@published("timm", "ConvNeXt")
 def convnext():
     model = timm().ConvNeXt(num_classes=5, depths=(1, 1, 1, 1), dims=(8, 8, 8, 8), ls_init_value=1.0)
     return pictures(model, (64, 96), (70, 81), (128, 64))

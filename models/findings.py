@@ -1,6 +1,5 @@
 """What the cells say when they are read together."""
 
-from models import errors
 from models.judge import FAILS, REFUSES, RIGHT, WRONG
 
 
@@ -19,29 +18,12 @@ def _changed(rows, mode, before, other_mode, after):
 
 
 def made_worse(rows):
-    return _changed(rows, "stock", [RIGHT], "shims", [REFUSES, FAILS, WRONG])
+    return _changed(rows, "stock", [RIGHT], "default", [REFUSES, FAILS, WRONG])
 
 
 def made_silent(rows):
-    return _changed(rows, "stock", [REFUSES, FAILS], "shims", [WRONG])
-
-
-def lost_to_guards(rows):
-    return _changed(rows, "shims", [RIGHT], "guards", [REFUSES, FAILS, WRONG])
+    return _changed(rows, "stock", [REFUSES, FAILS], "default", [WRONG])
 
 
 def acted(row):
-    return sorted({shim for cells in row["cells"].values() for shim in cells["shims"]["shims"]})
-
-
-def cause(cells):
-    """Why a route is not right with shims, or None. A guard's message counts only if it is about the same input."""
-    shims, guards = cells["shims"], cells["guards"]
-    if shims["verdict"] == RIGHT:
-        return None
-    if shims["verdict"] != FAILS and guards["inputs"]:
-        place = [verdict for verdict, _ in shims["inputs"]].index(shims["verdict"])
-        why = guards["inputs"][place][1]
-        if why.startswith(errors.GUARD):
-            return why
-    return shims["why"]
+    return sorted({shim for cells in row["cells"].values() for shim in cells["default"]["shims"]})

@@ -76,8 +76,8 @@ def outcome(captured, args, want):
 def cell(model, inputs, wanted, route, mode, around=None):
     """Captures on the first input, and runs on all. It changes torch and the model, so give it its own process."""
     repairs = Repairs()
-    if mode in ("shims", "guards"):
-        torchshims.install(guards=mode == "guards")
+    if mode == "default":
+        torchshims.install()
     axes = routes.moving_axes(inputs)
     try:
         captured = routes.ROUTES[route](model, copied(inputs[0]), axes, around or contextlib.nullcontext())

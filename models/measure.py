@@ -76,7 +76,7 @@ def cells(model, inputs, patches=None):
     found = {}
     for route in routes.ROUTES:
         with_peer = ["peer"] if patches and route in routes.BUILT_ON_EXPORT else []
-        found[route] = {mode: cell(route, mode) for mode in ["stock", *with_peer, "shims", "guards"]}
+        found[route] = {mode: cell(route, mode) for mode in ["stock", *with_peer, "default"]}
     return found
 
 

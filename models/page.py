@@ -6,9 +6,9 @@ from pathlib import Path
 
 from models import errors, findings, judge, measure, packages, peer, processes, routes
 
-MODES = ("stock", "peer", "shims", "guards")
+MODES = ("stock", "peer", "default")
 MARKS = {judge.RIGHT: "ok", judge.REFUSES: "R", judge.FAILS: "F", judge.WRONG: "W"}
-KEY = "Each route: stock, [peer,] shims, guards. R refuses, F fails, T ran out of time, W is silently wrong."
+KEY = "Each route: stock, [peer,] default. R refuses, F fails, T ran out of time, W is silently wrong."
 
 
 def mark(cell):
@@ -60,13 +60,13 @@ def causes(row):
     """One line for each cause, with the routes that share it."""
     found = {}
     for route, cells in row["cells"].items():
-        found.setdefault(findings.cause(cells), []).append(route)
+        found.setdefault(cells["default"]["why"], []).append(route)
     return [f"*{', '.join(chosen)}:* {readable(why)}" for why, chosen in found.items() if why]
 
 
 def line(row):
     return [
-        row["title"] + (" (fresh)" if row["fresh"] else ""),
+        row["title"],
         row["package"],
         *(marks(cells).replace("W", "**W**").replace(" ", "&nbsp;") for cells in row["cells"].values()),
         ", ".join(findings.acted(row)),
@@ -77,20 +77,22 @@ def line(row):
 def render(rows, obstacle=None):
     """`obstacle` is why the peer could not be run."""
     tools = ("torch", "onnx", "onnxscript", "onnxruntime")
+    head = ["Model", "Package", *routes.ROUTES, "Shims that acted", "Cause"]
+    seen, unseen = ([row for row in rows if row["unseen"] == wanted] for wanted in (False, True))
     template = (Path(__file__).parent / "template.md").read_text(encoding="utf-8")
     return template.format(
         count=len(rows),
         captures=len(rows) * len(routes.ROUTES),
-        fresh=sum(row["fresh"] for row in rows),
         versions=", ".join(f"{name} {import_module(name).__version__}" for name in tools),
         peer=f"{peer.NAME} {packages.pins('peer')[peer.NAME]}",
         obstacle=f"\n  **It could not be imported in this run:** {readable(obstacle)}." if obstacle else "",
         opset=routes.OPSET,
         tolerance=judge.TOLERANCE,
         seconds=measure.SECONDS,
-        headline=headline(rows),
+        headline=headline(seen),
+        unseen_headline=headline(unseen),
         made_worse=counted(findings.made_worse(rows)),
         made_silent=counted(findings.made_silent(rows)),
-        lost_to_guards=counted(findings.lost_to_guards(rows)),
-        table=table(["Model", "Package", *routes.ROUTES, "Shims that acted", "Cause"], map(line, rows)),
+        table=table(head, map(line, seen)),
+        unseen_table=table(head, map(line, unseen)),
     )

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import torch
 
-# Importing `classic` and `current` fills the catalog.
-from models import catalog, classic, current, findings, measure, packages, page, peer, processes  # noqa: F401
+# Importing `classic`, `current` and `unseen` fills the catalog.
+from models import catalog, classic, current, findings, measure, packages, page, peer, processes, unseen  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
 RESULTS, PAGE = ROOT / "build" / "models", ROOT / "docs" / "models.md"
@@ -66,5 +66,5 @@ def everything(options):
         PAGE.write_text(page.render(rows, obstacle), encoding="utf-8")
         print(f"wrote {PAGE.relative_to(ROOT)}")
     print(page.headline(rows))
-    worse = findings.made_worse(rows)
-    return f"right on stock torch and not with shims: {page.listed(worse)}" if worse else 0
+    faults = findings.made_worse(rows) + findings.made_silent(rows)
+    return f"worse with shims than on stock torch: {page.listed(faults)}" if faults else 0

@@ -39,7 +39,7 @@ def row(title, **verdicts):
     cells = {mode: {**judge.failed("why"), "verdict": verdict} for mode, verdict in verdicts.items()}
     for found in cells.values():
         found["inputs"] = [[found["verdict"], "why"]]
-    return {"title": title, "package": "local 1.0", "fresh": False, "cells": {"trace": cells}}
+    return {"title": title, "package": "local 1.0", "unseen": False, "cells": {"trace": cells}}
 
 
 @pytest.mark.parametrize(
@@ -64,8 +64,8 @@ def test_a_difference_in_count_shape_dtype_or_value_is_seen():
 
 
 def test_the_shims_that_acted_are_collected():
-    assert cell(lambda x: x / len(x), "shims")["shims"] == ["size-builtins"]
-    assert cell(lambda x: x * 2, "shims")["shims"] == []
+    assert cell(lambda x: x / len(x), "default")["shims"] == ["size-builtins"]
+    assert cell(lambda x: x * 2, "default")["shims"] == []
 
 
 @pytest.mark.one_side
@@ -73,34 +73,26 @@ def test_the_page_has_every_route_and_the_cause(monkeypatch):
     monkeypatch.setattr(errors, "packages", str(ROOT))
     measure.warm_up()
     cells = measure.cells(*tiny(looped))
-    text = page.render([{"title": "Loop", "package": "local 1.0", "fresh": True, "cells": cells}], "no such module")
-    (line,) = [line.replace("&nbsp;", " ") for line in text.splitlines() if line.startswith("| Loop (fresh) |")]
-    assert "| **W** **W** R | **W** **W** R | R R R |" in line
+    text = page.render([{"title": "Loop", "package": "local 1.0", "unseen": True, "cells": cells}], "no such module")
+    (line,) = [line.replace("&nbsp;", " ") for line in text.splitlines() if line.startswith("| Loop |")]
+    assert "| **W** R | **W** R | R R |" in line
     assert "tests/test_models.py:" in line and "`for step in range(x.size(0)):` assumes the value 3" in line
-    assert "| Of 1 models | stock | peer | shims | guards |" in text
+    assert "| Of 1 models | stock | peer | default |" in text
     assert "could not be imported in this run:** `no such module`" in text
     assert str(ROOT) not in text and sys.prefix not in text
 
 
-def test_what_shims_and_guards_lose_is_counted():
-    worse = row("worse", stock="right", shims="refuses", guards="refuses")
-    silent = row("silent", stock="fails", shims="WRONG", guards="refuses")
-    strict = row("strict", stock="WRONG", shims="right", guards="refuses")
-    rows = [worse, silent, strict]
+def test_what_the_shims_lose_is_counted():
+    worse = row("worse", stock="right", default="refuses")
+    silent = row("silent", stock="fails", default="WRONG")
+    rows = [worse, silent, row("loud", stock="WRONG", default="refuses")]
     assert findings.made_worse(rows) == [(worse, "trace")]
     assert findings.made_silent(rows) == [(silent, "trace")]
-    assert findings.lost_to_guards(rows) == [(strict, "trace")]
 
 
 def test_an_error_is_one_line_without_folders():
     error = RuntimeError('failed at "/build/torch/csrc/ir.cpp":6, sorry. Please report it.\nMore text')
     assert errors.describe(error) == 'failed at "ir.cpp":6, sorry'
-
-
-def test_a_guard_about_another_input_is_not_the_cause():
-    shims = {"verdict": "WRONG", "why": "off by 1", "inputs": [["right", ""], ["right", ""], ["WRONG", "off by 1"]]}
-    guards = {"inputs": [["right", ""], ["refuses", "guard: at a.py:1"], ["WRONG", "off by 1"]]}
-    assert findings.cause({"shims": shims, "guards": guards}) == "off by 1"
 
 
 @pytest.mark.parametrize(
@@ -123,7 +115,7 @@ def test_a_model_that_cannot_be_set_up_is_reported(monkeypatch, tmp_path, capsys
 
     monkeypatch.setattr(run, "RESULTS", tmp_path)
     monkeypatch.setattr(packages, "install", lambda group, cache: tmp_path)
-    assert run.measure_all([catalog.Entry(broken, "local", "Broken", False)], 1, tmp_path, None) == ["broken"]
+    assert run.measure_all([catalog.Entry(broken, "local", "Broken", "local")], 1, tmp_path, None) == ["broken"]
     assert "a pin is missing" in capsys.readouterr().out and not list(tmp_path.iterdir())
 
 
