@@ -60,7 +60,7 @@ def index_items(code: CodeType) -> dict[int, int]:
         if steps.name(built) == "BUILD_LIST":
             taker = steps.taker(built)[0]
             taker = steps.taker(taker)[0] if steps.name(taker) == "BUILD_TUPLE" else taker
-            if steps.name(taker).endswith("_SUBSCR"):
+            if steps.name(taker).endswith("_SUBSCR") or steps.all[taker].argrepr == "[]":
                 found.update(dict.fromkeys(steps.offsets(place), -height))
     return found
 

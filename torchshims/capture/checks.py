@@ -32,6 +32,8 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     if steps.name(place).startswith("CALL"):
         sides = sides if called not in ("", ITEMS) else _SIDES.get(callees(code).get(offset, ""), ())
         place += 1
+    elif steps.name(place) == "COMPARE_OP" and _tests_its_result(steps, place, called):
+        place += 1
     elif steps.name(place) == "COMPARE_OP" and called == ITEMS:
         sides, is_negated = (True,) * (steps.all[place].argval in ("==", "!=")), steps.all[place].argval == "!="
         place += 1
@@ -50,6 +52,13 @@ def check_at(code: CodeType, offset: int, called: str) -> Check | None:
     lines = frozenset(line_at(code, step.offset) for step in path if step.opname == "RAISE_VARARGS")
     words = [step.argval for step in path if step.opname == "LOAD_CONST" and type(step.argval) is str]
     return Check(side, lines, "...".join(words)[:300])
+
+
+def _tests_its_result(steps: Steps, place: int, called: str) -> bool:
+    """From Python 3.13 a comparison asks for the truth itself. One with a plain constant does not compare shapes."""
+    step, before = steps.all[place], steps.all[place - 1]
+    has_number = before.opname in ("LOAD_CONST", "LOAD_SMALL_INT") and type(before.argval) is not tuple
+    return step.argrepr.startswith("bool(") and (called != ITEMS or has_number or step.argval not in ("==", "!="))
 
 
 def signals_in(code: CodeType) -> list[str]:
@@ -72,7 +81,7 @@ def _raising(steps: Steps, start: int) -> list[dis.Instruction]:
     """The instructions that can follow. Empty if the function may return or yield, or if it never raises."""
     seen, pending = set(), [start]
     while pending:
-        place = pending.pop()
+        place = _past_constant_test(steps, pending.pop())
         step = steps.all[place]
         if step.opname.startswith(("RETURN", "YIELD", "BREAK")):  # Python 3.7 does not say where a `break` goes
             return []
@@ -83,3 +92,15 @@ def _raising(steps: Steps, start: int) -> list[dis.Instruction]:
             if step.opname not in (*_ALWAYS_JUMP, "RAISE_VARARGS", "RERAISE"):
                 pending.append(place + 1)
     return [steps.all[place] for place in sorted(seen)] if "RAISE_VARARGS" in map(steps.name, seen) else []
+
+
+def _past_constant_test(steps: Steps, start: int) -> int:
+    """Python 3.14 writes `all` and `any` of a generator as a loop, which leaves True or False for the next jump."""
+    truth, place = steps.all[start].argval, start + 1
+    if steps.name(start) != "LOAD_CONST" or type(truth) is not bool:
+        return start
+    while steps.name(place) in ("JUMP_FORWARD", "TO_BOOL", "EXTENDED_ARG"):
+        place = steps.places[steps.all[place].argval] if steps.name(place) == "JUMP_FORWARD" else place + 1
+    if steps.name(place) not in ("POP_JUMP_IF_TRUE", "POP_JUMP_IF_FALSE"):
+        return start
+    return steps.places[steps.all[place].argval] if truth == steps.name(place).endswith("TRUE") else place + 1
