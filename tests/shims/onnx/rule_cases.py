@@ -66,7 +66,13 @@ CASES = {
     "an empty bag": lambda x: F.embedding_bag(index(x), x[0], torch.tensor([0, 2, 2]), mode="max"),
     "atan2": lambda x: torch.atan2(x.round(), x.flip(2).round()),
     "negative ints": lambda x: ((x * 9).long() >> 1, (x * 9).int().div(4, rounding_mode="floor")),
-    "nan in a reduction": lambda x: (spoilt(x).argmax(1), spoilt(x).argmin(), spoilt(x).amax((1, 2))),
+    "nan in a reduction": lambda x: (
+        spoilt(x).argmax(1),
+        x.argmax(keepdim=True),
+        spoilt(x).argmin(),
+        spoilt(x).amax((1, 2)),
+        x.amin(),
+    ),
     "options of reductions": lambda x: (
         (x * 0.5).any(1),
         x.relu().all(),

@@ -166,10 +166,14 @@ def _neighbours(place: Tensor, size: Tensor, mode: int, *options: Passed) -> lis
 
 def _is_volume(x: Tensor, *rest: object) -> bool:
     """The exporters write a GridSample, which takes a volume only from opset 20."""
-    return bool(x.dim() == 5 and (not tracing.for_onnx() or tracing.opset() < 20))
+    return bool(x.dim() == 5)
 
 
-@rule("grid_sampler grid_sampler_2d grid_sampler_3d", old=_is_volume, new=_is_volume)
+@rule(
+    "grid_sampler grid_sampler_2d grid_sampler_3d",
+    old=lambda *given: _is_volume(*given) and tracing.opset() < 20,
+    new=_is_volume,
+)
 def grid_sample(x: Tensor, grid: Tensor, mode: int, padding: int, aligns_corners: bool) -> Tensor:
     (batch, channels, *sizes), count = x.shape, tools.product(grid.shape[1:-1])
     points = tools.widened(grid).reshape(batch, 1, count, len(sizes))

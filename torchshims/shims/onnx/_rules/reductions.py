@@ -63,15 +63,16 @@ def _extreme(stock: Function, x: Tensor, dim: Passed, keepdim: bool) -> Tensor:
     axes = _axes(x, dim)
     if not x.is_floating_point():
         return stock(x, axes, keepdim)
-    if not axes or dim is None:
-        return stock(x, [], keepdim) + choose(is_nan(x), x, 0).sum()
+    if not axes or dim is None:  # The default exporter needs the axes, and there a rank never changes.
+        every = [] if torch._C._get_tracing_state() else _axes(x, None)
+        return stock(x, every, keepdim) + choose(is_nan(x), x, 0).sum()
     return stock(x, axes, keepdim) + choose(is_nan(x), x, 0).sum(axes, keepdim)
 
 
 def _place_of_extreme(stock: Function, x: Tensor, dim: int | None, keepdim: bool) -> Tensor:
     if dim is None:
         place = _place_of_extreme(stock, x.reshape(-1), 0, False)
-        return place + torch.zeros_like(x.amax([], True), dtype=place.dtype) if keepdim else place
+        return place + torch.zeros_like(_extreme(torch.amax, x, [], True), dtype=place.dtype) if keepdim else place
     marks = is_nan(x).float()
     first_nan = stock(marks if stock is torch.argmax else -marks, dim, keepdim)
     return choose(marks.sum(dim, keepdim) > 0, first_nan, stock(x, dim, keepdim))
