@@ -144,7 +144,9 @@ def dynamic_shapes(example, others):
 
 
 def exported(model, example, *others):
-    return torch.export.export(Wrapped(model), tuple(copied(example)), dynamic_shapes=dynamic_shapes(example, others))
+    return torch.export.export(
+        Wrapped(model), tuple(copied(example)), dynamic_shapes=dynamic_shapes(example, others), strict=False
+    )
 
 
 def via_export(model, example, *others):
@@ -156,6 +158,8 @@ def via_export(model, example, *others):
 
 
 def to_default_onnx(model, example, *others, **options):
+    if not torch_in("2.8"):
+        pytest.skip("the shims serve the default ONNX exporter from torch 2.8")
     extra("onnxscript")
     shapes, names = dynamic_shapes(example, others), [f"input{place}" for place in range(len(example))]
     options.update(dynamo=True, dynamic_shapes=shapes, input_names=names, verbose=False)

@@ -78,7 +78,7 @@ class Plain(nn.Module):
         pytest.param(Cast, "script", "script-casts", marks=needs("1.8")),
         pytest.param(Numbers, "fx", "fx-builtins", marks=needs("1.8")),
         pytest.param(Permuted, "onnx", "onnx-ops", marks=needs("1.11")),
-        pytest.param(Numbers, "export", "export-numbers", marks=needs("2.8")),
+        pytest.param(Numbers, "export", "export-numbers", marks=needs("2.6")),
         pytest.param(Floored, "onnx-dynamo", "export-arithmetic", marks=needs("2.8")),
     ],
 )

@@ -147,10 +147,10 @@ def test_a_watched_module_takes_any_keyword(keyword):
     assert used_by(lambda x: layer(**{keyword: x}), (torch.ones(2),)) == [layer]
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("layer", [lambda: nn.GRU(4, 4), lambda: nn.Transformer(4, 2, 1, 1, 4).encoder])
 def test_an_exported_program_stores_no_line_of_ours(layer):
     install()
-    program = torch.export.export(nn.Sequential(layer()).eval(), (torch.randn(3, 2, 4),))
+    program = torch.export.export(nn.Sequential(layer()).eval(), (torch.randn(3, 2, 4),), strict=False)
     stacks = "".join(node.meta.get("stack_trace") or "" for node in program.graph.nodes)
     assert "in forward" in stacks and frames.PACKAGE not in stacks

@@ -109,7 +109,7 @@ def symbolic(model, example):
     "route",
     [
         pytest.param(via_onnx, marks=needs("1.11")),
-        pytest.param(lambda model, example: exported(model, example, *randn((5, 4))), marks=needs("2.8")),
+        pytest.param(lambda model, example: exported(model, example, *randn((5, 4))), marks=needs("2.6")),
         pytest.param(symbolic, marks=needs("1.8")),
     ],
 )
@@ -177,7 +177,7 @@ def test_a_followed_number_is_no_sequence():
     follows(lambda x: x * sum(hasattr(len(x), name) for name in ("__len__", "__iter__", "__getitem__")), *randn(3, 5))
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("test", ["np.isscalar(n)", "n.__class__ is int"])
 def test_nor_is_one_to_a_symbol(test):
     names = objecting(test)

@@ -262,7 +262,7 @@ def test_an_onnx_export_with_no_input_names_leaves_the_model_as_after_one_run():
     assert model.weight[-1] == -4
 
 
-@needs("2.8")
+@needs("2.6")
 def test_an_export_starts_again_with_the_same_cache():
     class Packing(Model):
         def forward(self, x, lengths):

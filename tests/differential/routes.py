@@ -49,12 +49,12 @@ def onnx_unnamed(model, example):
 
 
 def exported(model, example):
-    return torch.export.export(model, example, dynamic_shapes=shapes()).module()
+    return torch.export.export(model, example, dynamic_shapes=shapes(), strict=False).module()
 
 
 def exported_and_saved(model, example):
     file = io.BytesIO()
-    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes()), file)
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes(), strict=False), file)
     return torch.export.load(io.BytesIO(file.getvalue())).module()
 
 

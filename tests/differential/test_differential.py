@@ -32,7 +32,7 @@ def about(idioms, *laps):
 
 
 # Each route has programs of its own. Together they have to stay well under a minute.
-EVERY = 9 if torch_in("2.8") else 3  # to leave time for the export routes
+EVERY = 9 if torch_in("2.6") else 3  # to leave time for the export routes
 ONNX_EVERY = EVERY if torch_in("1.13") else 6  # the older exporter is that much slower
 PLANS = [
     plan(routes.saved, seeds_of(0)),
@@ -40,7 +40,7 @@ PLANS = [
     plan(routes.closure, seeds_of(2, every=EVERY)),
     plan(routes.onnx, seeds_of(3, every=ONNX_EVERY), since="1.4"),
     plan(routes.onnx_unnamed, seeds_of(4, every=ONNX_EVERY), since="1.4"),
-    plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.8"),
+    plan(routes.exported, about_numbers(seeds_of(5, every=12)) + about_exports(seeds_of(5)), since="2.6"),
     plan(routes.exported_and_saved, about_numbers(seeds_of(6, every=7)), since="2.8"),
     plan(routes.onnx_dynamo, about_numbers(seeds_of(7, every=40)) + about_exports(seeds_of(7, every=4)), since="2.8"),
     plan(
@@ -67,7 +67,7 @@ def test_right_on_stock_is_right_with_shims(route, seeds, folder, capfd):
     assert CHOSEN or (tally.telling >= len(seeds) / share and tally.repaired), "these seeds show too little"
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("route", [routes.exported_and_saved, routes.onnx_dynamo])
 @pytest.mark.parametrize("idiom", exports.ON_ONES)
 def test_an_example_of_one_row(idiom, route, folder):

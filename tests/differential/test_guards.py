@@ -15,7 +15,7 @@ def deciding(seeds):
 PLANS = [
     plan(routes.saved, deciding(seeds_of(8)) + list(seeds_of(9, every=4))),
     plan(routes.onnx, deciding(seeds_of(10)) + list(seeds_of(11, every=12)), since="1.4"),
-    plan(routes.exported, deciding(seeds_of(12, every=3)), since="2.8"),
+    plan(routes.exported, deciding(seeds_of(12, every=3)), since="2.6"),
     plan(routes.onnx_dynamo, deciding(seeds_of(13, every=3)), since="2.8"),
 ]
 

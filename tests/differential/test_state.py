@@ -111,7 +111,7 @@ PLANS = [
     plan(routes.traced, caused_by("FloatTensor")),
     plan(routes.closure, caused_by("FloatTensor")),
     plan(routes.onnx, caused_by("FloatTensor", ").data * 2" if torch_in("1.12") else "Doubled"), since="1.4"),
-    plan(routes.exported, caused_by("asarray"), since="2.8"),
+    plan(routes.exported, caused_by("asarray"), since="2.6"),
     plan(routes.symbolic, caused_by("len("), since="1.8"),
 ]
 

@@ -76,7 +76,9 @@ def onnx_with_objects(model, example):
 
 
 def exported_with_objects(model, example):
-    program = torch.export.export(WithObjects(model), batch_of(example), dynamic_shapes=(routes.shapes(),)).module()
+    program = torch.export.export(
+        WithObjects(model), batch_of(example), dynamic_shapes=(routes.shapes(),), strict=False
+    ).module()
     return lambda *inputs: tuple(program(inputs).values())
 
 

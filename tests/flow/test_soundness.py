@@ -151,12 +151,12 @@ def test_missing_source_leaves_a_guard():
 
 def test_an_op_that_the_exporter_lacks_leaves_a_guard():
     def model(x):
-        return torch.special.erfcx(x) if x.size(0) > 5 else x + 1
+        return torch.igamma(x.abs(), x.exp()) if x.size(0) > 5 else x + 1
 
     install()
     captured = routes.onnx(model, SHORT, LONG)
     agrees(captured, model, ALSO_SHORT)
-    assert "erfcx" in routes.refusal(captured, LONG)
+    assert "igamma" in routes.refusal(captured, LONG)
 
 
 @pytest.mark.parametrize("route", [routes.onnx, pytest.param(routes.default_onnx, marks=needs("2.13"))])

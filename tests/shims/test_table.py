@@ -49,14 +49,16 @@ def pooling():
 def branch_on_data():
     if not torch_in("2.13"):
         pytest.skip("the fault is silent in what the shim repairs here")
-    torch.export.export(Wrapped(lambda x: x + 1 if x.sum() > 0 else x), (torch.ones(3),))
+    torch.export.export(Wrapped(lambda x: x + 1 if x.sum() > 0 else x), (torch.ones(3),), strict=False)
 
 
 # Where the probe shows a fault's silent side, this shows the loud one.
 LOUD = {
     "pad-length": lambda: follows(Encoder(total=lambda x, n: n.max().item()), batch(5, 3, 2), batch(5, 5, 2)),
     "traced-sizes": lambda: trace(lambda x: x[: round(x.size(0) * 0.5)], (torch.ones(4),)),
-    "export-packed": lambda: torch.export.export(Encoder(), batch(5, 5, 3)),  # It quotes the model's source.
+    # That message quotes the model's source.
+    "export-packed": lambda: torch.export.export(Encoder(), batch(5, 5, 3), strict=False),
+    "vmap": lambda: trace(lambda x: torch.vmap(lambda place: x[place])(torch.arange(2)), (torch.ones(2),)),
     "trace-modules": exported_beside_a_norm,
     "branches": branch_on_data,
     "fx-source": keyword_child,
@@ -71,6 +73,8 @@ def test_the_error_pattern_matches_stocks_message(name):
     shim = SHIMS[name]
     if not shim.covers(torch.__version__):
         pytest.skip("not needed here")
+    if name == "export-legacy" and not torch_in("2.8"):
+        pytest.skip("the fault is silent here")
     with pytest.raises(Exception) as raised:
         LOUD.get(name, shim.probe)()
     assert re.search(shim.error, str(raised.value))

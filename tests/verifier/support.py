@@ -4,7 +4,7 @@ import torch
 from tests.support import extra, needs
 from torchshims import verify
 
-ROUTES = {"trace": "1.4", "onnx": "1.11", "export": "2.8", "onnx-dynamo": "2.8"}
+ROUTES = {"trace": "1.4", "onnx": "1.11", "export": "2.6", "onnx-dynamo": "2.8"}
 by_each_route = pytest.mark.parametrize("via", [pytest.param(via, marks=needs(ROUTES[via])) for via in ROUTES])
 r = torch.randn
 

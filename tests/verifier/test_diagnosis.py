@@ -85,7 +85,7 @@ def with_a_set(x):
 
 class NoSuchOp(nn.Module):
     def forward(self, x):
-        return torch.lgamma(x)  # blame
+        return torch.igamma(x.abs(), x.exp())  # blame
 
 
 def with_a_bool(x):
@@ -99,8 +99,8 @@ def with_a_bool(x):
         pytest.param("export", on_data, "data-dependent", marks=needs("2.8")),
         pytest.param("onnx-dynamo", on_data, "data-dependent", marks=needs("2.8")),
         pytest.param("script", with_a_set, "Set", marks=needs("1.8")),
-        pytest.param("onnx", NoSuchOp(), "lgamma", marks=needs("1.11")),
-        pytest.param("onnx-dynamo", NoSuchOp(), "lgamma", marks=needs("2.8")),
+        pytest.param("onnx", NoSuchOp(), "igamma", marks=needs("1.11")),
+        pytest.param("onnx-dynamo", NoSuchOp(), "igamma", marks=needs("2.8")),
         pytest.param("trace", with_a_bool, "aten::eq", marks=needs("1.9", "2.16")),
     ],
 )

@@ -92,5 +92,5 @@ def expect_export_follows(
         require("onnxruntime")
         (got,) = torch.onnx.export(model, example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
     else:
-        got = torch.export.export(model, example, dynamic_shapes=shapes).module()(*other)
+        got = torch.export.export(model, example, dynamic_shapes=shapes, strict=False).module()(*other)
     expect_same(got, function(*other))

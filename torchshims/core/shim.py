@@ -51,7 +51,7 @@ FOR_TRACE: dict[str, Any] = dict(since="1.8", serves=TRACED, starts_late=True)
 FOR_ONNX: dict[str, Any] = dict(since="1.11", serves=(Route.ONNX,), starts_late=True)
 FOR_SCRIPT: dict[str, Any] = dict(since="1.8", serves=(Route.SCRIPT,), starts_late=True)
 FOR_FX: dict[str, Any] = dict(since="1.8", serves=(Route.FX,), waits_for=FX, starts_late=True)
-FOR_EXPORT: dict[str, Any] = dict(since="2.8", serves=(Route.EXPORT,), waits_for=EXPORTER, starts_late=True)
+FOR_EXPORT: dict[str, Any] = dict(since="2.6", serves=(Route.EXPORT,), waits_for=EXPORTER, starts_late=True)
 
 
 class Unavailable(Exception):

@@ -14,7 +14,7 @@ from torchshims.guards import exported, traced
 
 def apply(patches: Patches) -> None:
     traced.apply(patches)
-    if not torch_is_before("2.8"):
+    if not torch_is_before("2.6"):
         exporting.once_loaded(patches, lambda: exported.apply(patches))
 
 

@@ -53,7 +53,7 @@ class Exits:
                 self.are_complete = not torch_is_before("1.9")
             elif via in EXPORTS and exporting.is_hookable():
                 watch(exits.EXPORTED, [Way.LEN, Way.INT, Way.INDEX])  # export refuses the others
-                self.are_complete = not torch_is_before("2.8")
+                self.are_complete = not torch_is_before("2.6")
                 if self.are_complete:
                     exporting.during(watcher, exported.listen)
                     exporting.while_converting(watcher, exported.listen)

@@ -51,7 +51,7 @@ def by_onnx(model, example, other):
 
 def by_export(model, example, other):
     file = io.BytesIO()
-    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes(example, other)), file)
+    torch.export.save(torch.export.export(model, example, dynamic_shapes=shapes(example, other), strict=False), file)
     program = torch.export.load(io.BytesIO(file.getvalue())).module()
     return lambda *args: program(*as_tuples(args))
 

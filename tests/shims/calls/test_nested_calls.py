@@ -258,7 +258,9 @@ def test_what_stock_takes_keeps_its_signature():
 def test_the_weights_keep_their_names(route):
     install()
     model = Decoder()
-    captured = trace(model, step(2)) if route is by_trace else torch.export.export(model, step(2)).module()
+    captured = (
+        trace(model, step(2)) if route is by_trace else torch.export.export(model, step(2), strict=False).module()
+    )
     assert sorted(captured.state_dict()) == sorted(model.state_dict())
 
 
@@ -319,10 +321,12 @@ def test_dynamic_shapes_of_an_object(form):
     install()
     model, (x, cache) = Decoder(), step(5)
     shapes = {"x": None, "cache": form({0: torch.export.Dim("past")})}
-    program = torch.export.export(model, (r(2, 4),), {"cache": step(3)[1]}, dynamic_shapes=shapes).module()
+    program = torch.export.export(
+        model, (r(2, 4),), {"cache": step(3)[1]}, dynamic_shapes=shapes, strict=False
+    ).module()
     same(tensors(program(x, cache=tuple(cache.keys))), tensors(model(x, cache)))
     with pytest.raises(ValueError, match="1 entries for cache, whose tensors are: cache_keys_0, cache_keys_1"):
-        torch.export.export(model, step(3), dynamic_shapes=(None, [None]))
+        torch.export.export(model, step(3), dynamic_shapes=(None, [None]), strict=False)
 
 
 class Last(nn.Module):

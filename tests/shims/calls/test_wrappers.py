@@ -102,7 +102,9 @@ def test_data_parallel(route):
 @pytest.mark.parametrize("name, wrap", [("data-parallel", nn.DataParallel), ("compiled", compiled)])
 def test_dynamic_shapes_go_by_the_parameters_of_the_model_inside(name, wrap):
     def case():
-        program = torch.export.export(wrap(model), rows(2), dynamic_shapes={"x": {0: torch.export.Dim("rows")}})
+        program = torch.export.export(
+            wrap(model), rows(2), dynamic_shapes={"x": {0: torch.export.Dim("rows")}}, strict=False
+        )
         same(program.module()(x), model(x))
 
     model, x = Residual(block()), r(5, 4)
@@ -190,7 +192,7 @@ def masked(x):
     return sees(steps, steps).float() @ x
 
 
-@needs("2.1")
+@needs("2.10")  # Before that, eager mode cannot index with a mapped value either.
 @by()
 def test_vmap_builds_a_mask(route):
     if route in (by_trace, by_onnx) or (route is by_export and not torch_in("2.16")):
@@ -221,7 +223,7 @@ def test_vmap_gives_eagers_result(route, function):
     follows(route, Residual(function), rows)
 
 
-@needs("2.1")
+@needs("2.10")
 @by(by_trace, by_onnx)
 def test_any_other_vmap_that_torch_fails_on_is_a_loop(route):
     def function(x):
@@ -287,4 +289,4 @@ def test_a_wrapper_with_a_hook_is_not_dropped():
     model.register_forward_hook(lambda module, inputs, result: result * 10)
     install()
     with pytest.raises(RuntimeError, match="dynamic_shapes"):
-        torch.export.export(model, rows(2), dynamic_shapes={"x": {0: torch.export.Dim("rows")}})
+        torch.export.export(model, rows(2), dynamic_shapes={"x": {0: torch.export.Dim("rows")}}, strict=False)

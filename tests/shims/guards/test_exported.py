@@ -7,7 +7,7 @@ from tests.shims.guards.routes import default_onnx, guarded, ints, refusal
 from tests.support import Wrapped, agrees, exported, extra, needs, one_side, python, randn, to_default_onnx, torch_in
 from torchshims.capture import onnx_runtime
 
-pytestmark = needs("2.8")
+pytestmark = needs("2.6")
 
 
 def alone(x):
@@ -32,6 +32,7 @@ def test_a_branch_on_data_that_the_exporter_drafts(test):
     assert "test_exported.py" in guarded(default_onnx, model, ints(4, 1, 2), ints(2, 4), ints(1, 1))
 
 
+@needs("2.8")
 @pytest.mark.skipif(torch_in("2.9"), reason="the exporter refuses a branch on data")
 def test_a_draft_gets_no_guard_for_a_flag_or_a_draw():
     class Model(nn.Module):
@@ -102,6 +103,7 @@ def test_a_branch_that_is_no_range_of_sizes():
         program(*unlike)
 
 
+@needs("2.8")
 def test_an_onnx_export_that_is_the_first_to_load_the_exporter():
     extra("onnxscript")
     python("""

@@ -30,7 +30,7 @@ def test_no_false_alarm(route, name, capfd):
     assert not checked or "itself rejects" in refusal(*checked)
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("route", [exported, default_onnx])
 @pytest.mark.parametrize(
     "name", ["only_warns", "first_of_three", "among", "nested", "both", "conditional_check_of_data"]
@@ -40,7 +40,7 @@ def test_no_false_alarm_in_an_export(route, name):
     assert not checked or "itself rejects" in refusal(*checked)
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("route", [exported, default_onnx])
 def test_an_export_may_log_what_it_has_no_value_for(route):
     def model(x):
@@ -92,7 +92,7 @@ class Checks(nn.Module):
     [
         (lambda x, lengths: x.sum() > 100, True),
         (lambda x, lengths: lengths.max() > x.size(1), False),
-        (lambda x, lengths: x.lgamma().sum() > 100, False),
+        (lambda x, lengths: x.exp().igamma(x.exp()).sum() > 100, False),
     ],
 )
 def test_a_check_costs_no_input_no_name_and_no_run(test, is_kept, capsys):

@@ -67,7 +67,7 @@ def test_a_rank_or_a_dtype_keeps_its_side():
     assert "x.dtype in" in guarded(saved, model, example, (alike[0].double(),), (example[0].long(),))
 
 
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("route", [exported, default_onnx])
 @pytest.mark.parametrize(
     "model, rows",
@@ -83,7 +83,7 @@ def test_an_export_checks_the_sizes_that_torch_takes_for_granted(route, model, r
     assert "test_never_silent.py" in guarded(route, model, *randn((4, 4), (6, 4), (rows, 4)))
 
 
-@needs("2.8")
+@needs("2.6")
 def test_axes_that_the_default_onnx_exporter_takes_for_equal():
     example, alike, unlike = [(torch.randn(m, 4), torch.randn(n, 4)) for m, n in [(4, 4), (3, 3), (4, 1)]]
     guarded(default_onnx, lambda x, y: (x + y).view(y.size(0), -1), example, alike, unlike)
@@ -137,7 +137,7 @@ def test_a_value_that_another_function_loads_is_not_merely_saved(tmp_path):
 
 
 @one_side
-@needs("2.8")
+@needs("2.6")
 @pytest.mark.parametrize("route", [exported, default_onnx])
 def test_a_size_that_is_at_most_two_may_be_one(route):
     def model(x):

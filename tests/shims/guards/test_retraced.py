@@ -50,7 +50,7 @@ def test_a_file_for_one_shape_needs_none_on_sizes():
 
 def test_a_test_with_no_rule_is_refused_unless_it_is_trusted():
     def model(x):
-        return x * 2 if x.lgamma().sum() > 0 else x
+        return x * 2 if x.exp().igamma(x.exp()).sum() > 0 else x
 
     torchshims.install(strict=True)
     captured = saved(model, (torch.full((3,), 5.0),))

@@ -184,6 +184,7 @@ def test_no_size_in_a_list_gets_a_guard(line):
     assert not raises_in(lambda x: line(x, x.size(0), x.size(1)), torch.ones(2, 3))
 
 
+@needs("2.8")
 def test_lengths_that_a_shim_follows_are_guarded_only_if_python_reads_them_too():
     def as_array(x, n):
         lengths = n.numpy()
@@ -292,9 +293,9 @@ def test_an_array_beyond_the_room_for_copies_is_still_guarded():
 def test_a_test_that_onnx_cannot_compute_is_refused_alone():
     def model(x):
         y = aligned(x)
-        return y if x.abs().lgamma().sum() > -1e9 else -y
+        return y if x.exp().igamma(x.exp()).sum() > -1e9 else -y
 
     torchshims.install()
-    with pytest.raises(NotImplementedError, match="lgamma.*cannot translate") as raised:
+    with pytest.raises(NotImplementedError, match="igamma.*cannot translate") as raised:
         onnx(model, *randn((2, 13), (3, 19)))
     assert "% 8" not in str(raised.value)

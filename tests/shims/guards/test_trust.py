@@ -15,7 +15,7 @@ def model(x):
 
 LINE = model.__code__.co_firstlineno + 1
 EXAMPLE, LONGER, WIDER = randn((3, 3), (6, 3), (3, 6))
-new = needs("2.8")
+new = needs("2.6")
 
 
 @pytest.mark.parametrize(

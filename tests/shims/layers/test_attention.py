@@ -22,7 +22,7 @@ from tests.support import (
 from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("attention")
-ROUTES = [follows, via_onnx, *(pytest.param(route, marks=needs("2.8")) for route in (via_export, via_default_onnx))]
+ROUTES = [follows, via_onnx, *(pytest.param(route, marks=needs("2.6")) for route in (via_export, via_default_onnx))]
 MODES = [contextlib.nullcontext, torch.no_grad]
 
 

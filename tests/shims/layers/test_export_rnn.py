@@ -8,6 +8,7 @@ from tests.support import (
     agrees,
     exported,
     install,
+    needs,
     python,
     randn,
     repairs,
@@ -100,6 +101,7 @@ def test_what_worked_on_stock_for_another_batch_still_does():
     agrees(Session(file, ["input0"]), model, wider)
 
 
+@needs("2.8")
 def test_an_exported_program_converts_with_dynamic_steps():
     install()
     model, (example, other) = nn.RNN(3, 4).eval(), randn((3, 2, 3), (5, 2, 3))

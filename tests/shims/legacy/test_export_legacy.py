@@ -5,7 +5,18 @@ import torch
 from torch import nn
 from torch.autograd import Variable
 
-from tests.support import exported, install, randn, repairs, same, via_default_onnx, via_export, where_applied
+from tests.support import (
+    exported,
+    install,
+    needs,
+    randn,
+    repairs,
+    same,
+    torch_in,
+    via_default_onnx,
+    via_export,
+    where_applied,
+)
 
 pytestmark = where_applied("export-legacy")
 INPUTS = (2, 3), (5, 3)
@@ -32,6 +43,8 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_it_follows(name):
+    if name == "writes" and not torch_in("2.7"):
+        pytest.skip("torch cannot load this program again")
     repairs("export-legacy", lambda: via_export(MODELS[name], *randn(*INPUTS)))
 
 
@@ -49,6 +62,8 @@ def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
     install()
     with pytest.raises(RuntimeError, match="does not record an assignment to .data"):
         exported(model, *randn(2, 3))
+    if not torch_in("2.8"):
+        return  # Stock torch has no error there.
     install(guards=False)
     with pytest.warns(UserWarning, match="without export-legacy"):
         with pytest.raises(RuntimeError, match="fake tensor|not tracked"):
@@ -66,10 +81,11 @@ class Clamping(torch.nn.Linear):
         return super().forward(x)
 
 
+@needs("2.8")
 def test_a_write_to_a_weight_is_recorded_unless_a_flag_may_rule_it():
     model, x = Clamping(2, 2), torch.randn(3, 2)
     install()
-    same(torch.export.export(model, (x,)).module()(x), model(x))
+    same(torch.export.export(model, (x,), strict=False).module()(x), model(x))
     model.is_once = True
     with pytest.warns(UserWarning, match="without export-legacy"), contextlib.suppress(RuntimeError):
-        torch.export.export(model, (x,))
+        torch.export.export(model, (x,), strict=False)

@@ -68,7 +68,7 @@ def test_onnx():
 
 
 @pytest.mark.parametrize("convert", [lambda x: len(x), lambda x: float(len(x)), lambda x: x.size(0)])
-@pytest.mark.parametrize("example", [1, 4])
+@pytest.mark.parametrize("example", [pytest.param(1, marks=where_applied("export-ones")), 4])
 def test_the_cache_is_as_it_was(convert, example):
     install()
     cache = positions

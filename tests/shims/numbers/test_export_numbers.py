@@ -13,6 +13,7 @@ from tests.support import (
     agrees,
     exported,
     install,
+    needs,
     one_side,
     python,
     randn,
@@ -58,6 +59,8 @@ INPUTS = (9, 2), (90, 2), (10, 2), (14, 2)
 def test_it_follows_also_when_saved(name):
     if name == "a flag" and torch_in("2.14"):
         pytest.skip("by 2.16, attention takes a symbolic flag itself")
+    if name in ("data", "extremes", "constructors") and not torch_in("2.8"):
+        pytest.skip("torch fixes or refuses these numbers, or cannot load the program again")
     repairs("export-numbers", lambda: via_export(MODELS[name], *randn(*INPUTS)), FAULTS)
 
 
@@ -161,7 +164,9 @@ def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
     install()
     program = exported(model, *randn((4, 2), (5, 2))).module()
     agrees(program, model, *randn((1, 2), (5, 2)))
-    with pytest.raises(RuntimeError, match="as for sizes above 0"):
+    with pytest.raises(
+        RuntimeError, match="as for sizes above 0" if torch_in("2.8") else "sizes above 0|torchshims guard"
+    ):
         program(torch.ones(0, 2))
 
 
@@ -171,6 +176,7 @@ def assigned(x, n):
     return y
 
 
+@needs("2.8")
 @pytest.mark.parametrize(
     "model",
     [lambda x, n: x[: int(n.max())], lambda x, n: x[None, ..., int(n[0]) : n[1].item()] * 2, assigned],

@@ -74,7 +74,7 @@ def test_a_strict_dim(kind):
     model = nn.Linear(4, 2)
 
     def case():
-        program = torch.export.export(model, ONE, dynamic_shapes={"input": {0: dim}})
+        program = torch.export.export(model, ONE, dynamic_shapes={"input": {0: dim}}, strict=False)
         assert program.example_inputs[0][0] is ONE[0]
         agrees(program.module(), model, ONE, MORE[0])
 
@@ -84,7 +84,9 @@ def test_a_strict_dim(kind):
 def test_a_derived_dim():
     install()
     batch, model = torch.export.Dim("batch"), Wrapped(lambda x, y: torch.cat([x, x]) + y)
-    program = torch.export.export(model, (torch.ones(1), torch.ones(2)), dynamic_shapes=(({0: batch}, {0: 2 * batch}),))
+    program = torch.export.export(
+        model, (torch.ones(1), torch.ones(2)), dynamic_shapes=(({0: batch}, {0: 2 * batch}),), strict=False
+    )
     agrees(program.module(), model, (torch.randn(1), torch.randn(2)), (torch.randn(4), torch.randn(8)))
 
 

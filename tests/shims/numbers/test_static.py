@@ -211,9 +211,9 @@ def test_an_export_is_static_only_with_no_dynamic_axis(caplog):
     torchshims.install(static=True, strict=True)
     model, shapes = Wrapped(MODELS["a float"]), (({3: torch.export.Dim.AUTO},),)
     with caplog.at_level(logging.DEBUG, "torchshims"):
-        agrees(torch.export.export(model, EXAMPLE, dynamic_shapes=shapes).module(), model, WIDER)
+        agrees(torch.export.export(model, EXAMPLE, dynamic_shapes=shapes, strict=False).module(), model, WIDER)
         assert "is static" not in caplog.text
-        torch.export.export(model, EXAMPLE)
+        torch.export.export(model, EXAMPLE, strict=False)
         assert "is static, since the export has no dynamic axis" in caplog.text
 
 

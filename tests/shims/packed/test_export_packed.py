@@ -35,7 +35,7 @@ def shapes(example):
 
 
 def export(model, example):
-    return torch.export.export(model, example, dynamic_shapes=shapes(example))
+    return torch.export.export(model, example, dynamic_shapes=shapes(example), strict=False)
 
 
 def to_onnx(model, example):

@@ -13,6 +13,7 @@ from torchshims.capture.exporting.exporter import (
     is_hookable,
     is_recording,
     once_loaded,
+    override_ops,
 )
 from torchshims.capture.exporting.onnx_entry import (
     decompose,

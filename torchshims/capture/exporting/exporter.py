@@ -14,11 +14,11 @@ from torchshims.capture.hook import Callbacks, Capture
 from torchshims.capture.retry import Fact, Plan
 from torchshims.capture.snapshot import Snapshot
 from torchshims.core import imports
-from torchshims.core.aliases import Module, Passed
-from torchshims.core.calls import Call
+from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches
 from torchshims.core.shim import EXPORTER as LATE
-from torchshims.core.shim import FOR_EXPORT, torch_is_before
+from torchshims.core.shim import torch_is_before
 
 MODULE, ONNX_MODULE = LATE.module, str(LATE.needed_by)
 
@@ -33,6 +33,7 @@ class Export:
         self.for_onnx = False
         self.is_conversion = False  # true of the run around a whole ONNX export, in which the export is a run too
         self.has_dynamic_shapes = False
+        self.is_left_to_torch = False
 
 
 def is_hookable() -> bool:
@@ -59,8 +60,8 @@ def once_loaded(shim: Patches, apply: Callable[[], None]) -> None:
 
 
 def if_supported(shim: Patches, apply: Callable[[], None]) -> None:
-    """`once_loaded`, on the releases whose exporter the shims serve."""
-    if not torch_is_before(FOR_EXPORT["since"]):
+    """`once_loaded`, on the releases where it is the default to run the model, as the shims need."""
+    if not torch_is_before("2.8"):
         once_loaded(shim, apply)
 
 
@@ -73,6 +74,26 @@ def is_recording() -> bool:
     from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
     return not torch.compiler.is_dynamo_compiling() and get_proxy_mode() is not None
+
+
+def override_ops(patches: Patches, wrapper: Wrapper) -> None:
+    """Wrap the method that tells torch which function to call for an op. torch 2.6 lacks it."""
+    from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler as Handler
+
+    def dispatching(patches: Patches, stock: Function) -> Function:
+        override = patches.wrapped(lambda handler, *call: call, wrapper)
+
+        def dispatch(handler: object, op: Function, types: object, args: object = (), kwargs: object = None) -> object:
+            if not torch.compiler.is_dynamo_compiling():  # Dynamo reads this method for a side of `torch.cond`.
+                op, args, kwargs = override(handler, op, args, kwargs or {})
+            return stock(handler, op, types, args, kwargs)
+
+        return dispatch
+
+    if hasattr(Handler, "_override"):
+        patches.prepare(Handler, "_override", wrapper)
+    else:
+        patches.replace(Handler, "__torch_function__", dispatching)
 
 
 def after(shim: Patches, repair: Repair) -> None:
@@ -94,6 +115,8 @@ def _examine(error: Exception) -> None:
 
 def _export(call: Call) -> object:
     outer = EXPORTER.current()
+    if outer and outer.state(Export).is_left_to_torch:
+        return call.unchanged()
     given = dict(zip(("mod", "args", "kwargs", "dynamic_shapes"), call.args), **call.kwargs)
     # The model computes on fake tensors, so there are no writes to watch for.
     snapshot = Snapshot.of(given.get("mod"), (given.get("args"), given.get("kwargs")))

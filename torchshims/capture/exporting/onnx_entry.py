@@ -14,6 +14,7 @@ from torchshims.core import imports
 from torchshims.core.aliases import Function, Module, Passed
 from torchshims.core.calls import Call, Wrapper
 from torchshims.core.patches import Patches, Scope
+from torchshims.core.shim import torch_is_before
 
 # For a GraphModule, by op. A function also because rules need onnxscript.
 Rules = Callable[[Module], Mapping[Function, Wrapper]]
@@ -73,8 +74,13 @@ class _Conversion:
 
 
 def _convert(call: Call) -> object:
-    for run in EXPORTER.attempts(Snapshot.of(next(iter(call.args), call.kwargs.get("model")), call.args[1:3])):
+    model = next(iter(call.args), call.kwargs.get("model"))
+    for run in EXPORTER.attempts(Snapshot.of(model, call.args[1:3])):
         with run:
+            # Those releases fix sizes while they take ops apart, so a repair would only trade one error for another.
+            if torch_is_before("2.8") and not hasattr(model, "graph_signature"):
+                run.state(Export).is_left_to_torch = True
+                return call.unchanged()
             run.state(Export).is_conversion = True
             registry = run.state(_Conversion).registry = copy.copy(call.kwargs.get("registry"))
             _swaps.each(_swap_in)

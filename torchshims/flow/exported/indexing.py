@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import torch
-from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
+from torchshims.capture import exporting
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 
 def swap(patches: Patches) -> None:
-    patches.prepare(_NonStrictTorchFunctionHandler, "_override", _override)
+    exporting.override_ops(patches, _override)
 
 
 def _override(call: Call, handler: object, op: Function, args: Passed, kwargs: object) -> object:

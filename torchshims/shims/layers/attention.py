@@ -28,7 +28,7 @@ _HOMES = ("torch.nn.modules.activation", "torch.nn.modules.transformer")
 
 def apply(patches: Patches) -> None:
     tracing.during(patches, _swap_for_trace)
-    if not torch_is_before("2.8"):
+    if not torch_is_before("2.6"):
         exporting.once_loaded(patches, lambda: exporting.during(patches, functools.partial(_swap, exporting.EXPORTER)))
 
 

@@ -41,7 +41,7 @@ SHIMS = [
         "export-ones",
         "torch.export fixes a dynamic axis whose example has size 1",
         error="0/1 specialized|specialized it to be a constant \\(1\\)|Guard failed: .* == 1\\b|to be equal to 1\\b",
-        **FOR_EXPORT,
+        **{**FOR_EXPORT, "since": "2.8"},
     ),
     declare(
         "export-hashes",
@@ -59,6 +59,6 @@ SHIMS = [
         "export-arithmetic",
         "the default ONNX exporter miscalculates sizes",
         error=r"No ONNX function found for <(built-in function round|function _sym_sqrt)",
-        **FOR_EXPORT,
+        **{**FOR_EXPORT, "since": "2.8"},
     ),
 ]

@@ -38,12 +38,12 @@ SHIMS = [
         "export-ops",
         "the default ONNX exporter lacks rules for torch's ops",
         error=r"No ONNX function found for <OpOverload\(op='(aten|prims)\.",
-        **FOR_EXPORT,
+        **{**FOR_EXPORT, "since": "2.8"},
     ),
     declare(
         "export-views",
         "the default ONNX exporter fails on a view after attention",
         error="Cannot view a tensor with shape",
-        **FOR_EXPORT,
+        **{**FOR_EXPORT, "since": "2.8"},
     ),
 ]

@@ -39,6 +39,6 @@ SHIMS = [
         "export-packed",
         "torch.export refuses packed sequences",
         error=r"pad_packed_sequence|zeros\(\): argument 'size' failed to unpack",
-        **FOR_EXPORT,
+        **{**FOR_EXPORT, "since": "2.8"},
     ),
 ]

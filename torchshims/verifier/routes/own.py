@@ -13,6 +13,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from torchshims.capture import jit, onnx_runtime, trees
 from torchshims.core.aliases import Function, Module, Passed
+from torchshims.core.shim import torch_is_before
 from torchshims.verifier import errors
 from torchshims.verifier.errors import BadValue, Missing
 from torchshims.verifier.inputs.arguments import Arguments
@@ -160,7 +161,8 @@ def _export(job: Job) -> Captured:
     else:
         module, tensors = _flat(job)
         args, kwargs, feed = tensors, {}, tensors_only
-    shapes, options = _shapes(tensors, job), {}
+    shapes = _shapes(tensors, job)
+    options: dict[str, Passed] = {} if torch_is_before("2.6") else {"strict": False}
     if shapes:
         options["dynamic_shapes"] = export.ShapesCollection()
         for tensor, axes in zip(tensors, shapes):

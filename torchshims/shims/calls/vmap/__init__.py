@@ -129,6 +129,6 @@ def _looped(run: Function, flat: Sequence[Passed], axes: Sequence[int | None], o
 
 def probe() -> None:
     def model(x: Tensor) -> Tensor:
-        return torch.vmap(lambda place: x[place] * 2)(torch.arange(x.size(0)))
+        return torch.vmap(torch.vmap(torch.sub, (None, 0)), (0, None))(x, x)
 
     probing.expect_trace_follows(model, (torch.randn(2),), (torch.randn(3),))

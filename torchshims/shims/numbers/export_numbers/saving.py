@@ -10,6 +10,7 @@ import torch
 from torchshims.capture import exporting
 from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Function, Module, Node, Passed
+from torchshims.core.shim import torch_is_before
 
 
 def lower(shim: str, module: Module) -> None:
@@ -25,6 +26,8 @@ def lower(shim: str, module: Module) -> None:
             with each.graph.inserting_before(node):
                 node.replace_all_uses_with(_SPELLINGS[node.target](_Writer(node), node.args[0]))
             each.graph.erase_node(node)
+        for node in each.graph.find_nodes(op="call_function", target=math.trunc) if torch_is_before("2.8") else ():
+            node.target = torch.sym_int  # It is the same function, by the only name that those releases can save.
         each.recompile()
 
 

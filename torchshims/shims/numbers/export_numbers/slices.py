@@ -5,17 +5,17 @@ from __future__ import annotations
 import functools
 
 import torch
-from torch._export.non_strict_utils import _NonStrictTorchFunctionHandler
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
+from torchshims.capture import exporting
 from torchshims.core.aliases import Function, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
 
 def swap(patches: Patches) -> None:
-    patches.prepare(_NonStrictTorchFunctionHandler, "_override", functools.partial(_override, patches))
+    exporting.override_ops(patches, functools.partial(_override, patches))
 
 
 def _override(patches: Patches, call: Call, handler: object, op: Function, args: Tensor, kwargs: object) -> object:
