@@ -1,4 +1,6 @@
+import contextlib
 import math
+import sys
 from math import ceil
 
 import numpy as np
@@ -112,3 +114,18 @@ def test_a_function_of_numpys_that_the_model_replaces_is_the_one_called(monkeypa
 
     install()
     assert trace(model, (torch.ones(4),), check_trace=False)(torch.ones(1)) == 7
+
+
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_numpy_on_a_python_without_the_gil(monkeypatch, is_alone):
+    """Beside another thread, numpy's names cannot be exchanged safely."""
+
+    def model(x):
+        return x * int(np.ceil(x.size(0) / 2))
+
+    monkeypatch.setattr(sys, "_is_gil_enabled", lambda: False, raising=False)
+    monkeypatch.setattr(sys, "_current_frames", lambda: dict.fromkeys(range(1 if is_alone else 2)))
+    install()
+    traced = trace(model, (torch.ones(3),))
+    with contextlib.nullcontext() if is_alone else pytest.raises(Exception, match="torchshims guard"):
+        assert torch.equal(traced(torch.ones(9)), model(torch.ones(9)))

@@ -68,8 +68,11 @@ def remove(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None
 
 
 def _refill(namespace: Namespace, first: Namespace) -> None:
-    """No Python code runs between the steps, not even our `__eq__`, so no other thread can see the dict empty."""
-    if getattr(sys, "_is_gil_enabled", lambda: True)():
+    """No Python code runs between the steps, not even our `__eq__`, so no other thread can see the dict empty.
+
+    Without the GIL, that holds only if there is no other thread. Else the names stay the module's, and a guard is left.
+    """
+    if getattr(sys, "_is_gil_enabled", lambda: True)() or len(sys._current_frames()) == 1:
         steps = (
             partial(setattr, CalledName, "__eq__", ().__contains__),
             partial(first.update, namespace.items()),
