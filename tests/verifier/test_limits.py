@@ -1,6 +1,7 @@
 """verify ends, and leaves things as they were."""
 
 import collections
+import enum
 import os
 import signal
 import sys
@@ -118,3 +119,11 @@ def test_a_variation_that_needs_too_much_memory():
     report = verify(model, r(4), memory=2**28)
     assert "more than 256 MB" in left_out(report)["axis 0 of x: 4 -> 8"] and "see memory=" in str(report)
     assert resource.getrlimit(resource.RLIMIT_DATA) == before
+
+
+def test_the_events_that_windows_lists_among_its_signals(monkeypatch):
+    monkeypatch.setattr(signal, "Signals", enum.IntEnum("Signals", {"CTRL_C_EVENT": 0, "SIGINT": signal.SIGINT}))
+    with pytest.raises(ValueError):
+        signal.getsignal(signal.Signals.CTRL_C_EVENT)
+    report = verify(lambda x: x.view(3, 2), torch.randn(3, 2))
+    assert report.ok

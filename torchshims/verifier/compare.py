@@ -111,7 +111,7 @@ def _leaf(got: Passed, want: object, tolerance: Tolerance, path: str) -> tuple[s
     got, want = (each.value if type(each) is Setting else each for each in (got, want))
     if isinstance(want, (int, float)) and isinstance(got, (int, float, torch.Tensor)):
         # A trace returns a size as a tensor.
-        got, want = (torch.as_tensor(number, dtype=torch.float64) for number in (got, want))
+        got, want = (torch.as_tensor(number, dtype=torch.float64, device="cpu") for number in (got, want))
     if not isinstance(want, torch.Tensor) or not isinstance(got, torch.Tensor):
         is_opaque = " at 0x" in repr(want)  # an object with nothing to compare, of which each call makes a new one
         is_same = type(got) is type(want) and (is_opaque or (got == want) is not False)

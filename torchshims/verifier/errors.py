@@ -67,7 +67,8 @@ def is_ours(error: BaseException) -> bool:
 
 def pass_on_signal(error: BaseException) -> None:
     """Raise it again if a signal's handler has raised it. That is the host's own deadline, and not the model."""
-    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in signal.Signals}
+    numbers = (each for each in signal.Signals if each.name.startswith("SIG"))  # Windows also lists CTRL_C_EVENT.
+    handlers = {getattr(signal.getsignal(number), "__code__", None) for number in numbers}
     if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
         raise error
 

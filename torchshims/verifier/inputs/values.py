@@ -65,7 +65,7 @@ def causal(mask: torch.Tensor, size: int) -> torch.Tensor | None:
 
 def _fresh(tensor: torch.Tensor, seed: int) -> Callable[[float], torch.Tensor]:
     """Makes noise of the tensor's own magnitude, times a factor."""
-    magnitudes = tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1].abs().double()
+    magnitudes = tensor.reshape(-1)[:: tensor.numel() // _SAMPLED | 1].abs().cpu().double()  # MPS has no float64.
     finite = magnitudes[torch.isfinite(magnitudes)]
     scale = (float(finite.mean()) if finite.numel() else 0) or 1.0
     return lambda factor: noise(tensor, seed).mul_(scale * factor)
