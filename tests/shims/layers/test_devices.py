@@ -1,8 +1,23 @@
+import io
+
 import pytest
 import torch
 from torch import nn
 
-from tests.support import Wrapped, agrees, install, leaves, randn, reloaded, repairs, to_onnx, trace, where_applied
+from tests.support import (
+    Wrapped,
+    agrees,
+    install,
+    leaves,
+    needs,
+    randn,
+    reloaded,
+    repairs,
+    to_onnx,
+    torch_in,
+    trace,
+    where_applied,
+)
 
 pytestmark = where_applied("devices")
 # The meta device stands in for a GPU.
@@ -76,3 +91,68 @@ def test_such_a_trace_converts_to_the_same_onnx():
     stock = nodes()
     install("devices")
     assert nodes() == stock
+
+
+def loaded_on(device, model, example):
+    file = io.BytesIO()
+    torch.jit.save(trace(Wrapped(model), example), file)
+    return torch.jit.load(io.BytesIO(file.getvalue()), map_location=device)
+
+
+SIZES = {
+    "on no device": lambda x: x[:, :2] * torch.tensor([x.size(0)]),
+    "on the input's device": lambda x: x[:, :2] * torch.tensor([x.size(0), 2], device=x.device),
+    "like the input": lambda x: x[:, :2] * x.new_tensor([len(x), 2]),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", SIZES)
+def test_a_tensor_of_sizes_moves_with_the_model(name, device):
+    install()
+    example, other = randn((3, 4), (5, 4))
+    agrees(loaded_on("cpu", SIZES[name], example), SIZES[name], other)
+    if device == "meta" and not torch_in("2.0"):
+        pytest.skip("this release cannot load onto the meta device")
+    assert loaded_on(device, SIZES[name], example)(other[0].to(device)).device.type == device
+
+
+@pytest.mark.parametrize(
+    "model", [lambda x: torch.tensor([x.size(0), 2]), pytest.param(lambda x: x[[len(x) - 1, 0]], marks=needs("2.0"))]
+)
+def test_a_size_is_stacked_on_the_device_of_the_constant_beside_it(model):
+    """By the graph, since TorchScript compares such constants, which it cannot do on the meta device."""
+    install()
+    traced = trace(model, randn(3)[0])
+    agrees(traced, model, *randn(3, 5))
+    size, constant = next(traced.graph.findNode("aten::stack").inputs()).node().inputs()
+    assert size.node().kind() == "aten::type_as" and constant.node().kind() == "prim::Constant"
+    assert list(size.node().inputs())[1].node().kind() == "prim::Constant"
+
+
+@needs("2.0")
+def test_a_tensor_of_sizes_follows_the_input_without_being_loaded():
+    install()
+    traced = trace(lambda x: torch.tensor([x.size(0), 2], device=x.device), randn(3)[0])
+    assert traced(torch.empty(5, device="meta")).device.type == "meta"
+
+
+BOUNDS = [
+    lambda x: x.clamp(max=int(x.size(0) / 4)),
+    lambda x: torch.clamp(x, -len(x) / 8, len(x) / 8),
+    lambda x: (x * 1).clamp_min_(1 / len(x)),
+    lambda x: x.long().clip(min=len(x) - 4),
+    lambda x: x.lerp(-x, 1 / len(x)),
+]
+
+
+@pytest.mark.parametrize("model", BOUNDS)
+def test_a_bound_that_follows_a_size_is_no_tensor(model):
+    """A GPU would refuse one that is on the CPU."""
+    install()
+    traced = trace(model, randn(4)[0])
+    agrees(traced, model, *randn(4, 9, 2))
+    (node,) = (
+        each for each in traced.graph.nodes() if each.kind().startswith(("aten::clamp", "aten::clip", "aten::lerp"))
+    )
+    assert list(node.inputs())[-1].type().kind() != "TensorType" and "Scalar" in node.schema()

@@ -22,6 +22,8 @@ _POINTWISE = set(
 )
 # Given a tensor, these mean something else than given a number.
 AMBIGUOUS = {"max", "min", "normal", "histogram", "bernoulli", "tensor_split", "searchsorted", "bucketize"}
+# On a GPU these refuse a tensor on the CPU, which is where a size is, even if it has no axes.
+_ON_ONE_DEVICE = {"clamp", "clip", "clamp_min", "clamp_max", "lerp"}
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _HALVES = (torch.float16, getattr(torch, "bfloat16", None))
 
@@ -86,12 +88,19 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
             return function(*args, **kwargs)
     if name in ("getitem", "setitem") and entries_in(args[1]):
         listing.check(args[1])
-    if name not in AMBIGUOUS:
+    if name not in AMBIGUOUS and not _needs_a_number(name, args, entries):
         try:
             return _with_tensors(name, function, args, kwargs, entries)
         except Exception:  # torch takes no tensor there
             tracing.TRACER.recover()
     return with_plain_numbers(name, function, args, kwargs)
+
+
+def _needs_a_number(name: str, args: Passed, entries: list[Entry]) -> bool:
+    """The op's overload for a number works on any device. ONNX has no devices."""
+    if name not in _ON_ONE_DEVICE or tracing.for_onnx() or not args or entry_of(args[0]) or sizes.is_size(args[0]):
+        return False
+    return all(tracing.depends_on_input(entry.value) for entry in entries)
 
 
 def with_plain_numbers(name: str, function: Function, args: Passed, kwargs: Passed, sizes_too: bool = False) -> Passed:
@@ -157,8 +166,11 @@ def _index(index: object) -> object:
     if type(index) is tuple:
         return tuple(map(_index, index))
     if type(index) is list and entries_in(index) and all(isinstance(item, int) for item in index):
-        parts = mapped(index, as_tensor)
-        return torch.stack([ledger.constant(part, False) if type(part) is int else part for part in parts])
+        given = mapped(index, as_tensor)
+        constants = {part: ledger.constant(part, False) for part in given if type(part) is int}
+        if constants and not tracing.for_onnx():  # `map_location` moves the constants, and not the sizes.
+            given = [part if type(part) is int else part.type_as(next(iter(constants.values()))) for part in given]
+        return torch.stack([constants[part] if type(part) is int else part for part in given])
     return consumed(index) if type(index) is list else mapped(index, as_tensor)
 
 

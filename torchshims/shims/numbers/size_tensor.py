@@ -14,7 +14,7 @@ from torchshims.capture import exits, numbers, probing, sizes, tracing, trees
 from torchshims.capture.numbers import arguments, fixing
 from torchshims.capture.retry import Fact
 from torchshims.capture.values import differ
-from torchshims.core.aliases import Graph, Tensor
+from torchshims.core.aliases import Graph, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -66,8 +66,10 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
         shape, constants = tuple(example.shape), [number.clone() for number in example.reshape(-1)]
     if len(constants) != len(leaves):
         return call.unchanged()
+    device = call.args[0].device if position and kwargs.get("device") is None else kwargs.get("device")
+    anchor = constants[traced.index(False) if False in traced else 0]
     parts = [
-        _copy(leaf).detach().to(example.device, example.dtype) if is_traced else constant
+        _placed(_copy(leaf).detach(), anchor, device) if is_traced else _placed(constant, None, device)
         for leaf, is_traced, constant in zip(leaves, traced, constants)
     ]
     if not any(traced):  # A static trace still copies its constant, or a write would last into the next call.
@@ -83,6 +85,15 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
     exit.value = tracing.value_of(parts[0])
     tracing.run().state(_Results).all.append((exit, parts[0], example))
     return parts[0]
+
+
+def _placed(part: Tensor, constant: Tensor | None, device: Passed) -> Tensor:
+    """As stock's tensor: on the device that was asked for, or else wherever `map_location` puts a constant."""
+    if constant is None:
+        return part if device is None or tracing.for_onnx() else part.to(device)
+    if device is None and not tracing.for_onnx():
+        return part.type_as(constant)
+    return part.to(constant.device if device is None else device, constant.dtype)
 
 
 def _copy(leaf: Tensor) -> Tensor:
