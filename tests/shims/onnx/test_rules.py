@@ -17,6 +17,7 @@ from tests.support import (
     needs,
     randn,
     repairs,
+    script,
     to_default_onnx,
     to_onnx,
     torch_in,
@@ -212,3 +213,24 @@ def test_istft_of_a_dynamic_length():
 
     install()
     by_torchscript(model)
+
+
+def test_a_branch_may_give_a_complex_tensor():
+    def model(x):
+        z = torch.fft.rfft(x)
+        if x.size(0) > 3:
+            z = z[1:] * z[:1]
+        return z.abs()
+
+    install()
+    via_onnx(model, *randn(*SHAPES))
+
+
+def cut_or_not(z):
+    return z[1:] if z.size(0) > 3 else z
+
+
+@needs("1.13")
+def test_so_may_a_scripted_branch():
+    install()
+    via_onnx(lambda x: torch.view_as_real(script(cut_or_not)(complex_of(x))), *randn(*SHAPES))

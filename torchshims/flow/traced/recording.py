@@ -106,7 +106,11 @@ class Traced(Backend):
             if node.kind() == "prim::PythonOp":
                 raise Refused("it calls an autograd Function, which may keep the capture from being saved")
             if tracing.for_onnx() and types and node.kind().startswith("aten::"):
-                kernels.check(op.name, list(map(reading.dtype_of, types)))
+                # The file has two real tensors for a complex one.
+                dtypes = [
+                    torch.float32 if each.scalarType() == "ComplexFloat" else reading.dtype_of(each) for each in types
+                ]
+                kernels.check(op.name, dtypes)
                 if self._cut and op.name.startswith(("split", "unbind", "chunk")):
                     raise Refused("how many pieces it cuts cannot be told from the example")
         used, cut, self._cut = {each for op in ops for each in op.inputs}, self._cut, []

@@ -36,9 +36,11 @@ class Conversion:
         self._failure = ""  # Not the error: on old releases its traceback would keep torch from taking the graph back.
 
     def result(self) -> Passed:
+        if self._node.kind() == "prim::If":
+            return self._for_return(self._of_branch())
         values = (*self._node.outputs(), *filter(None, self._inputs))
         if self._pairs.are_among(self._inputs) or any(map(pairs.is_complex, values)):
-            return self._unless_returned(self._of_complex())
+            return self._for_return(self._of_complex())
         if self._namespace != "aten":
             return self._call.unchanged()
         own = [way for way in self._own_ways(only_if_wrong=True) if not self._is_users()]
@@ -50,6 +52,13 @@ class Conversion:
         except Exception as error:
             self._failure = describe(error)
         return self._first([*self._own_ways(only_if_wrong=False), self._decomposed], self._failure)
+
+    def _of_branch(self) -> Passed:
+        pairs.make_real(self._node)
+        results = self._call.unchanged()
+        if not self._pairs or not results:
+            return results
+        return [self._pairs.from_branch(self._op(), each) for each in _listed(results)]
 
     def _with_stock_sizes(self, results: Passed) -> Passed:
         """Nothing uses the nodes that torch's rule adds here, so the exporter drops them."""
@@ -175,16 +184,21 @@ class Conversion:
         wanted = calls.dtype_of(old) or term.dtype
         return (op.Identity(term) if wanted == term.dtype else term.to(wanted)).value
 
-    def _unless_returned(self, results: Passed) -> Passed:
+    def _for_return(self, results: Passed) -> Passed:
         """The result of a graph or of a block would be the real part alone."""
-        for old, new in zip(self._node.outputs(), _listed(results)):
-            ends = (use.user.owningBlock().owningNode() for use in old.uses() if use.user.kind() == "prim::Return")
-            is_returned = any(end is None or end.kind() != "onnx::Placeholder" for end in ends)  # That one is a write.
-            if is_returned and self._pairs.are_among([new]) and not table.nesting():
-                raise Refusal(
-                    "an ONNX file, and a branch or a loop in it, cannot return a complex tensor: use view_as_real"
-                )
-        return results
+        if not self._pairs or not results or table.nesting():
+            return results
+        found = _listed(results)
+        for place, old in enumerate(self._node.outputs()):
+            if found[place] is None or not self._pairs.are_among([found[place]]):
+                continue
+            ends = [use.user.owningBlock().owningNode() for use in old.uses() if use.user.kind() == "prim::Return"]
+            kinds = {end and end.kind() for end in ends} - {"onnx::Placeholder"}  # That one is a write.
+            if kinds - {"prim::If"} or (kinds and found[place].unique() not in self._pairs):
+                raise Refusal("an ONNX file, and a loop in it, cannot return a complex tensor: use view_as_real")
+            if kinds:
+                found[place] = self._pairs.with_both_parts(self._op(), found[place])
+        return found
 
     def _of_complex(self) -> Passed:
         name, op = self._name, self._op()

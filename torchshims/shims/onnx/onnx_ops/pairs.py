@@ -99,6 +99,37 @@ class Pairs(Dict[int, Tuple[Value, Value, DType]]):
             self.joined(_typed(op, real, old), _typed(op, imaginary, old)) for old, real, imaginary in zip(olds, *found)
         ]
 
+    def with_both_parts(self, op: Op, value: Value) -> Value:
+        """For the result of a side, whose unused nodes the exporter drops. Nothing reads this sum."""
+        both = op.Add(*self.terms(op, value)).value.setType(value.type())
+        self[both.unique()] = self[value.unique()]
+        return both
+
+    def from_branch(self, op: Op, result: Value) -> Value:
+        """A side has returned only the real part, so the `If` gets one more result for the other."""
+        branch = result.node()
+        if branch.kind() != "onnx::If":  # The exporter has left only one side.
+            return result
+        ends = [block.returnNode() for block in branch.blocks()]
+        given = [self._behind_copies(end.inputsAt(result.offset())) for end in ends]
+        if not any(given):
+            return result
+        if not all(given):
+            raise Refusal("ONNX has no complex numbers, and one side of a branch gives one where the other does not")
+        for block, end, pair in zip(branch.blocks(), ends, filter(None, given)):
+            kind = end.inputsAt(result.offset()).type()
+            copies = (op.graph.create("onnx::Identity", [each]).insertBefore(end) for each in pair[:2])
+            real, imaginary = (each.output().setType(kind) for each in copies)
+            end.replaceInput(result.offset(), real)
+            block.registerOutput(imaginary)
+        parts, dtype = (result, branch.addOutput().setType(result.type())), given[0][2]  # type: ignore[index]
+        return self.joined(*(Term(op, each, dtype=dtype) for each in parts))
+
+    def _behind_copies(self, value: Value) -> tuple[Value, Value, DType] | None:
+        while value.unique() not in self and value.node().kind() == "onnx::Identity":
+            value = value.node().input()
+        return self.get(value.unique())
+
     def natively(self, op: Op, inputs: Sequence[Value]) -> Value | None:
         """The few ops in terms of which the rules are written."""
         if op.name == "complex":
