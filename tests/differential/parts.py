@@ -10,6 +10,11 @@ from tests.support import script
 export = getattr(torch.jit, "export", lambda method: method)
 
 
+@functools.lru_cache(maxsize=None)
+def positions(count):
+    return torch.arange(count).reshape(-1, 1, 1)
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -52,6 +52,12 @@ def callees(code: CodeType) -> dict[int, str]:
 
 
 @functools.lru_cache(maxsize=4096)
+def is_call_at(code: CodeType, offset: int) -> bool:
+    steps = Steps(code)
+    return steps.is_call(steps.at(offset))
+
+
+@functools.lru_cache(maxsize=4096)
 def index_items(code: CodeType) -> dict[int, int]:
     """The instructions whose result goes straight into a list that is an index, each with its place in the list."""
     steps, found = Steps(code), {}

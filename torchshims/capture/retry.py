@@ -70,6 +70,7 @@ class Fact(enum.Enum):
     LOST_WRITE = "FX writes to a constant"
     WRITTEN_STATE = "the graph writes to a tensor that was read before"
     BRANCH = "a branch has another side, or a loop other counts"
+    CACHED_NUMBER = "a followed number may have been the key of a cache"
     NEEDED_ONE = "the model depends on a size of 1 in the example"
 
     SPARED_CHECK = "check_trace found two graphs, of which one had no swaps"
@@ -128,6 +129,7 @@ ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.UNFINISHED_REPAIR, _add_to("without")),
     (Fact.LOST_WRITE, lambda plan, shims: plan._replace(repairs_fx=True, requested_by=shims)),
     (Fact.WRITTEN_STATE, _add_to("written")),
+    (Fact.CACHED_NUMBER, _turn_on("skips_caches")),
     (Fact.BRANCH, _add_to("branches")),
     (Fact.NEEDED_ONE, _add_to("fixed_ones")),
 ]

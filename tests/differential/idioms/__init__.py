@@ -28,6 +28,7 @@ IMPORTS = {
     "collections": "import collections",
     "checkpoint": "from torch.utils.checkpoint import checkpoint",
     "copy": "import copy",
+    "positions": "from tests.differential.parts import positions",
     "json": "import json",
     "math": "import math",
     "ceil": "from math import ceil",

@@ -19,12 +19,13 @@ from torchshims.core import frames
 from torchshims.core.aliases import Function, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.shims.numbers import _extremes
+from torchshims.shims.numbers import _cached_sizes, _extremes
 
 
 def apply(patches: Patches) -> None:
     numbers.enable(patches, drop_first=True)
     tracing.during(patches, _swap)
+    _cached_sizes.apply(patches)
 
 
 def _swap(patches: Patches) -> None:
