@@ -234,3 +234,25 @@ def cut_or_not(z):
 def test_so_may_a_scripted_branch():
     install()
     via_onnx(lambda x: torch.view_as_real(script(cut_or_not)(complex_of(x))), *randn(*SHAPES))
+
+
+EXPORTERS = pytest.mark.parametrize("via", [via_onnx, pytest.param(via_default_onnx, marks=needs("2.8"))])
+
+
+@EXPORTERS
+def test_as_strided_reads_the_memory_of_a_transposed_tensor(via):
+    def model(x):
+        y = (x * 2).transpose(0, 1)
+        return y.as_strided((2, 3), (1, 6)), y[None].relu().as_strided((2, 3), (1, 6), 2)
+
+    repairs("onnx-ops" if via is via_onnx else "export-ops", lambda: via(model, *randn(*SHAPES)), AssertionError)
+
+
+@EXPORTERS
+def test_as_strided_of_a_slice_is_right_or_refused(via):
+    install()
+    inputs = randn((3, 4), (5, 4))
+    via(lambda x: ((x * 2)[1:].as_strided((2, 2), (4, 1)), (x * 2)[:2].as_strided((2, 2), (4, 1), 1)), *inputs)
+    for model in (lambda x: (x * 2)[:, :2].as_strided((2, 2), (4, 1)), lambda x: (x * 2)[1:].as_strided((2,), (4,), 1)):
+        with pytest.raises(RuntimeError, match="cannot read a slice"):
+            via(model, *inputs)

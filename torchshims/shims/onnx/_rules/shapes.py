@@ -7,6 +7,7 @@ from typing import Sequence
 import torch
 
 from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.calls import Refusal
 from torchshims.shims.onnx._rules import tools
 from torchshims.shims.onnx._rules.table import COMPLEX, NotCovered, always, rule
 from torchshims.shims.onnx._rules.tools import Size, choose
@@ -43,6 +44,31 @@ def take_along_dim(x: Tensor, places: Tensor, dim: int | None) -> Tensor:
     others = places.new_zeros(tools.replaced(x, dim, 1)) + places.new_zeros(tools.replaced(places, dim, 1))
     places = choose(places < 0, places + x.size(dim), places)
     return x.expand(tools.replaced(others, dim, x.size(dim))).gather(dim, places + others)
+
+
+STRIDES_REFUSAL = "ONNX cannot read a slice or an expansion by `as_strided`: call it on `x.clone()`, or use `unfold`"
+
+
+def _order(x: Tensor, offset: Passed) -> list[int] | None:
+    """By the example's layout. An offset counts from the start of the memory, which a slice does not have."""
+    sizes, strides, (start,) = (
+        [each.node.hint if hasattr(each, "node") else each for each in numbers]
+        for numbers in (x.shape, x.stride(), [x.storage_offset()])
+    )
+    if None in (*sizes, *strides) or 0 in sizes:
+        return list(range(x.dim()))
+    return None if offset is not None and start else tools.memory_order(sizes, strides)
+
+
+@rule("as_strided", new=lambda x, size, stride, offset: _order(x, offset) != list(range(x.dim())))
+def as_strided(x: Tensor, size: Sequence[Size], stride: Sequence[Size], offset: Passed) -> Tensor:
+    """The exporters take every tensor to be contiguous."""
+    if torch._C._get_tracing_state():
+        raise NotCovered("these arguments")  # There, `strides` has seen to the layout.
+    order = _order(x, offset)
+    if order is None:
+        raise Refusal(STRIDES_REFUSAL)
+    return x.permute(order).clone(memory_format=torch.contiguous_format).as_strided(size, stride, offset)
 
 
 @rule("roll", old=lambda x, shifts, dims: not dims)

@@ -120,3 +120,12 @@ def scanned(combine: Callable[..., Sequence[Tensor]], parts: Sequence[Tensor], a
         pairs = zip(combine(*earlier, *parts), parts)
         parts = [torch.where(has_earlier.reshape(along), new, old) for new, old in pairs]
     return parts
+
+
+def memory_order(sizes: Sequence[int], strides: Sequence[int]) -> list[int] | None:
+    """The axes from the slowest to the fastest. None for a tensor that skips places of its memory, or repeats some."""
+    moving = sorted((axis for axis, size in enumerate(sizes) if size != 1), key=lambda axis: -strides[axis])
+    if any(strides[axis] != product([sizes[each] for each in moving[at + 1 :]]) for at, axis in enumerate(moving)):
+        return None
+    others = iter(moving)
+    return [axis if size == 1 else next(others) for axis, size in enumerate(sizes)]

@@ -26,9 +26,19 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
+    patches.wrap(exporter, "_optimize_graph", functools.partial(_with_layouts, patches.name))
     if tracing.opset() >= FIRST_OPSET:
         patches.reroute(exporter, "_run_symbolic_function", functools.partial(_convert, exporter))
         patches.wrap(torch._C, "_jit_pass_erase_number_types", _with_complex_numbers)
+
+
+def _with_layouts(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
+    for node in graphs.find(graph, "aten::as_strided"):
+        from torchshims.shims.onnx.onnx_ops import strides
+
+        if strides.rewrite(graph, node):
+            tracing.TRACER.credit(name)
+    return call.unchanged()
 
 
 def _with_complex_numbers(call: Call, graph: Graph) -> object:
