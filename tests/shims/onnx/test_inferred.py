@@ -127,3 +127,31 @@ def test_a_last_window_without_padding_needs_only_torchs_own_node():
     via_onnx(model, *randn((2, 2, 4, 4), (3, 2, 5, 7)))
     kinds = {node.op_type for node in to_onnx(Wrapped(model), randn((2, 2, 5, 5))[0], opset_version=13).graph.node}
     assert kinds - {"Identity", "Constant"} == {"AveragePool"}
+
+
+def pads_with_its_first_column(x):
+    y = x * 1
+    first = y[:, :1].expand(-1, 2)
+    y[:, 1:3] = first
+    y[:, 3:5] = first
+    return y
+
+
+def gates_in_place(x):
+    a, b = (x * 1).chunk(2, 1)
+    wide = a.expand(2, -1, -1)
+    b.sigmoid_()
+    return wide * b
+
+
+def reads_only_the_shape(x):
+    y = x * 1
+    wide = y.expand(2, -1, -1)
+    before = wide * 2
+    y.relu_()
+    return before + torch.ones_like(wide) + wide.new_zeros(1) + y.type_as(wide) + y.expand_as(wide) + len(wide)
+
+
+@pytest.mark.parametrize("model", [pads_with_its_first_column, gates_in_place, reads_only_the_shape])
+def test_a_write_that_an_expansion_does_not_show_is_taken(model):
+    via_onnx(model, *randn((3, 6), (5, 6)))

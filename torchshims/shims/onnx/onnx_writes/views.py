@@ -22,7 +22,9 @@ _VIEWS = set(
     chunk split split_with_sizes unbind numpy_T""".split()
 )
 # No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
-_OPAQUE_VIEWS = set("expand expand_as as_strided unfold real imag view_as_real view_as_complex conj _conj".split())
+_OPAQUE_VIEWS = set(
+    "expand expand_as broadcast_to as_strided unfold real imag view_as_real view_as_complex conj _conj".split()
+)
 _SLICES = ("select", "slice")
 _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
 _CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
@@ -48,6 +50,12 @@ def _is_view(node: Node) -> bool:
         held = graphs.source(node).type()
         return bool(graphs.source(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
     return _name(node) in _VIEWS
+
+
+def _reads_values(node: Node, offset: int) -> bool:
+    name = _name(node)
+    gives_only_a_shape = name.endswith("_like") or name.startswith("new_") if offset == 0 else name.endswith("_as")
+    return not gives_only_a_shape and node.kind() not in _READ_NO_VALUES
 
 
 def _tensor(value: Value) -> Value:
@@ -148,7 +156,13 @@ class _Family:
             raise _refusal(self._base, f"through {_name(view)}()")
         for view, offset, _ in self._uses:
             if not offset and _name(view) in _OPAQUE_VIEWS:
-                later = [place for place in writes if place > self._order.get(view, 0)]
+                seen = _chain(graphs.source(view))
+                later = [
+                    self._order.get(user, 0)
+                    for user, offset, value in self._uses
+                    if not offset and _is_write(user) and not regions.are_apart(seen, self._chains[value.unique()])
+                ]
+                later = [place for place in later if place > self._order.get(view, 0)]
                 if later and self._is_read(view.output(), min(later), None):
                     raise _refusal(self._base, f"that is read through {_name(view)}()")
 
@@ -156,7 +170,7 @@ class _Family:
         """Itself, or a view of it that was taken before."""
         for use in value.uses():
             if self._order.get(use.user, 0) > after:
-                if use.user.kind() not in _READ_NO_VALUES:
+                if _reads_values(use.user, use.offset):
                     return True
             elif not use.offset and use.user is not but:
                 is_alias = _is_view(use.user) or _is_write(use.user) or _name(use.user) in _OPAQUE_VIEWS
