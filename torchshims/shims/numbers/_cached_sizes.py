@@ -1,7 +1,7 @@
 """A followed size as an argument of a function with `functools.lru_cache`.
 
 The cache needs the number for its key, and may answer without running the function. So we trace again, and make such a
-call past the cache.
+call past the cache. Wherever the cache may do more than save that call, it gets the plain number, and there is a guard.
 """
 
 from __future__ import annotations
@@ -11,17 +11,25 @@ import operator
 
 import torch
 
-from torchshims.capture import bytecode, tracing
+from torchshims.capture import bytecode, static, tracing, trees
 from torchshims.capture.numbers import arguments
 from torchshims.capture.numbers.number import Number
 from torchshims.capture.retry import Fact
+from torchshims.capture.values import differ
 from torchshims.core import frames
 from torchshims.core.aliases import Graph, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.places import Place
 from torchshims.shims.numbers import _caches
 
 _LOOKUPS = ("hash", "set", "frozenset", ".get", ".add", ".setdefault", ".pop")
+
+
+class _Calls:
+    def __init__(self) -> None:
+        self.made: dict[object, Place] = {}  # by the cache and the plain arguments
+        self.running: list[object] = []
 
 
 def apply(patches: Patches) -> None:
@@ -31,16 +39,15 @@ def apply(patches: Patches) -> None:
 
 
 def _watch(patches: Patches) -> None:
-    patches.wrap_method(Number, "__hash__", Call.unchanged, only=_stop_at_a_call)
+    patches.wrap_method(Number, "__hash__", Call.unchanged, only=_note_a_call)
 
 
-def _stop_at_a_call(number: Number) -> bool:
-    """A cache is written in C, so it is the model's own call that asks for the hash. It must not store our number."""
+def _note_a_call(number: Number) -> bool:
+    """A cache is written in C, so it is the model's own call that asks for the hash."""
     frame, run = frames.caller(), tracing.TRACER.current()
-    if run and not run.plan.skips_caches and bytecode.is_call_at(frame.f_code, frame.f_lasti):
-        if bytecode.callees(frame.f_code).get(frame.f_lasti) not in _LOOKUPS:
-            run.report(Fact.CACHED_NUMBER)
-            raise TypeError("torchshims has to trace again, since a size may be the key of a cache")
+    is_call = bytecode.is_call_at(frame.f_code, frame.f_lasti)
+    if run and is_call and bytecode.callees(frame.f_code).get(frame.f_lasti) not in _LOOKUPS:
+        run.report(Fact.CACHED_NUMBER)
     return False
 
 
@@ -49,19 +56,38 @@ def _swap(patches: Patches) -> None:
 
 
 def _call(cache: Passed, args: Passed, kwargs: Passed) -> object:
-    """Where the cache keeps state, the next attempt gives it the plain numbers, and so gets a guard."""
     run, frame = tracing.run(), frames.caller()
-    line = frame.f_code.co_filename, frame.f_lineno
-    if line in run.plan.frozen_lines:
+    calls, line = run.state(_Calls), (frame.f_code.co_filename, frame.f_lineno)
+    plain, named = arguments.mapped((args, kwargs), operator.attrgetter("plain"))
+    key = cache, plain, frozenset(named.items())
+    # A second call has to give the same object, and a recursion needs the cache in order to end in time.
+    if key in calls.made:
+        run.report(Fact.UNSEEN_WRITE, calls.made[key], line)
+    if line in run.plan.frozen_lines or static.choice().needs or key in calls.made or cache in calls.running:
         return cache(*arguments.consumed(args), **arguments.consumed(kwargs))
     give_up = functools.partial(run.report, Fact.UNSEEN_WRITE, line)
-    with tracing.paused():
-        state = torch.get_rng_state()
-    result, obstacle = _caches.uncached(run, functools.partial(cache.__wrapped__, *args, **kwargs), give_up)
-    with tracing.paused():
-        if obstacle or not torch.equal(state, torch.get_rng_state()):
+    calls.made[key] = line
+    calls.running.append(cache)
+    try:
+        result, obstacle = _caches.uncached(run, functools.partial(cache.__wrapped__, *args, **kwargs), give_up)
+    finally:
+        calls.running.pop()
+    with tracing.paused():  # The cache may hold what the function no longer computes, or a random draw.
+        kept = _caches.uncached(run, functools.partial(cache, *plain, **named), give_up)[0]
+        if obstacle or _differ(arguments.mapped(result, operator.attrgetter("plain")), kept):
             give_up()
     return result
+
+
+def _differ(first: object, second: object) -> bool:
+    ours, theirs = list(trees.leaves(first)), list(trees.leaves(second))
+    return len(ours) != len(theirs) or any(map(_leaves_differ, ours, theirs))
+
+
+def _leaves_differ(a: Passed, b: Passed) -> bool:
+    if not isinstance(a, torch.Tensor) or not isinstance(b, torch.Tensor):
+        return bool(a != b)
+    return (a.shape, a.dtype) != (b.shape, b.dtype) or differ(a, b)
 
 
 def _report_writes(graph: Graph) -> bool:

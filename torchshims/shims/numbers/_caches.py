@@ -19,6 +19,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.patches import DryRun, Patches
 
+_FROZEN_BY_PYTHON = 1000  # From 3.12, a few hundred of its own objects count as frozen.
 DRAWS = "whose function draws random numbers"
 _SYMBOLIC = tuple(getattr(torch, name) for name in ("SymInt", "SymFloat", "SymBool") if hasattr(torch, name))
 _WITHOUT_STATE = (torch.Tensor, *_SYMBOLIC, int, float, complex, str, bytes, type(None), torch.dtype, torch.device)
@@ -42,9 +43,22 @@ def _is_users(function: Passed) -> bool:
     return code is not None and frames.is_users(code.co_filename)
 
 
+def _everything() -> list[Passed]:
+    """After `gc.freeze()`, as in a server that forks, the collector lists only newer objects."""
+    found = gc.get_objects()
+    if gc.get_freeze_count() > _FROZEN_BY_PYTHON:
+        seen, fresh = set(map(id, found)), [sys.modules, *found]
+        while fresh:
+            referents = filter(gc.is_tracked, gc.get_referents(*fresh))
+            fresh = list({id(each): each for each in referents if id(each) not in seen}.values())
+            seen.update(map(id, fresh))
+            found += fresh
+    return found
+
+
 def forget_fakes() -> None:
     """Before another attempt, which would fail on a fake tensor of this one. A snapshot resets only an empty cache."""
-    for cache in among(gc.get_objects()):
+    for cache in among(_everything()):
         if trees.find(gc.get_referents(cache), torch._subclasses.FakeTensor):
             cache.cache_clear()
 
@@ -71,7 +85,7 @@ def _put_back(cell: Passed, stand_in: Function, cache: Function) -> None:
 
 def _holders() -> Iterator[tuple[Owner, str, Passed]]:
     """The globals, attributes and variables of closures that have a cache of the user's."""
-    everything = gc.get_objects()
+    everything = _everything()
     caches = set(map(id, among(everything)))
     for owner in everything:
         kind = type(owner)
