@@ -48,6 +48,8 @@ def _kept(graph: Graph, raising: Node) -> Iterator[str]:
     kinds = {node.kind() for node in nodes}
     if trust.covers(*place) or translating.is_left_out(place, is_check) or _is_settled(graph, kinds):
         return
+    if any(each.type().kind() == "DeviceObjType" for each in graphs.source(branch).node().inputs()):
+        return  # A file has no devices.
     if branch.owningBlock().owningNode() is not None:
         if is_check:
             return

@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+import torchshims
 from tests.support import (
     Wrapped,
     agrees,
@@ -18,6 +19,7 @@ from tests.support import (
     trace,
     where_applied,
 )
+from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("devices")
 # The meta device stands in for a GPU.
@@ -142,7 +144,6 @@ BOUNDS = [
     lambda x: torch.clamp(x, -len(x) / 8, len(x) / 8),
     lambda x: (x * 1).clamp_min_(1 / len(x)),
     lambda x: x.long().clip(min=len(x) - 4),
-    lambda x: x.lerp(-x, 1 / len(x)),
 ]
 
 
@@ -152,7 +153,20 @@ def test_a_bound_that_follows_a_size_is_no_tensor(model):
     install()
     traced = trace(model, randn(4)[0])
     agrees(traced, model, *randn(4, 9, 2))
-    (node,) = (
-        each for each in traced.graph.nodes() if each.kind().startswith(("aten::clamp", "aten::clip", "aten::lerp"))
-    )
+    (node,) = (each for each in traced.graph.nodes() if each.kind().startswith(("aten::clamp", "aten::clip")))
     assert list(node.inputs())[-1].type().kind() != "TensorType" and "Scalar" in node.schema()
+
+
+@needs("1.13")
+def test_a_weight_that_follows_a_size_goes_to_the_tensors_device():
+    model = Wrapped(lambda x: x.lerp(-x, 1 / len(x)))
+    install()
+    traced = trace(model, randn(4)[0])
+    assert list(traced.graph.findNode("aten::lerp").inputs())[2].node().kind() == "aten::type_as"
+    agrees(onnx_runtime.export(traced, randn(4)[0], {(0, 0)}, 14), model, *randn(4, 9))
+
+
+def test_a_static_trace_that_asks_for_a_device_converts_to_onnx():
+    model = Wrapped(lambda x: x[:2] + x.new_tensor([len(x), 2]) + torch.ones(2, device=x.device))
+    torchshims.install(static=True)
+    agrees(onnx_runtime.export(trace(model, randn(4)[0]), randn(4)[0]), model, *randn(4, 4))

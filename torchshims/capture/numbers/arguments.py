@@ -23,7 +23,7 @@ _POINTWISE = set(
 # Given a tensor, these mean something else than given a number.
 AMBIGUOUS = {"max", "min", "normal", "histogram", "bernoulli", "tensor_split", "searchsorted", "bucketize"}
 # On a GPU these refuse a tensor on the CPU, which is where a size is, even if it has no axes.
-_ON_ONE_DEVICE = {"clamp", "clip", "clamp_min", "clamp_max", "lerp"}
+_ON_ONE_DEVICE = {"clamp", "clip", "clamp_min", "clamp_max"}
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _HALVES = (torch.float16, getattr(torch, "bfloat16", None))
 
@@ -131,6 +131,9 @@ def _with_tensors(name: str, function: Function, args: Passed, kwargs: Passed, e
         is_value = name in _POINTWISE or not ledger.is_int(entry.plain)
         if entry not in passed:
             passed[entry] = _beside(partner, entry) if is_value else as_tensor(entry).detach()
+            # Its overload for a number would give float64 in ONNX, so the weight goes to the tensor's device.
+            if name == "lerp" and partner is not None and not tracing.for_onnx():
+                passed[entry] = passed[entry].type_as(partner)
         return passed[entry]
 
     result = function(*mapped(args, tensor_for), **mapped(kwargs, tensor_for))
