@@ -51,3 +51,12 @@ def test_a_model_that_fails_either_way_has_stocks_error():
     install()
     with pytest.raises(KeyError, match="Tensor"):
         trace(model, (torch.ones(3),))
+
+
+@needs("2.0")
+def test_a_list_of_sizes_in_a_variable_as_an_index():
+    def model(x):
+        rows = [x.size(0) - 3, x.size(1) - 4]
+        return x[rows]
+
+    repairs("eager-sizes", lambda: follows(model, *randn((4, 5), (6, 6))))

@@ -2,8 +2,9 @@ import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
+from torch.nn.functional import avg_pool2d
 
-from tests.support import follows, repairs, torch_in
+from tests.support import follows, randn, repairs, torch_in
 
 # Silently fixed, refused by the parser, or read as an empty list and refused by the op.
 FAULTS = (AssertionError, TypeError, *[RuntimeError] * torch_in("2.2", "2.13"))
@@ -34,3 +35,9 @@ def test_one_size_as_kernel_or_target(name, axes):
 )
 def test_other_spellings(model):
     repairs("size-pooling", lambda: follows(model, cube(2, 3), cube(2, 6)), FAULTS)
+
+
+def test_a_function_that_was_imported_by_name():
+    repairs(
+        "size-pooling", lambda: follows(lambda x: avg_pool2d(x, x.size(3)), *randn((1, 2, 4, 4), (1, 2, 6, 6))), FAULTS
+    )

@@ -11,6 +11,7 @@ from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Passed, Value
 
 _LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
+_NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
 
@@ -69,4 +70,6 @@ def _indexing(graph: Graph) -> Iterator[Node]:
 def _has_list_as_index(node: Node) -> bool:
     """The graph cannot tell `x[[a, b]]` from `x[a, b]`. The source can."""
     place = places.of_users_node(node)
-    return bool(place and _LIST_AS_INDEX.search(linecache.getline(*place)))
+    line, before = linecache.getline(*place) if place else "", graphs.source(node).node()
+    is_second = node.kind() == before.kind() == "aten::select" and places.of_users_node(before) == place
+    return bool(_LIST_AS_INDEX.search(line) or (is_second and _NAME_AS_INDEX.search(line)))

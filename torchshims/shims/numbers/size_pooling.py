@@ -12,7 +12,7 @@ import inspect
 
 import torch
 
-from torchshims.capture import numbers, probing, tracing
+from torchshims.capture import numbers, probing, shadows, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arguments, fixing
 from torchshims.core.aliases import Function, Owner, Passed
@@ -36,12 +36,14 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches) -> None:
+    builtins = {}
     for module in (torch, torch.nn.functional):
         for name, wrapper in _wrappers(module).items():
             if not inspect.isfunction(getattr(module, name)):
-                patches.wrap_op(module, name, wrapper)
+                builtins[module, name] = wrapper
             elif not hasattr(module, f"_{name}"):  # else it only chooses between that one and `_with_indices`
                 patches.reroute(module, name, wrapper)
+    shadows.functions(patches, builtins)
     for axes, name in enumerate(["_single", "_pair", "_triple"], 1):  # for `nn.AvgPool1d(x.size(2))`
         patches.wrap(torch.nn.modules.pooling, name, functools.partial(_tuple, axes))
 
