@@ -1,6 +1,6 @@
 """Models that were picked before they were first run, and that no shim was written for. The pins are current.txt's.
 
-Once a repair is made for one of them, all move to current.py and others are picked. To move only that one would leave
+Once a repair makes one of them right, all move to current.py and others are picked. To move only that one would leave
 the easy ones here.
 """
 

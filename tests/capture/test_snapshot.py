@@ -309,9 +309,8 @@ def used_cycle():
 
 def test_one_that_has_not_does_no_harm(tmp_path):
     with open(str(tmp_path / "log"), "w") as log:
-        model = Model(
-            lambda self, x: x * self.log.write("a"), log=log, _held=[iter([1]), (n for n in "a"), used_cycle()]
-        )
+        cycles = [used_cycle()] if sys.version_info < (3, 14) else []  # From then on, nothing shows a cycle's place.
+        model = Model(lambda self, x: x * self.log.write("a"), log=log, _held=[iter([1]), (n for n in "a"), *cycles])
         install()
         same(trace(model, (torch.ones(3),), check_trace=False)(torch.ones(3)), torch.ones(3))
 

@@ -69,10 +69,16 @@ def compiled(part):
         pytest.skip(str(error))
 
 
+def skip_export_between(route, since, before, reason):
+    if route is by_export and torch_in(since, before):
+        pytest.skip(reason)
+
+
 @where_applied("compiled")
 @by(by_trace, by_onnx, by_export)
 @pytest.mark.parametrize("where", ["root", "child", "helper"])
 def test_a_compiled_part(route, where):
+    skip_export_between(route, "2.10", "2.11", "Dynamo fails its own guard inside an export")
     part = compiled((lambda x: x.view(x.size(0), 2, 2).flatten(1) * 2) if where == "helper" else block())
     model = part if where == "root" else Residual(part)
     if torch_in("2.1") and route is not by_export:
@@ -192,7 +198,7 @@ def masked(x):
     return sees(steps, steps).float() @ x
 
 
-@needs("2.10")  # Before that, eager mode cannot index with a mapped value either.
+@needs("2.13")  # On torch 2.10, eager mode cannot index with a mapped value either.
 @by()
 def test_vmap_builds_a_mask(route):
     if route in (by_trace, by_onnx) or (route is by_export and not torch_in("2.16")):
@@ -219,11 +225,12 @@ def test_vmap_builds_a_mask(route):
     ids=["axes", "nested", "unmapped", "trees", "promotion", "asks", "type", "tree_map", "reduces"],
 )
 def test_vmap_gives_eagers_result(route, function):
+    skip_export_between(route, "2.10", "2.11", "torch cannot save a program that has called vmap")
     install()
     follows(route, Residual(function), rows)
 
 
-@needs("2.10")
+@needs("2.13")
 @by(by_trace, by_onnx)
 def test_any_other_vmap_that_torch_fails_on_is_a_loop(route):
     def function(x):
@@ -235,6 +242,7 @@ def test_any_other_vmap_that_torch_fails_on_is_a_loop(route):
 
 @by(by_export)
 def test_vmap_of_a_module_is_left_to_torch(route):
+    skip_export_between(route, "2.10", "2.11", "torch cannot save a program that has called vmap")
     install()
     follows(route, Residual(block(), lambda inner, x: torch.vmap(inner)(x)), rows)
 

@@ -61,11 +61,11 @@ def test_what_torch_only_supposes_is_no_guard():
 
 
 def test_an_op_that_torch_has_fixed_to_the_examples_size():
-    class Pool(nn.Module):
+    class Pieces(nn.Module):
         def forward(self, x):
-            return nn.functional.adaptive_avg_pool1d(x, 3)
+            return torch.stack(x.split(3, -1))
 
-    assert "adaptive_avg_pool1d" in guarded(default_onnx, Pool(), *randn((2, 2, 9), (1, 2, 9), (2, 2, 12)))
+    assert "x.split" in guarded(default_onnx, Pieces(), *randn((2, 2, 9), (1, 2, 9), (2, 2, 12)))
 
 
 def test_a_check_on_data():
