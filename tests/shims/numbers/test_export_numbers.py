@@ -186,3 +186,13 @@ def test_a_slice_by_data(model):
     via_export(
         model, *((torch.randn(rows, 6), torch.tensor(n)) for rows, n in [(5, [2, 3]), (3, [-4, 9]), (4, [3, -1])])
     )
+
+
+@pytest.mark.parametrize("via", [via_export, via_default_onnx])
+def test_linspace_follows_its_count(via):
+    def model(x):
+        count = x.size(0)
+        return x + torch.linspace(0.5, count - 0.5, count), torch.linspace(-1, 1, steps=count, dtype=torch.float64)
+
+    install()
+    via(model, *randn(4, 7, 2, 1))

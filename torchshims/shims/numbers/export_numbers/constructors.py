@@ -1,4 +1,4 @@
-"""Of the functions that make a tensor from a list, torch has only `torch.tensor` follow a symbolic number."""
+"""`linspace`, and all but `torch.tensor` of the functions that make a tensor from a list, fix a symbolic number."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import functools
 import torch
 
 from torchshims.capture import trees
-from torchshims.core.aliases import Tensor
+from torchshims.core.aliases import Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -19,6 +19,7 @@ def swap(patches: Patches) -> None:
         patches.wrap_op(torch, name, _from_list, lambda args, kwargs: _has_symbols(args[:1]))
     if torch_is_before("2.7"):  # There it silently keeps the example's number.
         patches.wrap_op(torch, "tensor", _by_items, lambda args, kwargs: _has_symbols(args[:1]))
+    patches.wrap_op(torch, "linspace", _linspace, lambda args, kwargs: _has_symbols((args[2:], kwargs.get("steps"))))
     for name in ("new_tensor", "new"):
         patches.wrap_method(torch._subclasses.FakeTensor, name, functools.partial(_like, name))
 
@@ -29,6 +30,23 @@ def _has_symbols(data: object) -> bool:
 
 def _by_items(call: Call, *args: object, **options: object) -> Tensor:
     return torch._refs.tensor(*args, **options)
+
+
+def _linspace(call: Call, start: Passed, end: Passed, steps: Size, **options: Passed) -> Tensor:
+    """Ints are left to torch, since another rounding would change them by 1."""
+    dtype, device = options.pop("dtype", None) or torch.get_default_dtype(), options.pop("device", None)
+    if (
+        options
+        or not dtype.is_floating_point
+        or any(isinstance(each, (torch.Tensor, complex)) for each in (start, end))
+    ):
+        return call.unchanged()
+    wide = torch.promote_types(dtype, torch.float32)
+    first, last, count = (torch.scalar_tensor(each, dtype=wide, device=device) for each in (start, end, steps))
+    places, gaps = torch.arange(steps, dtype=wide, device=device), (count - 1).clamp(min=1)
+    step = (last - first) / gaps
+    # As torch does, each half is measured from its own end, so that both ends are exact.
+    return torch.where(places * 2 < gaps, first + step * places, last - step * (gaps - places)).to(dtype)
 
 
 def _from_list(call: Call, data: object, *args: object, **options: object) -> Tensor:
