@@ -73,3 +73,13 @@ def test_attention_gives_zeros_for_a_row_with_no_key(as_float):
     padded = torch.randn(3, 2, 5, 8), torch.arange(5) < torch.tensor([[5], [3], [2]])
     install()
     via_default_onnx(model, example, padded)
+
+
+@pytest.mark.parametrize("outer", [(), (2,), (2, 3, 2)])
+def test_attention_with_any_number_of_axes(outer):
+    def model(x):
+        attend, places = torch.nn.functional.scaled_dot_product_attention, torch.arange(x.size(-2))
+        masked = attend(x, x * 2, x[..., :3], places[:, None] >= places, scale=0.3)
+        return masked, attend(x, x, x, is_causal=True), attend(x, x[:1] if outer else x, x[:1] if outer else x)
+
+    repairs("export-ops", lambda: via_default_onnx(model, *randn((*outer, 5, 4), (*outer, 7, 4))), RuntimeError)

@@ -46,6 +46,21 @@ def take_along_dim(x: Tensor, places: Tensor, dim: int | None) -> Tensor:
     return x.expand(tools.replaced(others, dim, x.size(dim))).gather(dim, places + others)
 
 
+@rule("scaled_dot_product_attention", new=lambda *given: any(each.dim() != 4 for each in given[:3]))
+def attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, *options: Passed) -> Tensor:
+    """The default exporter takes just one axis in front of the heads."""
+    if torch._C._get_tracing_state():
+        raise NotCovered("dropout" if options[0] else "these options")  # There, `ops` has the rule.
+    given = [query, key, value, *([] if mask is None else [mask])]
+    outer = torch.broadcast_shapes(*(each.shape[:-3] for each in given))
+    wide = (each[(None,) * (len(outer) + 3 - each.dim())] for each in given)
+    flat = [each.expand(*outer, -1, -1, -1).reshape(tools.product(outer), *each.shape[-3:]) for each in wide]
+    named = dict(zip(("dropout_p", "is_causal", "scale", "enable_gqa"), options))
+    found = torch.ops.aten.scaled_dot_product_attention(*flat, **named)
+    rank = max(each.dim() for each in given)
+    return found.reshape([*outer, *found.shape[1:]][-rank:])
+
+
 STRIDES_REFUSAL = "ONNX cannot read a slice or an expansion by `as_strided`: call it on `x.clone()`, or use `unfold`"
 
 

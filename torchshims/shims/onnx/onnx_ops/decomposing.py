@@ -182,6 +182,8 @@ def _recorded(op: Passed, args: Sequence[Passed], kwargs: dict[str, Passed]) -> 
         return op(*args)
     if op.namespace != "aten" or _writes(op) or op.__name__.startswith(("as_strided", "_local_scalar")):
         raise NotCovered(f"this call, for which torch needs {op}")
+    if "dropout" in op.__name__ or torch.Tag.nondeterministic_seeded in op.tags:  # The exporter may leave it out.
+        raise NotCovered("a call that draws random numbers")
     parameters = op._schema.arguments
     named = {**dict(zip((each.name for each in parameters), args)), **kwargs}
     sizes = [each for each in parameters if "Tensor" not in str(each.type) and trees.tensors(named.get(each.name))]
