@@ -4,10 +4,8 @@ import torch
 from torch import randn
 
 from models.catalog import published
-from models.inputs import Call, calibrated, each, first, ids, mask, pictures, sequences, spread
+from models.inputs import Call, each, first, ids, mask, pictures, sequences, spread
 from models.stubs import load
-
-TINY = dict(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=24)
 
 
 def transformer(name, family, **config):
@@ -188,82 +186,3 @@ def gcn():
     layers = load("torch_geometric.nn", stubbed="xxhash aiohttp pyparsing")
     model = Call(layers.GCN(8, 8, 1), lambda m, x, edges, graph: layers.global_mean_pool(m(x, edges), graph))
     return each(model, graphs, (10, 24, 3), (13, 31, 3), (7, 12, 2), (20, 50, 5))
-
-
-@published("transformers", "PhiForCausalLM, one step with its cache")
-def phi_cached():
-    return cached(transformer("PhiForCausalLM", "Phi", vocab_size=60, **TINY))
-
-
-@published("transformers", "T5ForConditionalGeneration")
-def t5():
-    sizes = dict(vocab_size=60, d_model=16, d_kv=8, d_ff=24, num_layers=1, num_heads=2)
-    model = Call(
-        transformer("T5ForConditionalGeneration", "T5", **sizes),
-        lambda m, x, keep, y: m(input_ids=x, attention_mask=keep, decoder_input_ids=y, use_cache=False)[0],
-    )
-    return sequences(model, lambda b, n: (ids(b, n), mask(b, n), ids(b, n // 2 + 1)), 11, 7, 23)
-
-
-@published("transformers", "DebertaV2Model")
-def deberta():
-    relative = dict(relative_attention=True, position_buckets=8, pos_att_type=["p2c", "c2p"])
-    return text(transformer("DebertaV2Model", "DebertaV2", vocab_size=60, **relative, **TINY))
-
-
-@published("transformers", "WavLMModel")
-def wavlm():
-    front = dict(conv_dim=(8, 8), conv_stride=(5, 2), conv_kernel=(10, 3))
-    places = dict(num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, num_buckets=8, max_bucket_distance=20)
-    return sequences(first(transformer("WavLMModel", "WavLM", **front, **places, **TINY)), randn, 200, 157, 411)
-
-
-@published("transformers", "YolosForObjectDetection")
-def yolos():
-    sizes = dict(image_size=[32, 48], patch_size=8, num_detection_tokens=5, num_labels=3)
-    model = transformer("YolosForObjectDetection", "Yolos", **sizes, **dict(TINY, num_hidden_layers=2))
-    return pictures(Call(model, lambda m, x: m(x)[:2]), (40, 48), (32, 32), (64, 24))
-
-
-@published("transformers", "DetrForObjectDetection")
-def detr():
-    resnet = dict(embedding_size=8, hidden_sizes=[8, 16], depths=[1, 1], layer_type="basic", out_indices=[2])
-    config = dict(backbone_config=load("transformers").ResNetConfig(**resnet), d_model=16, num_queries=5, num_labels=3)
-    for side in "encoder", "decoder":
-        config.update({f"{side}_layers": 1, f"{side}_attention_heads": 2, f"{side}_ffn_dim": 24})
-    model = transformer("DetrForObjectDetection", "Detr", **config)
-    return pictures(Call(model, lambda m, x: m(x)[:2]), (40, 48), (37, 32), (64, 24))
-
-
-@published("timm", "PyramidVisionTransformerV2")
-def pvt():
-    sizes = dict(depths=(1, 1), embed_dims=(8, 16), num_heads=(1, 2), sr_ratios=(2, 1), mlp_ratios=(2, 2))
-    return pictures(timm().PyramidVisionTransformerV2(num_classes=5, **sizes), (32, 48), (36, 42), (64, 40))
-
-
-@published("monai", "SegResNet")
-def segresnet():
-    module = load("monai.networks.nets.segresnet", stubbed="torchvision")
-    model = module.SegResNet(3, 8, 1, 2, blocks_down=(1, 1), blocks_up=(1,))
-    return pictures(model, (8, 12, 10), (6, 8, 4), (10, 14, 12), channels=1)
-
-
-@published("diffusers", "AutoencoderKL")
-def autoencoder():
-    blocks = dict(down_block_types=("DownEncoderBlock2D",) * 2, up_block_types=("UpDecoderBlock2D",) * 2)
-    model = load("diffusers").AutoencoderKL(block_out_channels=(8, 8), norm_num_groups=2, **blocks)
-    return pictures(first(model), (8, 12), (10, 6), (16, 14))
-
-
-@published("asteroid", "DCUNet, a speech enhancer")
-def dcunet():
-    unused = "soundfile librosa pandas huggingface_hub torchaudio asteroid.utils.hub_utils"
-    module = load("asteroid.models.dcunet", stubbed=unused, bare="asteroid asteroid.models asteroid.dsp")
-    model = module.DCUNet("mini", stft_n_filters=64, stft_kernel_size=64, stft_stride=16, fix_length_mode="pad")
-    return sequences(calibrated(model, randn(4, 400)), randn, 400, 317, 811)
-
-
-@published("torch-geometric", "GAT")
-def gat():
-    model = load("torch_geometric.nn", stubbed="xxhash aiohttp pyparsing").GAT(8, 8, 2, heads=2)
-    return each(model, lambda n, edges: (randn(n, 8), torch.randint(n, (2, edges))), (10, 24), (13, 31), (7, 12))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-# Importing `classic`, `current` and `unseen` fills the catalog.
+# Importing `classic`, `current` and `unseen`, which imports `later`, fills the catalog.
 from models import catalog, classic, current, findings, measure, packages, page, peer, processes, unseen  # noqa: F401
 
 ROOT = Path(__file__).resolve().parent.parent
