@@ -58,7 +58,7 @@ class Pairwise(nn.Module):
         return F.cosine_similarity(x * 2, y), torch.atan2(x * 2, y), F.pairwise_distance(x * 2, y)
 
 
-@pytest.mark.parametrize("capture", [lambda model, example: torch.jit.script(model), torch.jit.trace])
+@pytest.mark.parametrize("capture", [lambda model, _: torch.jit.script(model), lambda *args: torch.jit.trace(*args)])
 def test_a_model_that_was_captured_before(capture):
     example, other = (torch.randn(3, 4), torch.randn(3, 4)), (torch.randn(6, 4), torch.randn(6, 4))
     session = onnx_runtime.export(capture(Pairwise(), example), example, {(0, 0), (1, 0)}, 13)

@@ -8,7 +8,7 @@ import torch
 
 from torchshims.capture import tracing
 from torchshims.core.aliases import DType, Function, Graph, Node, Passed, Value
-from torchshims.shims.onnx._rules.table import NotCovered
+from torchshims.shims.onnx._rules.table import NotCovered, nesting
 
 # By ONNX's number for each, and by TorchScript's name.
 _CODES = {1: "Float", 2: "Byte", 3: "Char", 5: "Short", 6: "Int", 7: "Long", 9: "Bool", 10: "Half", 11: "Double"}
@@ -37,6 +37,12 @@ class Op:
     def dtype(self) -> DType:
         """Of eager's result."""
         return Term(self, None, next(self.node.outputs())).dtype
+
+    def has_empty_example(self) -> bool:
+        """Inside a rule, the tensors that the rule was given count too."""
+        given = self.node.owningBlock().inputs() if nesting() else ()
+        types = (each.type() for each in (next(self.node.outputs()), *given))
+        return any(each.kind() == "TensorType" and 0 in (each.varyingSizes() or ()) for each in types)
 
     def arguments(self) -> list[Passed]:
         return [self._argument(new, old) for new, old in zip(self._inputs, self.node.inputs())]
@@ -134,7 +140,7 @@ class Term:
             return op.Expand(zero.squeeze(0, 1), shape)  # that raises if the exporter was wrong about the size
         if op.opset >= 14:
             return op.Reshape(self, shape, allowzero=1)
-        if 0 not in (next(op.node.outputs()).type().varyingSizes() or ()):
+        if not op.has_empty_example():
             return op.Reshape(self, shape)
         # The first 0 is inferred, and the others are broadcast. Only for an empty example, as quantizers fail on it.
         is_first = op.CumSum((shape < 1).to(torch.int64), op.term(0)) < 2
