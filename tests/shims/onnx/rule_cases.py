@@ -63,7 +63,6 @@ CASES = {
         x.scatter_add(1, spread(x), x * 2),
         (x[0] * 2).index_put((index(x),), x[1], accumulate=True),
     ),
-    "an empty bag": lambda x: F.embedding_bag(index(x), x[0], torch.tensor([0, 2, 2]), mode="max"),
     "atan2": lambda x: torch.atan2(x.round(), x.flip(2).round()),
     "negative ints": lambda x: ((x * 9).long() >> 1, (x * 9).int().div(4, rounding_mode="floor")),
     "nan in a reduction": lambda x: (
@@ -166,3 +165,5 @@ if NEW:
         (x * 1e-5).expm1() * 1e5,
         x.sinh(),
     )
+if torch_in("2.3"):  # The onnxruntime that is tested with older releases raises for the maximum of nothing.
+    CASES["an empty bag"] = lambda x: F.embedding_bag(index(x), x[0], torch.tensor([0, 2, 2]), mode="max")

@@ -63,8 +63,11 @@ def _extreme(stock: Function, x: Tensor, dim: Passed, keepdim: bool) -> Tensor:
     axes = _axes(x, dim)
     if not x.is_floating_point():
         return stock(x, axes, keepdim)
-    if not axes or dim is None:  # The default exporter needs the axes, and there a rank never changes.
-        every = [] if torch._C._get_tracing_state() else _axes(x, None)
+    if not axes or dim is None:
+        # The default exporter needs the axes, and so does the other before torch 2.0.
+        if torch._C._get_tracing_state() and not keepdim:
+            return stock(x.reshape(-1), [0], False) + choose(is_nan(x), x, 0).sum()
+        every = [] if torch._C._get_tracing_state() and not torch_is_before("2.0") else _axes(x, None)
         return stock(x, every, keepdim) + choose(is_nan(x), x, 0).sum()
     return stock(x, axes, keepdim) + choose(is_nan(x), x, 0).sum(axes, keepdim)
 
@@ -116,7 +119,9 @@ def _keeps_all_axes(x: Tensor, order: Passed, dim: Passed, keepdim: bool, dtype:
 
 
 def _norm(name: str, x: Tensor, order: Passed, dim: Passed, keepdim: bool, dtype: Passed = None) -> Tensor:
-    if dim or not keepdim:
+    if order is None and torch_is_before("1.12"):  # That exporter has no rule of its own.
+        return (tools.widened(x) ** 2).sum(_axes(x, dim or None), keepdim).sqrt()
+    if dim or not keepdim or torch_is_before("1.12"):
         raise NotCovered("this order")
     return getattr(torch.linalg, name)(x, order, dtype=dtype).reshape([1] * x.dim())
 

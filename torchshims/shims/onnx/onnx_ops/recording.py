@@ -9,7 +9,7 @@ from typing import Callable, Sequence
 
 import torch
 
-from torchshims.capture import trees
+from torchshims.capture import tracing, trees
 from torchshims.core.aliases import Function, Graph, Node, Passed, Tensor, Value
 from torchshims.shims.onnx._rules import tools
 from torchshims.shims.onnx._rules.table import NotCovered
@@ -77,10 +77,12 @@ def converted(graph: Graph, inputs: Sequence[Value], target: Graph, convert: Con
         given = [values[each.unique()] for each in node.inputs()]
         if node.kind() == "prim::ListUnpack" and given[0].node().kind() == "prim::ListConstruct":
             results = list(given[0].node().inputs())
-        elif node.kind() == "prim::ListConstruct" and not given:  # The exporter would take it for a list of tensors.
-            empty = target.create("onnx::Constant").t_("value", torch.zeros(0, dtype=torch.int64, device="cpu"))
-            results = target.insertNode(empty).output()
-            results.inferTypeFrom(empty.t("value"))
+        elif _lists_constant_ints(node):
+            ints = [int(each.node().t("value")) for each in node.inputs()]
+            constant = target.create("onnx::Constant").t_("value", torch.tensor(ints, dtype=torch.int64, device="cpu"))
+            results = target.insertNode(constant).output()
+            torch._C._jit_pass_onnx_node_shape_type_inference(constant, {}, tracing.opset())
+            results.inferTypeFrom(constant.t("value"))
         else:
             results = convert(node, given)
         if results is None:  # The exporter leaves lists and None as they are.
@@ -92,6 +94,14 @@ def converted(graph: Graph, inputs: Sequence[Value], target: Graph, convert: Con
             if new is not None and old.type().kind() == new.type().kind() == "TensorType":
                 complete_type(old.type(), new)
     return [values[each.unique()] for each in graph.outputs()]
+
+
+def _lists_constant_ints(node: Node) -> bool:
+    """The exporter infers no sizes from such a list, and takes an empty one for a list of tensors."""
+    if node.kind() != "prim::ListConstruct":
+        return False
+    has_ints = node.output().type().getElementType().kind() == "IntType"
+    return all(has_ints and each.node().kind() == "prim::Constant" for each in node.inputs())
 
 
 def complete_type(traced: Passed, value: Value) -> None:

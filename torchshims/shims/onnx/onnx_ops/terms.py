@@ -117,7 +117,8 @@ class Term:
         node = self.value.node()
         if node.kind() != "onnx::Constant":
             raise NotCovered("an option that is computed")
-        return node.s("value") if node.kindOf("value") == "s" else node.t("value").tolist()
+        kind = node.kindOf("value")  # On torch 1.11, a list of ints may not be a tensor yet.
+        return node.t("value").tolist() if kind == "t" else getattr(node, kind)("value")
 
     def to(self, dtype: DType) -> Term:
         code = next(code for code, name in _CODES.items() if _DTYPES[name] == dtype)

@@ -12,7 +12,7 @@ def convert(op: Op, x: Term, sizes: object) -> Term:
 
 def may_hold_a_zero(op: Op, x: Term, sizes: object) -> bool:
     """torch's rule reads a size of 0 as the input's, and its shape inference then divides by zero."""
-    if not table.nesting() or not isinstance(sizes, list) or -1 in items(sizes):
+    if not table.nesting() or -1 in items(sizes) or not items(sizes):
         return False
     return op.opset >= 14 or x.is_empty() or op.has_empty_example()
 
