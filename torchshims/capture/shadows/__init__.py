@@ -101,10 +101,10 @@ def functions(
         else:
             patches.wrap_op(module, name, wrapper)
             proxies[id(stock)] = getattr(module, name)
-    found = namespaces.of_run(patches)
+    found = namespaces.holding(patches, [*proxies, *of_numpy])
     holders.replace(patches, found, proxies)
     holders.replace(patches, more, {**proxies, **of_numpy})
-    if found and of_numpy:
+    if of_numpy and namespaces.of_run(patches):
         keys.keep_out_of_dir(patches, numpy())
         holders.replace_in_calls(patches, [namespace_of(numpy()), *found], of_numpy)
 

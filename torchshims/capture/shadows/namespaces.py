@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from types import FunctionType
-from typing import Dict, Iterator, Sequence
+from typing import Dict, Iterable, Iterator, Sequence
 
 from torchshims.capture.hook import Capture
 from torchshims.capture.snapshot import Snapshot, names
@@ -17,11 +17,14 @@ from torchshims.core.patches import Patches
 Namespace = Dict[str, Passed]
 
 _last: tuple[Sequence[object], list[Namespace]] = ((), [])  # for which imported modules, and the answer
+_sought: set[int] = set()  # the id of each function that a shim has looked for
 
 
 class _Found:
     def __init__(self) -> None:
         self.namespaces: list[Namespace] = []
+        self.holders: list[Namespace] = []
+        self.sought = 0  # how many functions `holders` is for
 
 
 def of_run(swaps: Patches) -> list[Namespace]:
@@ -32,6 +35,18 @@ def of_run(swaps: Patches) -> list[Namespace]:
     found = run.state(_Found)
     found.namespaces = found.namespaces or using_torch(run.snapshot)
     return found.namespaces
+
+
+def holding(swaps: Patches, functions: Iterable[int]) -> list[Namespace]:
+    """Those of `of_run` that may hold a function with one of these ids. One search serves all the shims."""
+    if not of_run(swaps) or not isinstance(swaps.scope, Capture):
+        return []
+    found = swaps.scope.run().state(_Found)
+    _sought.update(functions)
+    if found.sought != len(_sought):
+        found.sought = len(_sought)
+        found.holders = [each for each in found.namespaces if not _sought.isdisjoint(map(id, each.values()))]
+    return found.holders
 
 
 def using_torch(snapshot: Snapshot) -> list[Namespace]:
