@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from torchshims.core.shim import Shim, Status
     from torchshims.verifier.report import Report
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["ShimError", "ShimWarning", "install", "status", "uninstall", "verify"]
 
 
