@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch import nn
 
-from tests.support import needs
+from tests.support import install, needs, torch_in
 from tests.verifier.support import by_each_route, flagged, over_steps, passed, r
 from torchshims import verify
 
@@ -85,7 +85,14 @@ def test_every_one_of_many_inputs_is_varied():
 
 def test_tensors_in_objects_are_varied_and_left_alone():
     batch = dataclasses.make_dataclass("Batch", ["x", "name"], frozen=True)(torch.ones(3), "first")
-    report = passed(lambda batch: batch.x.mul_(2) + len(batch.name), batch)
+
+    def model(batch):
+        return batch.x.mul_(2) + len(batch.name)
+
+    if torch_in("1.8"):  # The changed object is a part of the result, which stock torch cannot return.
+        assert "nested-calls repairs this" in str(verify(model, batch))
+        install()
+    report = passed(model, batch)
     assert report.dynamic == {"batch.x": [0]} and batch.x.tolist() == [1, 1, 1]
 
 

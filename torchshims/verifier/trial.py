@@ -195,7 +195,7 @@ class Trial:
             report.lines = [advice.of_failed_capture(place, asked.via)] if place else []
             report.summary = f"the capture failed{f' at {place[0]}:{place[1]}' if place else ''}: {errors.brief(error)}"
             self.errors.append(errors.full_text(error))
-            if self.eager.objects and not place:
+            if self.eager.objects and not self.eager.has_state and not place:
                 kinds = ", ".join(self.eager.objects)
                 report.notes.append(f"The output holds a {kinds}. Have the model return only tensors and their tuples.")
             return None
