@@ -42,6 +42,7 @@ def test_verify_saves_it(family, via, tmp_path):
 
 @pytest.mark.parametrize("family", ["gpt2", "llama"])
 def test_the_example_generates_eagers_tokens(family, tmp_path):
+    torch.manual_seed(2)  # With some weights a model repeats one token, which would not test its cache.
     tiny(family).save_pretrained(tmp_path)
     done = run(sys.executable, ROOT / "examples" / "language_model.py", tmp_path, HF_HUB_OFFLINE="1")
     assert done.returncode == 0 and done.stdout.endswith("20 of 20 tokens are equal\n"), done.stdout + done.stderr
