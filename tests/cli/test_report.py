@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.support import Wrapped, needs
+from tests.support import Wrapped, needs, trace
 from tests.verifier.support import by_each_route, flagged, left_out, passed, r
 from torchshims import verify
 from torchshims.verifier.errors import brief
@@ -76,7 +76,7 @@ def test_a_failed_capture_has_no_dump_and_no_axes(via):
 @needs("1.11")
 def test_the_tracers_cause_comes_out_from_behind_the_result():
     with pytest.raises(RuntimeError) as caught:
-        torch.jit.trace(lambda x: {"logits": x * 2, "pair": (x, x)}, r(20, 40), strict=False)
+        trace(lambda x: {"logits": x * 2, "pair": (x, x)}, r(20, 40), strict=False)
     assert brief(caught.value).startswith("RuntimeError: Tracer cannot infer a type: Dictionary inputs to traced")
 
 
