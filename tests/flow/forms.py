@@ -364,3 +364,18 @@ def cache_in_the_model():
             return x * self.table[: x.size(0)]
 
     return (Table(), *randn(2, 3, 6))
+
+
+@form
+def two_caches_for_one_shape():
+    class Grids(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.grid, self.weights = torch.arange(3.0).expand(4, 3), torch.full((4, 3), 2.0)
+
+        def forward(self, x):
+            if self.grid.shape != x.shape:
+                self.grid, self.weights = torch.arange(x.size(1)).float().expand(x.shape), torch.full_like(x, 2.0)
+            return (x + self.grid) * self.weights
+
+    return (Grids(), *randn((4, 3), (4, 6), (2, 5), (5, 3)))

@@ -108,6 +108,13 @@ def _writes(backend: Exported) -> aliases.Writes:
     return writes
 
 
+def _move_before(anchor: FxNode, node: FxNode) -> None:
+    if node > anchor:
+        for each in node.all_input_nodes:
+            _move_before(anchor, each)
+        anchor.prepend(node)
+
+
 class _Branch:
     def __init__(self, backend: Exported, fork: Fork) -> None:
         self._backend, self._fork, self._graph = backend, fork, backend.tracer.graph
@@ -132,6 +139,8 @@ class _Branch:
             subgraphs.operands(sides[0] + sides[1], outputs[0] + outputs[1]),
             subgraphs.origin_of(results[0].value),
         )
+        for operand in operands:  # A plain attribute gets its node only when its result does.
+            _move_before(results[0].value, operand)
         with graph.inserting_before(results[0].value):
             ordered = zip(("true", "false"), list(zip(sides, outputs))[:: 1 if fork.test.side else -1])
             branches = [self._side(Subgraph(operands, origin), *side, results, name) for name, side in ordered]
