@@ -37,8 +37,8 @@ def test_status(capsys):
 def test_doctor_is_green():
     done = command("doctor", "--json")
     report = json.loads(done.stdout)
-    if os.environ.get("DOCTOR_REPORTS"):  # `make matrix` builds the docs' table from these
-        Path(os.environ["DOCTOR_REPORTS"], report["torch"] + ".json").write_text(done.stdout)
+    if os.environ.get("DOCTOR_REPORT"):  # `make matrix` writes this release's column in the docs from it
+        Path(os.environ["DOCTOR_REPORT"]).write_text(done.stdout)
     assert done.returncode == 0 and report["ok"], done.stdout
     assert {row["name"]: row["verdict"] for row in report["shims"]}["pad-length"] == "repaired"
     assert list(report["shims"][0]) == "name summary versions state reason stock shimmed verdict".split()
