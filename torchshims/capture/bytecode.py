@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dis
 import functools
+import re
 import sys
 from types import CodeType
 
@@ -97,11 +98,14 @@ def _takers_of_local(steps: Steps, name: str, start: int) -> list[int]:
             continue
         seen.add(place)
         step = steps.all[place]
-        names = step.argval if type(step.argval) is tuple else (step.argval,)  # From Python 3.13 it may load two.
-        if "LOAD_FAST" in step.opname and name in names:
+        # From Python 3.13 one instruction may load or store two locals, and a store then comes first.
+        names = step.argval if type(step.argval) is tuple else (step.argval,)
+        uses = list(zip(re.findall("(LOAD|STORE)_FAST", step.opname), names))
+        if ("STORE", name) in uses:
+            continue
+        if ("LOAD", name) in uses:
             found.append(steps.taker(place, below=names[-1] != name)[0])
-        if (step.opname, step.argval) != ("STORE_FAST", name):
-            pending += [place + 1, *([steps.places[step.argval]] if step.opcode in JUMPS else [])]
+        pending += [place + 1, *([steps.places[step.argval]] if step.opcode in JUMPS else [])]
     return found
 
 
