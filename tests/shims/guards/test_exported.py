@@ -104,6 +104,7 @@ def test_a_branch_that_is_no_range_of_sizes():
 
 
 @needs("2.8")
+@one_side
 def test_an_onnx_export_that_is_the_first_to_load_the_exporter():
     extra("onnxscript")
     python("""

@@ -64,7 +64,7 @@ CASES = {
         (x[0] * 2).index_put((index(x),), x[1], accumulate=True),
     ),
     "atan2": lambda x: torch.atan2(x.round(), x.flip(2).round()),
-    "negative ints": lambda x: ((x * 9).long() >> 1, (x * 9).int().div(4, rounding_mode="floor")),
+    "negative ints": lambda x: ((x * 9).long() >> 1, (x * 9).long() // 4, (x * 9).int().div(4, rounding_mode="floor")),
     "nan in a reduction": lambda x: (
         spoilt(x).argmax(1),
         x.argmax(keepdim=True),
