@@ -55,7 +55,8 @@ def run(options: argparse.Namespace) -> int:
         print(output.wrapped(f"{'OK' if ok else 'NOT OK'} on {versions}: {_counts(rows)}."))
         _print([row for row in rows if options.all or row.verdict in PROBLEMS])
         if not options.all:
-            print("\n`torchshims doctor --all` lists every shim.")
+            untried = any(row.verdict is Verdict.CANNOT_RUN for row in rows)
+            print(f"\n`torchshims doctor --all` lists every shim{', and why some could not be tried' * untried}.")
     return 0 if ok else 1
 
 
