@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.shims.calls.test_nested_calls import Cache, Decoder, Result, Ring, names, step
-from tests.support import Wrapped, install, needs, trace
+from tests.support import Wrapped, install, needs, one_side, trace
 from tests.verifier.support import by_each_route, flagged, left_out, passed, r
 from torchshims.capture import onnx_runtime
 
@@ -40,6 +40,27 @@ def test_axes_that_move_together_have_one_name(via):
     found = session(model, (r(2, 5, 3), torch.tensor([[1] * 5, [1, 1, 0, 0, 0]]), r(2)), via)
     shapes = [each.shape for each in (*found.get_inputs(), *found.get_outputs())]
     assert shapes == [["x_0", "x_1", "x_2"], ["x_0", "x_1"], ["other_0"], ["x_0", "x_2"], ["other_0"]]
+
+
+@one_side
+def test_a_guard_is_not_blamed_for_a_mask_that_no_capture_would_take():
+    def model(x, mask):
+        if mask.size(1) != x.size(1):
+            return x
+        return x * mask
+
+    install()
+    report = passed(model, (r(2, 5), torch.tensor([[1] * 5, [1, 1, 0, 0, 0]])))
+    assert [each.turned for each in report.conditions] == [False]
+
+
+@by_onnx
+def test_the_report_names_the_inputs_that_the_file_has(via, tmp_path):
+    file = tmp_path / "model.onnx"
+    note = passed(lambda x, unused: x * 2, (r(2, 3), r(2)), via=via, save=file).notes[-1]
+    inputs = names(onnx_runtime.start(str(file)))[0]
+    assert f" Its inputs are: {', '.join(inputs)}. " in note
+    assert note.endswith("do not pass them: unused.") == (via == "onnx")
 
 
 @by_each_route

@@ -27,11 +27,11 @@ class Session:
 
     def __init__(self, model: Passed, names: Sequence[str]) -> None:
         self._session, self._names = start(model) if isinstance(model, bytes) else model, names
-        self._used = {given.name for given in self._session.get_inputs()}
+        self.inputs = [given.name for given in self._session.get_inputs()]
         self.outputs = [given.name for given in self._session.get_outputs()]
 
     def __call__(self, *tensors: Tensor) -> list[Tensor]:
-        feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self._used}
+        feed = {name: t.detach().cpu().numpy() for name, t in zip(self._names, tensors) if name in self.inputs}
         return [torch.as_tensor(array) for array in self._session.run(None, feed)]
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from typing import Callable
+from typing import Callable, Sequence
 
 import torch
 
@@ -19,7 +19,7 @@ from torchshims.verifier.errors import BadValue
 from torchshims.verifier.report import Remark, Report
 from torchshims.verifier.request import Request
 from torchshims.verifier.routes import own, saving
-from torchshims.verifier.routes.captured import tensors_only
+from torchshims.verifier.routes.captured import Captured, tensors_only
 from torchshims.verifier.trial import Trial
 
 _AS_IT_WAS_MADE = "The lines and conditions are the model's as it would be traced now, with the shims that are on now."
@@ -60,9 +60,18 @@ def check(
         )
     if target and report.ok and captured and captured.content:
         saving.write(target, captured.content)
-        names = ", ".join(trial.example.arguments.identifiers())
-        report.notes.append(f"Saved as {asked.save}." + f" Its inputs are: {names}." * (captured.feed is tensors_only))
-        report.notes[-1] += f" Its outputs are: {', '.join(captured.outputs.split())}." * bool(captured.outputs)
+        report.notes.append(f"Saved as {asked.save}." + _signature(captured, trial.example.arguments.identifiers()))
     elif target:
         report.notes.append(f"Nothing was written to {asked.save}.")
     return report
+
+
+def _signature(captured: Captured, given: Sequence[str]) -> str:
+    """How to call the file, where that differs from the model."""
+    kept = [name for name in given if name not in captured.dropped and captured.feed is tensors_only]
+    lists = {
+        "Its inputs are": kept,
+        "Its outputs are": captured.outputs.split(),
+        "The exporter has dropped these unused inputs, so do not pass them": captured.dropped,
+    }
+    return "".join(f" {what}: {', '.join(names)}." for what, names in lists.items() if names)

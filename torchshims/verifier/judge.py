@@ -85,12 +85,12 @@ class Judge:
         if isinstance(got, Exception):
             self.errors.append(errors.full_text(got))
             refusal = _GUARD.search(self.errors[-1])
+            result = self.without_guards(variation) if refusal else RAISES
+            if result == RAISES and variation.is_derived and self.names.are_parted_by(variation.make()):
+                raise Unusable("the capture refuses other sizes for axes that move together, which is no wrong answer")
             if refusal:
-                result = self.without_guards(variation)
                 detail = f"a guard refuses it {refusal[1]}. {_WITHOUT_GUARDS[result]}"
                 return Check(variation.name, RAISES, detail, unguarded=result)
-            if variation.is_derived and self.names.are_parted_by(variation.make()):
-                raise Unusable("the capture refuses other sizes for axes that move together, which is no wrong answer")
             return Check(variation.name, RAISES, f"the captured model raises {errors.brief(got)}")
         if is_example:
             self._on_example = got

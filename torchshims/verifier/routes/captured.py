@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import io
-from typing import Callable, NamedTuple
+from typing import Callable, NamedTuple, Sequence
 
 from torchshims.capture import jit
 from torchshims.core.aliases import Function, Passed
@@ -23,6 +23,7 @@ class Captured(NamedTuple):
     program: Passed = None  # the ExportedProgram, if it was made here
     note: str | None = None
     outputs: str = ""  # the names of an ONNX file's
+    dropped: Sequence[str] = ()  # the inputs that an ONNX file lacks, as nothing in it uses them
 
 
 as_the_model: Feed = Arguments.call

@@ -142,6 +142,7 @@ def _in_runtime(via: str, content: bytes, opset: int, job: Job) -> Captured:
         is_flat=True,
         opset=opset,
         outputs=" ".join(session.outputs),
+        dropped=[name for name in job.example.identifiers() if name not in session.inputs],
     )
 
 
