@@ -47,7 +47,7 @@ def test_what_the_user_can_act_on_comes_last():
         "  a; c: no",
         "Failed:",
         "  b: off by 1",
-        "No input turned these conditions, so the capture may be wrong where one does. Try one with inputs=:",
+        "No input changed these conditions, so their other outcome is untested. In Python, add one with inputs=:",
         "  m.py:3: if x:",
         "Do this.",
     ]

@@ -13,7 +13,7 @@ from torchshims.verifier.inputs.arguments import Arguments
 SHOWN = 5  # entries of each kind, in the text
 OK, WRONG, RAISES, LEFT_OUT = "ok", "wrong", "raises", "left-out"  # the results of a check
 UNKNOWN = "unknown"
-_UNTURNED = "No input turned these conditions, so the capture may be wrong where one does. Try one with inputs=:"
+_UNTURNED = "No input changed these conditions, so their other outcome is untested. In Python, add one with inputs=:"
 
 
 class Remark(str):
