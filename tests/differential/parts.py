@@ -71,6 +71,19 @@ def scripted():
     return script(nn.Linear(3, 3))
 
 
+def _doubled_if_odd(x):
+    return x * 2 if x.size(0) % 2 == 1 else x
+
+
+def _doubled_if_even(x):
+    return x if x.size(0) % 2 == 1 else x * 2
+
+
+def sometimes():
+    """On any example, one of the two returns its argument."""
+    return script(_doubled_if_odd), script(_doubled_if_even)
+
+
 @functools.lru_cache(maxsize=None)
 def custom_op():
     made = torch.library.custom_op("parts::mean", lambda x: x / len(x), mutates_args=(), schema="(Tensor x) -> Tensor")

@@ -8,7 +8,7 @@ from torchshims.shims import bools, calls, fx, jit, layers, legacy, numbers, onn
 
 # Where two shims wrap one function or repair one graph, the first here goes first.
 _ORDER = """
-nested-calls checkpoint compiled data-parallel backward-hooks scripted-child vmap autocast
+nested-calls checkpoint compiled data-parallel backward-hooks scripted-child returned-inputs vmap autocast
 bool-trace onnx-flags onnx-function size-builtins size-math tensor-item pad-length pack-lengths rnn-batch
 packed-input trace-closure legacy-tensors traced-sizes size-pooling size-tensor size-arguments eager-sizes
 index-assign unflatten attention devices view-dtype trace-modules save-function onnx-unpaired onnx-packed

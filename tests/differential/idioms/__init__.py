@@ -80,6 +80,7 @@ LAYERS = {
     "self.parallel": "nn.DataParallel(nn.Linear(3, 3))",
     "self.watched": "parts.with_backward_hook()",
     "self.scripted": "parts.scripted()",
+    "self.sometimes": "parts.sometimes()",
     # For the idioms in state.py.
     "self.cache": "parts.Cache()",
     "self.recent": "collections.deque(maxlen=9)",
