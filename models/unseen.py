@@ -25,7 +25,7 @@ def bloom_cached():
 @published("transformers", "M2M100ForConditionalGeneration")
 def m2m100():
     model = Call(
-        transformer("M2M100ForConditionalGeneration", "M2M100", vocab_size=60, d_model=16, **SIDES),
+        transformer("M2M100ForConditionalGeneration", "M2M100", vocab_size=60, d_model=16, scale_embedding=1, **SIDES),
         lambda m, x, keep, y: m(input_ids=x, attention_mask=keep, decoder_input_ids=y, use_cache=False)[0],
     )
     return sequences(model, lambda b, n: (ids(b, n), mask(b, n), ids(b, n // 2 + 1)), 11, 7, 23)
