@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 
 def wait_for_capture(postponed: Postponed) -> None:
-    patches.note_functions(nn.functional, nn.utils.rnn, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM)
+    patches.note_functions(torch.functional, nn.functional, nn.utils.rnn, nn.RNNBase, nn.RNN, nn.GRU, nn.LSTM)
     tracing.TRACER.on_first_use(postponed.hooks, postponed.load)
     if scripting.is_hookable():
         scripting.COMPILER.on_first_use(postponed.hooks, postponed.load)
