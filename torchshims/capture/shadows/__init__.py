@@ -49,9 +49,9 @@ def builtin(patches: Patches, name: str, is_wanted: Test, wrapper: Wrapper) -> N
 
 
 def _uncover() -> None:
-    for key, namespace in [] if _groups else list(_covered.items()):
-        keys.remove(namespace, _KEYED)
-        del _covered[key]
+    if not _groups:
+        keys.remove(list(_covered.values()), _KEYED)
+        _covered.clear()
 
 
 def _shadow(name: str) -> Function:

@@ -31,7 +31,7 @@ def replace_in_calls(changes: Changes, namespaces: Iterable[Namespace], wrapped:
             keys.CalledName(name, is_on, bytecode.called_names): _shadow(namespace, name, stock, wrapped[id(stock)])
             for name, stock in held.items()
         }
-        changes.on_undo(functools.partial(keys.remove, namespace, shadows))
+        changes.on_undo(functools.partial(keys.remove, [namespace], shadows))
         keys.add_in_front(namespace, shadows)
 
 

@@ -12,7 +12,7 @@ import operator
 import sys
 from functools import partial
 from types import CodeType
-from typing import Callable, Mapping, Sized
+from typing import Callable, Mapping, Sequence, Sized
 
 from torchshims.capture import bytecode
 from torchshims.capture.shadows.namespaces import Namespace
@@ -50,7 +50,7 @@ def add(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
 
 def add_in_front(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
     """For names that the module has. Of two keys with one hash, a lookup meets the older one first."""
-    _refill(namespace, dict(shadows.items()))
+    _refill([namespace], [dict(shadows.items())])
 
 
 def keep_out_of_dir(changes: Changes, module: Owner) -> None:
@@ -59,25 +59,24 @@ def keep_out_of_dir(changes: Changes, module: Owner) -> None:
     changes.set(module, "__dir__", lambda: [name for name in list(names()) if not isinstance(name, CalledName)])
 
 
-def remove(namespace: Namespace, shadows: Mapping[CalledName, Function]) -> None:
-    for key in shadows:
-        if namespace.get(key) is shadows[key]:
-            del namespace[key]
+def remove(namespaces: Sequence[Namespace], shadows: Mapping[CalledName, Function]) -> None:
+    """Many at once, as each refill makes Python forget what it has cached about our keys' class."""
+    for key, shadow in shadows.items():
+        for namespace in namespaces:
+            if namespace.get(key) is shadow:
+                del namespace[key]
     if sys.version_info >= (3, 11):  # a dict that has held such a key stays slower until it is refilled
-        _refill(namespace, {})
+        _refill(namespaces, [{} for _ in namespaces])
 
 
-def _refill(namespace: Namespace, first: Namespace) -> None:
-    """No Python code runs between the steps, not even our `__eq__`, so no other thread can see the dict empty.
+def _refill(namespaces: Sequence[Namespace], firsts: Sequence[Namespace]) -> None:
+    """No Python code runs between the steps, not even our `__eq__`, so no other thread can see a dict empty.
 
     Without the GIL, that holds only if there is no other thread. Else the names stay the module's, and a guard is left.
     """
     if getattr(sys, "_is_gil_enabled", lambda: True)() or len(sys._current_frames()) == 1:
-        steps = (
-            partial(setattr, CalledName, "__eq__", ().__contains__),
-            partial(first.update, namespace.items()),
-            namespace.clear,
-            partial(namespace.update, first),
-            partial(setattr, CalledName, "__eq__", CalledName.__eq__),
-        )
+        steps: list[Function] = [partial(setattr, CalledName, "__eq__", ().__contains__)]
+        for namespace, first in zip(namespaces, firsts):
+            steps += partial(first.update, namespace.items()), namespace.clear, partial(namespace.update, first)
+        steps.append(partial(setattr, CalledName, "__eq__", CalledName.__eq__))
         collections.deque(map(operator.methodcaller("__call__"), steps), 0)
