@@ -9,6 +9,7 @@ IDIOMS = [
     "{Out} = torch.searchsorted({lengths}.sort()[0], {lengths})",
     "{Seq} = torch.fft.irfft(torch.fft.rfft({seq}, dim=0) * {real}, n=len({seq}), dim=0)",
     "{Seq} = (torch.complex({seq}, -{seq}) * {number}).abs()",
+    ("1.12", "{Out} = {lengths}.clamp(max=2.5)"),
     ("2.4", "{Seq} = torch.logaddexp({seq}, {seq}[:1] * {real})"),
     ("2.4", "{Out} = F.pad({seq}, [0, {number}]).diff(dim=2)"),
     ("2.4", "{Seq} = parts.custom_op()({seq})"),

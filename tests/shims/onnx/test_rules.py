@@ -89,6 +89,20 @@ def test_a_size_that_a_composite_kernel_fixes_is_checked(model):
         session(torch.randn(4))
 
 
+@needs("1.12")
+@pytest.mark.parametrize(
+    "clamp",
+    [
+        lambda n, x: n.clamp(-1.5, 2),
+        lambda n, x: n.clamp_min(0.5),
+        lambda n, x: n.clamp_max(x),
+        lambda n, x: torch.clip(n, max=x.size(0) / 2),
+    ],
+)
+def test_a_bound_that_widens_the_dtype(clamp):
+    repairs("onnx-ops", lambda: by_torchscript(lambda x: clamp((x * 9).long(), x), 13), BaseException)
+
+
 def test_a_matrix_of_another_size_is_refused():
     install()
     session = onnx_runtime.export(Wrapped(torch.linalg.inv), [matrices(torch.randn(2, 3, 3))])

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 import torch
 
-from torchshims.core.aliases import Passed, Tensor
+from torchshims.core.aliases import DType, Passed, Tensor
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.onnx._rules import tools
 from torchshims.shims.onnx._rules.table import always, rule
 from torchshims.shims.onnx._rules.tools import choose, is_nan
@@ -85,6 +87,26 @@ def fmax(a: Tensor, b: Tensor) -> Tensor:
 def fmin(a: Tensor, b: Tensor) -> Tensor:
     a, b = a.to(torch.result_type(a, b)), b.to(torch.result_type(a, b))
     return torch.where((a < b) | is_nan(b), a, b)
+
+
+def _widest(x: Tensor, *bounds: Passed) -> DType:
+    dtypes = (torch.result_type(x, each) for each in bounds if each is not None)
+    return functools.reduce(torch.promote_types, dtypes, x.dtype)
+
+
+def _is_widened(x: Tensor, *bounds: Passed) -> bool:
+    """Older releases keep the tensor's dtype in eager mode too."""
+    return _widest(x, *bounds) != x.dtype and not torch_is_before("1.12")
+
+
+def _clamp(name: str, *arguments: Passed) -> Tensor:
+    """The TorchScript-based exporter gives the bounds the tensor's dtype, so that 2.5 becomes 2."""
+    dtype = _widest(*arguments)
+    return getattr(torch, name)(*(each.to(dtype) if isinstance(each, torch.Tensor) else each for each in arguments))
+
+
+for _name in "clamp", "clip", "clamp_min", "clamp_max":
+    rule(_name, old=_is_widened, any_rank=True)(functools.partial(_clamp, _name))
 
 
 @rule("softplus", old=lambda x, beta, threshold: threshold < 20, new=lambda x, beta, threshold: threshold < 20)
