@@ -25,6 +25,8 @@ CHECKS = {
     "else": "if x.max() < 99:\n  x = x + 1\n else:\n  print(x)\n  raise ValueError",
     "a chain": "assert -99 < x.min() <= x.max() < 99",
     "builtins": "assert bool(x.min() > -99) and all([x.min() < 99]) and not any([x.max() > 99])",
+    "a tensor's items": "assert all(x[0] < 99)",
+    "a loop": "for each in x[0]:\n  assert each < 99",
     "a float": "if x.max().item() > 99:\n  raise ValueError",
     "an int": "if x.long().max().item() > 99:\n  raise ValueError",
     "equal": "assert torch.equal(x, x.clamp(max=99)) and x.allclose(x.clamp(max=99), atol=1e-3)",

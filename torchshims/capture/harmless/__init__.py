@@ -52,6 +52,16 @@ def use(run: Run, is_truth: bool = False) -> Use:
     return Use.NONE if is_text else Use.DECISION
 
 
+def decides(run: Run) -> bool:
+    """For a caller that takes no guard away. `use` would take the checks that depend on this value for unenforced."""
+    known = run.state(_Known)
+    before = set(known.compound), set(known.dependent)
+    try:
+        return use(run) is Use.DECISION
+    finally:
+        known.compound, known.dependent = before
+
+
 def is_unenforced(run: Run, place: Place) -> bool:
     """Whether the check on this line holds only under a condition that has been left without a guard."""
     return place in run.state(_Known).compound or place in run.state(_Known).dependent

@@ -89,7 +89,7 @@ def _plain_type(call: Call, number: Size) -> type:
 def _text(call: Call, number: Size, *spec: object) -> object:
     """It would be the symbol's name, which may be the key to a module for each step."""
     flow, where = _existing(), _loop_of(number)
-    if flow and where and frames.is_users_call() and harmless.use(flow.run) is harmless.Use.DECISION:
+    if flow and where and frames.is_users_call() and harmless.decides(flow.run):
         flow.unroll(where, "Python makes a text of a number that changes from step to step")
     return call.unchanged()
 
@@ -99,7 +99,7 @@ def _note_count(call: Call, subject: Passed, exit: exits.Exit) -> None:
     if not frames.is_users(exit.file) or (exit.way is exits.Way.INDEX and exit.callee != "range"):
         return
     flow, frame = _current(), places.users_frame()
-    if not flow or not frame or flow.is_busy or harmless.use(flow.run) is not harmless.Use.DECISION:
+    if not flow or not frame or flow.is_busy or not harmless.decides(flow.run):
         return
     axis = [*call.args[1:], *call.kwargs.values(), 0][0]
     count = subject if exit.way is exits.Way.INDEX else subject.size(axis)
