@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     # For a trace:
     frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
+    same_results: frozenset[Place] = frozenset()  # A call there that returns its argument is taken to do so always.
     as_module: bool = False  # A function is traced as the `forward` of the modules that it uses.
     inlines_functions: bool = False  # An autograd Function's `forward` is called like any other function.
     checks_with_swaps: bool = False  # The second trace of `check_trace` has the swaps, also if no shim has acted.
@@ -57,6 +58,7 @@ class Fact(enum.Enum):
 
     NUMBER_AS_DATA = "an op took a followed number for a tensor"
     UNSEEN_WRITE = "a tensor of sizes was written to behind the tracer's back"
+    SHARED_WRITE = "the model writes to a tensor that a call has returned as it got it"
     MISREAD_SIZE = "an op took a size for a tensor"
     OPAQUE_FUNCTION = "the exporter has no rule for an autograd Function"
     TESTED_ARGUMENT = "the model asks whether an argument is a number"
@@ -117,6 +119,7 @@ def _without_numbers(plan: Plan, shims: Details) -> Plan:
 ALWAYS: Sequence[tuple[Fact, Change]] = [
     (Fact.NUMBER_AS_DATA, _add_to("frozen_lines")),
     (Fact.UNSEEN_WRITE, _add_to("frozen_lines")),
+    (Fact.SHARED_WRITE, _add_to("same_results")),
     (Fact.MISREAD_SIZE, _turn_on("sizes_as_ints")),
     (Fact.OPAQUE_FUNCTION, _turn_on("inlines_functions")),
     (Fact.TESTED_ARGUMENT, _add_to("plain_arguments")),

@@ -1,4 +1,5 @@
-from typing import Dict, List, Tuple
+import math
+from typing import Dict, List, Optional, Tuple
 
 import pytest
 import torch
@@ -106,17 +107,116 @@ def through_the_argument(part, x):
     return result, y * 3
 
 
-@pytest.mark.parametrize("use", [through_the_result, through_the_argument])
-def test_a_write_reaches_both_where_it_does_in_eager(use):
-    repairs("returned-inputs", lambda: follows(by_trace, Calls(even, use), rows, 2, 3, 4))
+def through_a_second_result(part, x):
+    y = x * 2
+    first, second = part(y), part(part(y))
+    second.add_(1)
+    return (first * 3,)
 
 
-@needs("1.11")
-@pytest.mark.parametrize("use", [through_the_result, through_the_argument])
-def test_onnx_refuses_such_a_write(use):
+def with_an_earlier_view(part, x):
+    y = x * 2
+    view = y.t()
+    part(y).add_(1)
+    return (view * 3,)
+
+
+def of_the_shape(part, x):
+    y = x * 2
+    part(y).unsqueeze_(0)
+    return (y.sum(y.dim() - 1),)
+
+
+def in_a_branch(part, x):
+    y = x * 2
+    result = part(y)
+    if x.size(0) > 2:
+        result[0] += 1
+    return (y * 3,)
+
+
+def in_a_loop(part, x):
+    y = x * 2
+    result = part(y)
+    for step in range(x.size(0)):
+        result[step] = result[step] + 1
+    return (y * 3,)
+
+
+WRITES = [through_the_result, through_the_argument, through_a_second_result, with_an_earlier_view, of_the_shape]
+
+
+@by(by_trace, by_onnx)
+@pytest.mark.parametrize(
+    "use", [*WRITES, *(pytest.param(each, marks=needs("1.11")) for each in (in_a_branch, in_a_loop))]
+)
+def test_a_write_that_reaches_both_is_guarded(route, use):
     install()
-    with pytest.raises(NotImplementedError, match=r"ONNX would lose the write at .*test_returned_inputs.py:\d+"):
-        follows(by_onnx, Calls(even, use), rows)
+    follows(route, Calls(even, use), rows, 2, 4, 6)
+    with pytest.raises(Exception, match="torchshims guard: at .*test_returned_inputs.py:"):
+        route(Calls(even, use), rows(2), rows(4))(*rows(3))
+
+
+def doubled(x):
+    return x * 2 if x.size(0) % 2 == 1 else x
+
+
+@by(by_trace, by_onnx)
+def test_the_guard_compares_values_and_takes_nan(route):
+    install()
+    captured = route(Calls(doubled, through_the_result), rows(2), rows(4))
+    assert captured(torch.full((4, 4), math.nan))[1].isnan().all()
+    with pytest.raises(Exception, match="torchshims guard"):
+        captured(*rows(3))
+
+
+@by(by_trace, by_onnx)
+def test_a_write_after_broadcasting(route):
+    def model(x):
+        mean = x * 2
+        first, second = torch.broadcast_tensors(mean, x)
+        mean += 1
+        return first + second
+
+    install()
+    follows(route, Wrapped(model), rows)
+
+
+def optional(x, mask: Optional[torch.Tensor]) -> Tuple[Optional[torch.Tensor], torch.Tensor, torch.Tensor]:
+    return mask, x + 1 if mask is None else x * mask, x + 2
+
+
+def with_a_trainable_addend(part, x):
+    with torch.no_grad():
+        y = part(x * 2)
+    y += torch.ones(4).requires_grad_()
+    return (y,)
+
+
+def with_an_attribute(part, x):
+    y = x * 2
+    y.scale = 3
+    return (part(y) * getattr(part(y), "scale", 1),)
+
+
+RIGHT_ON_STOCK = {
+    "an optional result": (optional, lambda part, x: (torch.mul(*part(x, x.sigmoid())[1:]),)),
+    "no_grad": (even, with_a_trainable_addend),
+    "a dtype after a write": (even, lambda part, x: (lambda y: (part(y).relu_().type_as(y),))(x * 2)),
+}
+
+
+@by(by_trace, by_onnx)
+@pytest.mark.parametrize("name", RIGHT_ON_STOCK)
+def test_what_is_right_on_stock_stays_right(route, name):
+    install()
+    follows(route, Calls(*RIGHT_ON_STOCK[name]), rows)
+
+
+@pytest.mark.parametrize("use", [with_an_attribute, lambda part, x: (part(x * 2).detach_() + 1,)])
+def test_the_result_passes_for_the_argument(use):
+    install()
+    follows(by_trace, Calls(even, use), rows, 2, 4)
 
 
 @by(by_trace, by_onnx)

@@ -162,6 +162,17 @@ def _equal(input: Tensor, other: Tensor) -> Statement:
     return f"that these are {'equal' if is_equal else 'unequal'}", tests()
 
 
+def same_tensor(input: Tensor, other: Tensor) -> Statement:
+    """A graph cannot ask for identity, so equal sizes and values stand for it."""
+
+    def tests() -> Tests:
+        yield from ((size(input, axis) != size(other, axis), False) for axis in range(input.dim()))
+        first, second = _comparable(input), _comparable(other)
+        yield _any((first != second) & ((first == first) | (second == second))), False
+
+    return "that this call returns the tensor that it was given, which is written to later", tests()
+
+
 def _allclose(
     input: Tensor, other: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False
 ) -> Statement:

@@ -40,7 +40,11 @@ SHIMS = [
         error="is not part of the active trace|not torch._C.ScriptMethod",
         **{**FOR_ONNX, "serves": (Route.ONNX, Route.EXPORT)},
     ),
-    declare("returned-inputs", "a trace takes an argument for the result of a call that returned it", **FOR_TRACE),
+    declare(
+        "returned-inputs",
+        "a trace takes an argument for the result of a call that returned it",
+        **{**FOR_TRACE, "since": "1.9"},
+    ),
     declare(
         "vmap",
         "vmap cannot index, and keeps the example's sizes",

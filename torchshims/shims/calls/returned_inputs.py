@@ -3,35 +3,53 @@
 Symptom: silently, after `y = pad_if_needed(x)` with a scripted function, each later use of `x` reads the padded tensor.
 Cause: the tracer knows a tensor by its identity, and files it under the call's output from then on. So we file the
 argument under its own value again, and give the caller a view that stands for the output.
+A write to one of the two reaches the other only for some inputs, which ONNX and merged branches cannot express. If the
+model needs such a write, the next attempt takes the result for the argument, and a guard tests that it is.
 """
 
 from __future__ import annotations
 
 import functools
-import re
-from typing import Callable, Iterator, List, Tuple
+from typing import Callable, Iterator, List, NamedTuple
 
 import torch
 
-from torchshims.capture import graphs, jit, probing, tracing, trees
+from torchshims.capture import exits, graphs, jit, probing, tracing, trees
+from torchshims.capture.conditions import assumptions, statements
+from torchshims.capture.retry import Fact
 from torchshims.core.aliases import Graph, Passed, Tensor, Value
-from torchshims.core.calls import Call, Refusal
+from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
-from torchshims.core.places import of_users_node
+from torchshims.core.places import Place
 
 # With one of these, it may depend on the input whether a function returns its argument.
 _CHOICES = "prim::If prim::Loop prim::CallMethod aten::__getitem__ aten::broadcast_tensors aten::sum_to_size".split()
 _UNPACKS = ("prim::TupleUnpack", "prim::ListUnpack", "aten::__getitem__")
-_WRITE = re.compile(r"aten::(__i\w+__|\w*[^_]_)$")
+_CONTAINERS = ("TupleType", "ListType", "DictType")
+# These read no values of their first argument, and those of the second kind none of their second.
+_LIKE_FIRST = (*graphs.SIZES, *(f"aten::{name}" for name in "new_zeros new_ones new_full zeros_like ones_like".split()))
+_LIKE_SECOND = ("aten::type_as", "aten::view_as", "aten::reshape_as", "aten::expand_as")
 
 
-class _Pairs(List[Tuple[int, int]]):
-    """The numbers of two graph values that were one tensor on the example, the newer last."""
+class _Pair(NamedTuple):
+    """Two graph values, by their numbers, that were one tensor on the example."""
+
+    old: int
+    new: int
+    tensor: Tensor
+    view: Tensor
+    version: int
+    place: Place
+
+
+class _Pairs(List[_Pair]):
+    pass
 
 
 def apply(patches: Patches) -> None:
     tracing.during(patches, _swap)
-    tracing.after(patches, _refuse_lost_writes)
+    tracing.after(patches, _find_shared_writes)
+    tracing.examine(patches, _examine)
 
 
 def _swap(patches: Patches) -> None:
@@ -74,23 +92,37 @@ def _kept_apart(call: Call, given: list[Tensor], chooses: Callable[[], bool]) ->
     known = {id(each): before[id(each)][0] for each in returned if before.get(id(each), (0, -1))[1] == _version(each)}
     if (not known and len(set(map(id, returned))) == len(returned)) or not chooses():
         return result
-    outputs = _parts(_whole(tracing.value_of(returned[-1])))
+    outputs = list(_parts(_whole(tracing.value_of(returned[-1]))))
+    if len(outputs) != len(returned):
+        raise ValueError("the tracer has taken this call's result apart in an unknown way")
 
     def apart(tensor: Passed) -> object:
         if not isinstance(tensor, torch.Tensor):
             return tensor
-        output = next(outputs)
+        output = outputs.pop(0)
         own = known.setdefault(id(tensor), output)
         torch._C._set_value_trace(tensor, own)
         if own is output:
             return tensor
-        with tracing.paused():
-            view = tensor.view_as(tensor) if tensor.layout == torch.strided else tensor.detach()
-        torch._C._set_value_trace(view, output)
-        tracing.run().state(_Pairs).append((own.unique(), output.unique()))
+        view, exit = _view(tensor, output), exits.Exit(exits.Way.EQUAL, output, past_torch=True)
+        if exit.cause in tracing.run().plan.same_results:
+            if assumptions.is_wanted():
+                assumptions.add(exit, output, functools.partial(statements.same_tensor, view, tensor))
+            return tensor
+        pair = _Pair(own.unique(), output.unique(), tensor, view, _version(tensor), exit.cause)
+        tracing.run().state(_Pairs).append(pair)
         return view
 
     return trees.replace(result, apart)
+
+
+def _view(tensor: Tensor, value: Value) -> Tensor:
+    """autograd would forbid some writes to a view that is made under `no_grad`."""
+    with tracing.paused(), torch.enable_grad():
+        view = tensor.view_as(tensor) if tensor.layout == torch.strided else tensor.detach()
+    view.__dict__ = tensor.__dict__
+    torch._C._set_value_trace(view, value)
+    return view
 
 
 def _version(tensor: Tensor) -> int:
@@ -104,35 +136,44 @@ def _whole(value: Value) -> Value:
 
 def _parts(value: Value) -> Iterator[Value]:
     """The tracer has unpacked the result at once, so nothing else uses it yet."""
-    if value.type().kind() == "TensorType":
+    if not value.uses() and value.type().kind() not in _CONTAINERS:
         yield value
     for use in value.uses():
         for each in use.user.outputs():
             yield from _parts(each)
 
 
-def _refuse_lost_writes(graph: Graph) -> bool:
-    """In TorchScript the two share memory wherever they do in eager. ONNX has no such thing."""
+def _find_shared_writes(graph: Graph) -> bool:
     pairs = tracing.run().state(_Pairs)
-    if not pairs or not tracing.for_onnx():
+    if not pairs:
         return False
     tracing.hold_outputs()
-    bases: dict[int, int] = {}
-    stale: dict[int, tuple[str, int]] = {}
-    for node in graphs.in_order(graph):
-        read = [bases.get(each.unique(), each.unique()) for each in graphs.inputs_of(node)]
-        for file, line in (stale[each] for each in read if each in stale and node.kind() != "aten::size"):
-            raise Refusal(
-                f"ONNX would lose the write at {file}:{line}, to a tensor that a call may have returned as it got it. "
-                "Compute a new tensor instead."
-            )
+    bases: dict[int, int] = {}  # for each value, the one that it is a view of
+    born: dict[int, int] = {}
+    read: dict[int, int] = {}  # for each base, the last step that needs its values
+    written: dict[int, int] = {}
+    for step, node in enumerate(graphs.in_order(graph)):
+        kind, given = node.kind(), [bases.get(each.unique(), each.unique()) for each in graphs.inputs_of(node)]
+        read.update(dict.fromkeys(given[kind in _LIKE_FIRST : 1 if kind in _LIKE_SECOND else None], step))
         is_view = graphs.returns_alias(node)
-        bases.update({each.unique(): read[0] if is_view else each.unique() for each in node.outputs()})
-        if _WRITE.match(node.kind()):
-            for pair in ({bases.get(old, old), bases[new]} for old, new in pairs if new in bases):
-                if read[0] in pair:
-                    stale.update(dict.fromkeys(pair - {read[0]}, of_users_node(node) or ("the model", 0)))
+        if is_view and kind.endswith("_"):
+            written[given[0]] = step
+        for each in node.outputs():
+            born[each.unique()], bases[each.unique()] = step, given[0] if is_view else each.unique()
+    for pair in pairs:
+        both, since = [bases.get(each, each) for each in pair[:2]], born.get(pair.new, 0)
+        # The version also counts what the graph does not show, such as `out=` and writes inside a scripted function.
+        is_written = _version(pair.tensor) != pair.version or any(written.get(each, 0) > since for each in both)
+        with tracing.paused():
+            has_parted = pair.tensor.shape != pair.view.shape
+        if has_parted or (is_written and all(read.get(each, 0) > since for each in both)):
+            tracing.run().report(Fact.SHARED_WRITE, pair.place)
     return False
+
+
+def _examine(error: Exception) -> None:
+    if "detach views in-place" in str(error):
+        tracing.run().report(Fact.SHARED_WRITE, *(pair.place for pair in tracing.run().state(_Pairs)))
 
 
 def _even(x: torch.Tensor) -> torch.Tensor:
