@@ -9,10 +9,11 @@ from typing import Hashable, NamedTuple, Sequence
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.conditions import Test
-from torchshims.core.aliases import Graph, Value
+from torchshims.core.aliases import Graph, Node, Value
 from torchshims.guards import words
 
 _MOST_APART = 8  # in a trace. Such a guard speaks before a later op fails in its own way.
+_WITH_BLOCKS = ("prim::TracedModuleForward", "prim::TracedFork", "prim::If", "prim::Loop")
 
 
 class Guard(NamedTuple):
@@ -25,15 +26,21 @@ def merged(graph: Graph, guards: Sequence[Guard]) -> list[Guard]:
     """In a trace only within one module, which would else have to return its tests."""
     groups: dict[Hashable, list[Guard]] = {}
     apart, most = [], 1 if tracing.for_onnx() else _MOST_APART
+    blocks = {} if tracing.for_onnx() or len(guards) <= most else _blocks(graph)
     for each in guards:
-        block = None if tracing.for_onnx() else each.test.node.owningBlock()
-        group = groups.setdefault((words.place_in(each.message), each.is_on_values, block), [])
+        group = groups.setdefault((words.place_in(each.message), each.is_on_values, blocks.get(each.test.node)), [])
         group.append(each)
         apart += [each] * (len(group) <= most)
     for rest in (group[most:] for group in groups.values()):
         is_in_order = all(a.test.node.isBefore(b.test.node) for a, b in zip(rest, rest[1:]))
         apart += [_joined(graph, rest)] if rest[1:] and is_in_order else rest
     return apart
+
+
+def _blocks(graph: Graph) -> dict[Node, int]:
+    """A number for the block of each inner node. Before torch 1.11, a node cannot be asked for that."""
+    blocks = (block for kind in _WITH_BLOCKS for owner in graphs.find(graph, kind) for block in owner.blocks())
+    return {node: number for number, block in enumerate(blocks) for node in block.nodes()}
 
 
 def _joined(graph: Graph, guards: list[Guard]) -> Guard:

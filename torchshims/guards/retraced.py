@@ -31,26 +31,35 @@ def _convert(call: Call) -> object:
     if tracing.TRACER.current() is None:  # Another thread is exporting.
         return call.unchanged()
     torch._C._jit_pass_inline(graph)
-    messages = [message for node in graphs.find(graph, "prim::RaiseException") for message in _kept(graph, node)]
+    # Before torch 1.11, a node cannot say which block it is in.
+    outermost = set(graph.nodes())
+    messages = [
+        message
+        for branch in graphs.find(graph, "prim::If")
+        for block in branch.blocks()
+        for node in list(block.nodes())
+        if node.kind() == "prim::RaiseException"
+        for message in _kept(graph, branch, node, branch in outermost)
+    ]
     converted = call.unchanged()
     if messages:
         _signal(converted, messages)
     return converted
 
 
-def _kept(graph: Graph, raising: Node) -> Iterator[str]:
+def _kept(graph: Graph, branch: Node, raising: Node, is_outermost: bool) -> Iterator[str]:
     message = graphs.source(raising).toIValue()
     place = words.place_in(message) if isinstance(message, str) else None
     if place is None:
         return
-    branch, is_check = raising.owningBlock().owningNode(), words.REJECTED in message
+    is_check = words.REJECTED in message
     nodes = _behind(graphs.source(branch).node())
     kinds = {node.kind() for node in nodes}
     if trust.covers(*place) or translating.is_left_out(place, is_check) or _is_settled(graph, kinds):
         return
     if any(each.type().kind() == "DeviceObjType" for each in graphs.source(branch).node().inputs()):
         return  # A file has no devices.
-    if branch.owningBlock().owningNode() is not None:
+    if not is_outermost:
         if is_check:
             return
         raise words.refusal([(place, "its guard is inside a scripted branch or loop")])
