@@ -15,7 +15,20 @@ import torch.nn.functional as F
 from torch import nn
 
 import torchshims
-from tests.support import Wrapped, agrees, follows, install, needs, one_side, randn, script, to_onnx, trace, via_onnx
+from tests.support import (
+    Wrapped,
+    agrees,
+    follows,
+    install,
+    needs,
+    one_side,
+    randn,
+    script,
+    to_onnx,
+    torch_in,
+    trace,
+    via_onnx,
+)
 
 pytestmark = needs("1.8")
 
@@ -73,7 +86,7 @@ def test_it_has_a_tensors_attributes_only_where_stock_has_a_tensor():
     def model(x):
         plain = len(x), len(x) / 2 + 1, int(x.size(0)), x.sum().item(), max(len(x), x.size(0) - 1)
         traced = len(x) * x.size(0), max(len(x), x.size(0) + 1), max(x.sum(), len(x) - 1)
-        names = "shape", "dtype", "dim", "to", "item", "real"
+        names = "shape", "dtype", "dim", "to", "item", *["real"] * torch_in("1.11")  # Older tensors raise for it.
         answers.append([[hasattr(each, name) for name in names] for each in plain + traced])
         return x * len(x) * traced[0].float()
 

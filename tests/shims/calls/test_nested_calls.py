@@ -125,6 +125,7 @@ def test_one_tensor_in_two_places_is_two_inputs(route):
     same(tensors(got), tensors(model(x, cache)))
 
 
+@needs("1.11")
 def test_an_empty_cache_is_filled_in_each_attempt():
     def model(x, cache):
         cache.keys.append(x * 2 if len(x) > 2 else x)
@@ -201,6 +202,7 @@ def test_a_constant_is_checked(value, other):
     repairs("nested-calls", case, match="cannot be traced")
 
 
+@needs("1.9")
 def test_a_mixed_dict_is_taken_as_it_is():
     def batch(size, **changed):
         return {"image": r(size, 4), "offsets": [r(4), r(4)], "scale": 2.0, "mask": None, **changed}
@@ -217,6 +219,7 @@ def test_a_mixed_dict_is_taken_as_it_is():
             traced(each)
 
 
+@needs("1.9")
 def test_what_torchscript_has_no_type_for_is_a_tuple_of_its_tensors():
     Mode = enum.Enum("Mode", "fast slow")
 

@@ -112,6 +112,8 @@ class _Body:
     def _check(self, variable: str, value: Passed, path: Path) -> None:
         if value is not None:  # Its type takes nothing else.
             test = f"{variable} == {_literal(value)}" if value == value else f"{variable} != {variable}"
+            if type(value) is bool:  # torch 1.8 cannot compare bools.
+                test = variable if value else f"not {variable}"
             self._require(f"{variable} is not None and {test}", path, f"is {value!r}")
 
     def _open(self, variable: str, kind: str, value: Passed, path: Path) -> None:
