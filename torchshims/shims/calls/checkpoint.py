@@ -12,6 +12,7 @@ import io
 import operator
 import re
 import sys
+from types import FunctionType
 from typing import Callable
 
 import torch
@@ -23,6 +24,7 @@ from torchshims.core.aliases import Function, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
+from torchshims.shims.calls import compiled
 
 _HOME = "torch.utils.checkpoint"
 
@@ -38,6 +40,14 @@ def apply(patches: Patches) -> None:
 def _swap(patches: Patches) -> None:
     if imports.is_done(_HOME):
         _Apply(patches, sys.modules[_HOME].CheckpointFunction, _torchs)
+        if torch_is_before("2.4") and not torch_is_before("2.2"):
+            _bypass_dynamo(patches, sys.modules[_HOME].checkpoint)
+
+
+def _bypass_dynamo(patches: Patches, function: Passed) -> None:
+    """On these releases, the wrapper that hides `checkpoint` from Dynamo fails in a trace."""
+    if type(function) is FunctionType and function.__code__.co_freevars == ("fn", "recursive"):
+        compiled.bypass(patches, function)
 
 
 def _swap_copies(patches: Patches) -> None:

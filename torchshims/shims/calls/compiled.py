@@ -19,6 +19,7 @@ from torchshims.capture import exporting, probing, restarts, tracing
 from torchshims.capture.restarts import Kind, Restart, Started
 from torchshims.core import imports
 from torchshims.core.aliases import Passed
+from torchshims.core.calls import Call
 from torchshims.core.changes import Changes
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Unavailable, torch_is_before
@@ -35,13 +36,19 @@ def apply(patches: Patches) -> None:
     exporting.if_supported(patches, lambda: exporting.examine(patches, _examine))
     for kind in Kind:
         restarts.answer(patches, kind, _answer)
-    if torch_is_before("2.1"):  # That release refuses nothing, and compiles the tracer's sizes as constants.
+    if torch_is_before("2.2"):  # Those releases refuse nothing, and compile the tracer's sizes as constants.
         tracing.during(patches, _swap)
 
 
 def _swap(patches: Patches) -> None:
     if imports.is_done(_HOME):
-        patches.wrap(sys.modules[_HOME], "set_eval_frame", lambda call, hook: call.stock(None))
+        patches.wrap(sys.modules[_HOME], "set_eval_frame", functools.partial(_no_hook, patches))
+
+
+def _no_hook(patches: Patches, call: Call, hook: object) -> object:
+    if hook:
+        patches.scope.credit(patches.name)  # Otherwise the second trace of `check_trace` is made without this.
+    return call.stock(None)
 
 
 def _inner_of(model: Passed) -> Passed:
@@ -67,12 +74,17 @@ def _uncompiled(started: Started) -> object:
     try:
         for wrapper in gc.get_referrers(*codes):
             if type(wrapper) is FunctionType and wrapper.__code__ in codes:
-                changes.on_undo(functools.partial(setattr, wrapper, "__code__", wrapper.__code__))
-                wrapper.__code__ = _calling_fn(wrapper.__code__.co_freevars)
+                bypass(changes, wrapper)
         return started.repeat()
     finally:
         _is_bypassed.reset(token)
         changes.undo()
+
+
+def bypass(changes: Changes, wrapper: FunctionType) -> None:
+    """Have one of Dynamo's wrappers only call the function that it holds as `fn`."""
+    changes.on_undo(functools.partial(setattr, wrapper, "__code__", wrapper.__code__))
+    wrapper.__code__ = _calling_fn(wrapper.__code__.co_freevars)
 
 
 @functools.lru_cache(maxsize=None)
