@@ -2,7 +2,7 @@
 
 from collections import namedtuple
 
-from tests.differential import compare
+from tests.differential import compare, routes
 from tests.support import torch_in
 
 REFUSED = "torchshims refuses this capture"
@@ -17,8 +17,11 @@ def judge(case, route):
     errors, example = compare.errors(outcome, case.wanted), case.given[0]
     faults = list(outcome.complaints)
     is_spoilt = errors[example] and REFUSED not in errors[example]
-    if is_spoilt and not compare.errors(compare.with_shims(case, route), case.wanted)[example]:
-        faults.append(f"the guards spoil the example: {errors[example]}")
+    if is_spoilt:
+        unguarded = compare.errors(compare.with_shims(case, route), case.wanted)
+        # FX takes no example and has no guard to add. To fail is all that it can do about a wrong graph.
+        has_to_fail = route is routes.symbolic and any(map(compare.is_silent, unguarded.values()))
+        faults += [] if unguarded[example] or has_to_fail else [f"the guards spoil the example: {errors[example]}"]
     wrong = [given for given, error in errors.items() if compare.is_silent(error)]
     faults += [f"on {given}, {errors[given]}" for given in wrong if not is_torchs_own(case, route, given)]
     return Finding(next(iter(faults), None), sum(REFUSAL in (error or "") for error in errors.values()))
