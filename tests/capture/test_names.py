@@ -1,5 +1,7 @@
 """Without `input_names`, torch names an ONNX input after the model's variables and ops. Feeds rely on that."""
 
+import warnings
+
 import pytest
 import torch
 from torch import nn
@@ -7,7 +9,7 @@ from torch import nn
 from tests.shims.packed.packing import Encoder, batch
 from tests.support import Wrapped, install, needs, to_onnx, trace
 
-pytestmark = needs("1.11")
+pytestmark = needs("1.8")
 
 
 class Subclass(nn.LSTM):
@@ -21,6 +23,7 @@ def residual(x, n):
     return x.view(-1)
 
 
+@needs("1.11")
 @pytest.mark.parametrize(
     "model",
     [
@@ -39,6 +42,21 @@ def test_input_names_stay(model, given):
     stock = names()
     install()
     assert names() == stock and len(stock) == 2
+
+
+def test_a_rule_that_fails_on_its_arguments_renames_no_input():
+    class Scaled(nn.Module):
+        def forward(self, x, lengths):
+            return x * (1 - (-int(torch.ones_like(lengths).sum()) // 4))
+
+    def first_name():
+        return to_onnx(Scaled(), (torch.ones(3), torch.ones(3).long()), opset_version=11).graph.input[0].name
+
+    stock = first_name()
+    install(guards=False)
+    with warnings.catch_warnings():  # The exporter of torch 1.8 cannot floor a quotient, so a shim is left out there.
+        warnings.simplefilter("ignore")
+        assert first_name() == stock
 
 
 def test_a_model_that_needs_no_repair_runs_once_and_has_stocks_names():

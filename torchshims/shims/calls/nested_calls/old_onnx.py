@@ -85,6 +85,7 @@ def _is_instance(call: Call, tensor: Tensor, kinds: Passed) -> object:
 def _examine(error: Exception) -> None:
     """torch passes every argument by position, and the defaults too. A decorator of `forward` may not expect that."""
     is_of_call = isinstance(error, TypeError) and ("multiple values" in str(error) or "positional" in str(error))
+    is_of_call &= not tracing.recording().has_returned  # Afterwards it is about one of the exporter's rules.
     is_of_class = isinstance(error, AttributeError) and flat.has_subclass(tracing.run().state(tracing.Export).args)
     if tracing.for_onnx() and (is_of_call or is_of_class):
         _restart()
