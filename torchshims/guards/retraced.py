@@ -103,7 +103,7 @@ def _signal(graph: Graph, messages: list[str]) -> None:
     outputs, failures = outputs[: -len(messages)], outputs[-len(messages) :]
     one, zero = old_onnx.add_signals(op, messages, failures)
     for place in reversed(range(len(outputs), len(outputs) + len(failures))):
-        graph.eraseOutput(place)
+        graph.return_node().removeInput(place)
     for place, output in enumerate(outputs):
         held = output.type()
         if held.kind() == "TensorType":

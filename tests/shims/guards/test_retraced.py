@@ -9,7 +9,7 @@ from tests.shims.guards.routes import refusal, saved
 from tests.support import agrees, extra, needs, one_side, randn, script, to_onnx
 from torchshims.capture import onnx_runtime
 
-pytestmark = needs("1.11")
+pytestmark = needs("1.10")  # Older exporters need `example_outputs`.
 
 
 def branching(x):
