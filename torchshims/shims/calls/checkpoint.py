@@ -24,7 +24,7 @@ from torchshims.core.aliases import Function, Passed
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
-from torchshims.shims.calls import compiled
+from torchshims.shims.calls import _dynamo
 
 _HOME = "torch.utils.checkpoint"
 
@@ -47,7 +47,7 @@ def _swap(patches: Patches) -> None:
 def _bypass_dynamo(patches: Patches, function: Passed) -> None:
     """On these releases, the wrapper that hides `checkpoint` from Dynamo fails in a trace."""
     if type(function) is FunctionType and function.__code__.co_freevars == ("fn", "recursive"):
-        compiled.bypass(patches, function)
+        _dynamo.bypass(patches, function)
 
 
 def _swap_copies(patches: Patches) -> None:

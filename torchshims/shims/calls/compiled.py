@@ -10,7 +10,7 @@ import functools
 import gc
 import sys
 from contextvars import ContextVar
-from types import CodeType, FunctionType
+from types import FunctionType
 from typing import Callable
 
 import torch
@@ -23,7 +23,7 @@ from torchshims.core.calls import Call
 from torchshims.core.changes import Changes
 from torchshims.core.patches import Patches
 from torchshims.core.shim import Unavailable, torch_is_before
-from torchshims.shims.calls import _roots
+from torchshims.shims.calls import _dynamo, _roots
 
 _HOME = "torch._dynamo.eval_frame"
 _REASON = "a part of it is compiled"
@@ -74,27 +74,11 @@ def _uncompiled(started: Started) -> object:
     try:
         for wrapper in gc.get_referrers(*codes):
             if type(wrapper) is FunctionType and wrapper.__code__ in codes:
-                bypass(changes, wrapper)
+                _dynamo.bypass(changes, wrapper)
         return started.repeat()
     finally:
         _is_bypassed.reset(token)
         changes.undo()
-
-
-def bypass(changes: Changes, wrapper: FunctionType) -> None:
-    """Have one of Dynamo's wrappers only call the function that it holds as `fn`."""
-    changes.on_undo(functools.partial(setattr, wrapper, "__code__", wrapper.__code__))
-    wrapper.__code__ = _calling_fn(wrapper.__code__.co_freevars)
-
-
-@functools.lru_cache(maxsize=None)
-def _calling_fn(variables: tuple[str, ...]) -> CodeType:
-    """A function can only be given code that has as many free variables as its own."""
-    names = ", ".join(variables)
-    outer = eval(
-        compile(f"lambda {names}: lambda *args, **kwargs: ({names}) and fn(*args, **kwargs)", __file__, "eval")
-    )
-    return outer(*variables).__code__  # type: ignore[no-any-return]
 
 
 def probe() -> None:
