@@ -220,7 +220,7 @@ def test_the_result_passes_for_the_argument(use):
 
 
 @by(by_trace, by_onnx)
-@pytest.mark.parametrize("part", [nn.Identity(), nn.Dropout().eval(), nn.ReLU(inplace=True)], ids=str)
-def test_a_part_that_always_returns_its_argument_is_left_alone(route, part):
+@pytest.mark.parametrize("layer, options", [("Identity", {}), ("Dropout", {}), ("ReLU", {"inplace": True})])
+def test_a_part_that_always_returns_its_argument_is_left_alone(route, layer, options):
     install()
-    follows(route, Calls(part, through_the_result), rows)
+    follows(route, Calls(getattr(nn, layer)(**options).eval(), through_the_result), rows)
