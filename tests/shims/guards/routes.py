@@ -5,7 +5,7 @@ import torch
 
 import torchshims
 from tests import support
-from tests.support import Wrapped, agrees, copied, extra, moving_axes, needs, reloaded, to_default_onnx, trace
+from tests.support import Wrapped, agrees, copied, extra, moving_axes, needs, reloaded, to_default_onnx, torch_in, trace
 from torchshims.capture import onnx_runtime
 
 
@@ -35,7 +35,8 @@ everywhere = pytest.mark.parametrize("route", [saved, onnx, pytest.param(default
 def refusal(captured, given):
     with pytest.raises(Exception, match="torchshims guard|A check of the model") as raised:
         captured(*copied(given))
-    return str(raised.value).strip().splitlines()[-1]
+    text = str(raised.value).strip()
+    return text.splitlines()[-1] if torch_in("1.8") else text  # Older releases have the message in the traceback.
 
 
 def guarded(route, model, example, alike, unlike):

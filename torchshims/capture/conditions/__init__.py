@@ -42,6 +42,7 @@ def watch(watcher: Patches, is_for_converter: Callable[[], object] = lambda: Tru
     for swap in as_tensors.swap, functools.partial(ranks.swap, is_for_converter):
         tracing.during(first, swap)
     if torch_is_before("1.7"):
+        tracing.during(first, unseen.swap_counts)
         tracing.after(first, unseen.record_counts)
     if not torch_is_before("1.2"):  # Older graphs cannot be read that closely.
         tracing.after(first, unseen.record)

@@ -12,13 +12,15 @@ from torchshims.capture import exits, graphs, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
 from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
 
 _LEGACY_CLASS = re.compile(r"Tensor\(\s*[^\d\s\[)]")  # as in `torch.FloatTensor(x.size())`
 _CONSTRUCTOR = re.compile(r"Tensor\(\[|from_numpy\((np|numpy)\.")
 _ASSIGNED = re.compile(r"\]\s*=\s*([A-Za-z_][^#;]*)")
-_COUNTING = ("aten::arange", "aten::linspace", "aten::eye")
+_COUNTING = ("arange", "linspace", "eye")
 _ADDING_UP = ("add", "sub", "mul", "div", "pow")
 
 
@@ -44,9 +46,24 @@ def record(graph: Graph) -> bool:
     return False
 
 
+def swap_counts(patches: Patches) -> None:
+    for name in _COUNTING:
+        patches.wrap_op(torch, name, _count)
+
+
+def _count(call: Call, *args: object, **kwargs: object) -> object:
+    """Before torch 1.7, the op may get a constant where it was given a tensor."""
+    result = call.unchanged()
+    given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor) and not each.dim()]
+    taken = [each for each in tracing.value_of(result).node().inputs() if each.node().kind() != "prim::Constant"]
+    for tensor in given if len(taken) < len(given) else ():
+        assumptions.taken_unseen(tensor)
+    return result
+
+
 def record_counts(graph: Graph) -> bool:
-    """Before torch 1.7, `torch.arange(n)` may get a constant. That leaves a size on its line which nothing uses."""
-    for node in (node for kind in _COUNTING for node in graphs.find(graph, kind) if assumptions.is_wanted()):
+    """For `from torch import arange`, which passes no wrapper. It leaves a size on its line that nothing uses."""
+    for node in (node for name in _COUNTING for node in graphs.find(graph, f"aten::{name}") if assumptions.is_wanted()):
         numbers = [each.node() for each in node.inputs() if each.type().kind() == "IntType"]
         counts, place = (
             [each.i("value") for each in numbers if each.kind() == "prim::Constant"],
