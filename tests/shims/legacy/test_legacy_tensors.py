@@ -110,6 +110,13 @@ def read_after_a_write(x):
     return held * 3
 
 
+def returned_after_a_write(x):
+    y = x * 2
+    held = y.data
+    y += 1
+    return held
+
+
 def written_twice(x):
     y = x * 2
     y.data.add_(1)
@@ -118,7 +125,9 @@ def written_twice(x):
 
 
 @needs("1.8")
-@pytest.mark.parametrize("model", [clamped, read_before_a_write, read_after_a_write, written_twice])
+@pytest.mark.parametrize(
+    "model", [clamped, read_before_a_write, read_after_a_write, returned_after_a_write, written_twice]
+)
 def test_data_beside_a_write_in_onnx(model):
     install()
     via_onnx(model, *randn((2, 3), (4, 3)))

@@ -50,14 +50,17 @@ def _drop_for_onnx(graph: Graph) -> bool:
     """The exporter loses a write through an alias, and has no gradients to cut."""
     for value in tracing.run().state(_Detached).values if tracing.for_onnx() else []:
         source = graphs.source(value.node())
+        misses_writes = torch_is_before("1.11") and not torch_is_before("1.7")
+        if misses_writes:
+            tracing.hold_outputs()  # What the model returns has to count as a reader too.
         value.replaceAllUsesWith(source)
-        if torch_is_before("1.9") and not torch_is_before("1.8"):
+        if misses_writes:
             _read_after_writes(source)
     return False
 
 
 def _read_after_writes(value: Value) -> None:
-    """The exporter of torch 1.8 shows a write only to those who read the writing op's own result."""
+    """Before torch 1.11, the exporter may show a write only to those who read the writing op's own result."""
     writers = [use.user for use in value.uses() if use.offset == 0 and re.search("[^_]_$", use.user.kind())]
     if writers:
         first = min(writers, key=lambda node: node.output().unique())
