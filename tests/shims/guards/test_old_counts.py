@@ -30,7 +30,25 @@ def by_an_imported_name(x):
     return arange(x.size(1)).float() + x.sum()
 
 
-@pytest.mark.parametrize("model", [from_another_line, computed, by_an_imported_name])
+def imported_and_from_another_line(x):
+    count = x.shape[1]
+    return arange(count).float() + x.sum()
+
+
+def into_a_tensor(x):
+    count, steps = x.shape[1], torch.zeros(1)
+    torch.arange(0, count, out=steps)
+    return steps + x.sum()
+
+
+def by_a_default(x, make=torch.arange):
+    return make(x.size(1)).float() + x.sum()
+
+
+@pytest.mark.parametrize(
+    "model",
+    [from_another_line, computed, by_an_imported_name, imported_and_from_another_line, into_a_tensor, by_a_default],
+)
 def test_a_frozen_count_is_guarded(model):
     assert saved(model, EXAMPLE)(*UNLIKE).shape != model(*UNLIKE).shape
     assert "the value" in guarded(in_memory, model, EXAMPLE, ALIKE, UNLIKE)

@@ -8,7 +8,7 @@ from typing import Iterator
 
 import torch
 
-from torchshims.capture import exits, graphs, tracing
+from torchshims.capture import exits, graphs, shadows, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Value
@@ -21,6 +21,7 @@ _LEGACY_CLASS = re.compile(r"Tensor\(\s*[^\d\s\[)]")  # as in `torch.FloatTensor
 _CONSTRUCTOR = re.compile(r"Tensor\(\[|from_numpy\((np|numpy)\.")
 _ASSIGNED = re.compile(r"\]\s*=\s*([A-Za-z_][^#;]*)")
 _COUNTING = ("arange", "linspace", "eye")
+_NUMBERS = ("IntType", "FloatType", "NumberType")
 _ADDING_UP = ("add", "sub", "mul", "div", "pow")
 
 
@@ -47,22 +48,22 @@ def record(graph: Graph) -> bool:
 
 
 def swap_counts(patches: Patches) -> None:
-    for name in _COUNTING:
-        patches.wrap_op(torch, name, _count)
+    shadows.functions(patches, {(torch, name): _count for name in _COUNTING})
 
 
 def _count(call: Call, *args: object, **kwargs: object) -> object:
     """Before torch 1.7, the op may get a constant where it was given a tensor."""
     result = call.unchanged()
     given = [each for each in (*args, *kwargs.values()) if isinstance(each, torch.Tensor) and not each.dim()]
-    taken = [each for each in tracing.value_of(result).node().inputs() if each.node().kind() != "prim::Constant"]
+    numbers = [each for each in tracing.value_of(result).node().inputs() if each.type().kind() in _NUMBERS]
+    taken = [each for each in numbers if each.node().kind() != "prim::Constant"]
     for tensor in given if len(taken) < len(given) else ():
         assumptions.taken_unseen(tensor)
     return result
 
 
 def record_counts(graph: Graph) -> bool:
-    """For `from torch import arange`, which passes no wrapper. It leaves a size on its line that nothing uses."""
+    """For an op that is held where no swap reaches, as in a default. It leaves an unused size on its line."""
     for node in (node for name in _COUNTING for node in graphs.find(graph, f"aten::{name}") if assumptions.is_wanted()):
         numbers = [each.node() for each in node.inputs() if each.type().kind() == "IntType"]
         counts, place = (
