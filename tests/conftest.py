@@ -80,6 +80,12 @@ SLOW = [
 ]
 
 
+def pytest_collectstart(collector):
+    """Some modules draw their inputs as they are imported, which is before any fixture runs."""
+    if isinstance(collector, pytest.Module):
+        torch.manual_seed(0)
+
+
 def pytest_itemcollected(item):
     if any(part in item.nodeid for part in SLOW):
         item.add_marker(pytest.mark.slow)

@@ -215,6 +215,7 @@ def through_numpy(x):
 
 
 _image = randn(3, 64, 64)
+_image[1, 2, 3] = -1.0  # The pixel that changes must lie where tanh is steep, or the change would not show.
 _masked = _image.masked_fill(_image < 0, -math.inf)
 _spot = torch.zeros(3, 64, 64).index_put((tensor(1), tensor(2), tensor(3)), tensor(0.01))
 for _name, _pair in dict(image=(_image, _image.flip(2)), pixel=(_masked.exp(), _masked.exp() + _spot)).items():
