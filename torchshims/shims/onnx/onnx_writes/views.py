@@ -11,76 +11,36 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import graphs, tracing
+from torchshims.capture.aliasing import regions
+from torchshims.capture.aliasing.family import (
+    RESHAPE_IN_PLACE,
+    SLICES,
+    Family,
+    chain_of,
+    is_view,
+    is_write,
+    op_name,
+    reads_values,
+    written_bases,
+)
 from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.core.places import of_users_node
-from torchshims.shims.onnx.onnx_writes import regions
 
-_VIEWS = set(
-    """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
-    chunk split split_with_sizes unbind numpy_T""".split()
-)
 # No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
 _OPAQUE_VIEWS = set(
     "expand expand_as broadcast_to as_strided unfold real imag view_as_real view_as_complex conj _conj".split()
 )
-_SLICES = ("select", "slice")
-_VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
-_CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
-_RESHAPE_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "as_strided_"}
-_READ_NO_VALUES = {"aten::size", "aten::numel", "aten::dim", "prim::device"}
-_RECENT = 64  # writes to look back on. A read that misses an older one misses these too.
-
-
-def _name(node: Node) -> str:
-    return str(node.kind()).partition("aten::")[2]
-
-
-def _is_write(node: Node) -> bool:
-    name = _name(node)
-    is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    return is_in_place and name not in {*_CHANGE_NO_VALUES, *_RESHAPE_IN_PLACE, "__is__", "__isnot__"}
-
-
-def _is_view(node: Node) -> bool:
-    if node.kind() == "prim::ListUnpack":
-        return _is_view(node.input().node())
-    if _name(node) in _VIEWS_IF_CONTIGUOUS:
-        held = graphs.source(node).type()
-        return bool(graphs.source(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
-    return _name(node) in _VIEWS
-
-
-def _reads_values(node: Node, offset: int) -> bool:
-    name = _name(node)
-    gives_only_a_shape = name.endswith("_like") or name.startswith("new_") if offset == 0 else name.endswith("_as")
-    return not gives_only_a_shape and node.kind() not in _READ_NO_VALUES
-
-
-def _tensor(value: Value) -> Value:
-    """The first of the values that stand for this tensor: a write gives it another."""
-    while _is_write(value.node()) or _name(value.node()) in _CHANGE_NO_VALUES:
-        value = graphs.source(value.node())
-    return value
-
-
-def _chain(value: Value) -> list[Value]:
-    """From the base to this tensor."""
-    chain = [_tensor(value)]
-    while _is_view(chain[0].node()):
-        chain.insert(0, _tensor(graphs.source(chain[0].node())))
-    return chain
 
 
 def rewrite(graph: Graph) -> bool:
     nodes = [*_with_ends(graph), graph.return_node()]
-    bases = {base.unique(): base for base in (_chain(graphs.source(node))[0] for node in nodes if _is_write(node))}
     order = {node: place for place, node in enumerate(nodes)}
-    for base in bases.values():
+    for base in written_bases(nodes):
         family = _Family(graph, base, nodes, order)
         family.refuse_opaque_views()
-        if family.is_in_order and family.loses_a_write():
+        if family.is_in_order and family.lost_write():
             if not family.is_plain or tracing.opset() < 11:
                 raise _refusal(base, "into a tensor whose shape is changed in place, or before opset 11")
             family.spell_out()
@@ -104,7 +64,7 @@ def _refusal(base: Value, how: str) -> Refusal:
 
 def copy_before_index_put(graph: Graph) -> bool:
     """The exporter takes `x[:, 0].index_put(...)`, which gives a new tensor, for a write into `x`."""
-    nodes = [node for node in graphs.find(graph, "aten::index_put") if _name(graphs.source(node).node()) in _SLICES]
+    nodes = [node for node in graphs.find(graph, "aten::index_put") if op_name(graphs.source(node).node()) in SLICES]
     for node in nodes:
         journal.changing(node)
         sliced = graphs.source(node)
@@ -114,9 +74,9 @@ def copy_before_index_put(graph: Graph) -> bool:
 
 def copy_into_out(graph: Graph) -> bool:
     """The exporter does not take `out=` for a write, so one into a view never reaches the base."""
-    nodes = [node for node in _with_ends(graph) if node.outputsSize() == 1 and node.inputsSize() > 1 and _name(node)]
+    nodes = [node for node in _with_ends(graph) if node.outputsSize() == 1 and node.inputsSize() > 1 and op_name(node)]
     nodes = [
-        node for node in nodes if _is_view(node.inputsAt(node.inputsSize() - 1).node()) and "(a!) out)" in node.schema()
+        node for node in nodes if is_view(node.inputsAt(node.inputsSize() - 1).node()) and "(a!) out)" in node.schema()
     ]
     for node in nodes:
         journal.changing(node)
@@ -126,87 +86,58 @@ def copy_into_out(graph: Graph) -> bool:
     return bool(nodes)
 
 
-class _Family:
-    """A tensor, its views, and every use of them, in order."""
-
+class _Family(Family):
     def __init__(self, graph: Graph, base: Value, nodes: list[Node], order: dict[Node, int]) -> None:
-        self._graph, self._base, self._nodes, self._order = graph, base, nodes, order
-        uses, pending = [], [base]
-        while pending:
-            value = pending.pop()
-            for use in value.uses():
-                uses.append((use.user, use.offset, value))
-                if use.offset == 0 and (
-                    _is_view(use.user) or _tensor(next(use.user.outputs(), base)) is _tensor(value)
-                ):
-                    pending += [each for each in use.user.outputs()]
+        super().__init__(base, order)
+        self._graph, self._nodes = graph, nodes
         # With an empty example, torch 1.11 would divide by zero.
         self.is_in_order = base.isCompleteTensor() and 0 not in base.type().sizes()
-        writes = (user for user, offset, _ in uses if not offset and _is_write(user))
+        writes = (user for user, offset, _ in self._uses if not offset and is_write(user))
         self.is_in_order &= all(each.owningBlock() is base.node().owningBlock() for each in writes)
-        self.is_plain = all(_name(user) not in _RESHAPE_IN_PLACE for user, _, _ in uses)
-        self._uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
-        self._chains = {value.unique(): _chain(value) for _, _, value in uses}
+        self.is_plain = all(op_name(user) not in RESHAPE_IN_PLACE for user, _, _ in self._uses)
 
     def refuse_opaque_views(self) -> None:
         """Where one side of such a view is written, and the other is read afterwards."""
-        writes = [self._order.get(user, 0) for user, offset, _ in self._uses if not offset and _is_write(user)]
+        writes = [self._order.get(user, 0) for user, offset, _ in self._uses if not offset and is_write(user)]
         view = self._base.node()
-        if _name(view) in _OPAQUE_VIEWS and self._is_read(_chain(graphs.source(view))[0], min(writes), view):
-            raise _refusal(self._base, f"through {_name(view)}()")
+        if op_name(view) in _OPAQUE_VIEWS and self._is_read(chain_of(graphs.source(view))[0], min(writes), view):
+            raise _refusal(self._base, f"through {op_name(view)}()")
         for view, offset, _ in self._uses:
-            if not offset and _name(view) in _OPAQUE_VIEWS:
-                seen = _chain(graphs.source(view))
+            if not offset and op_name(view) in _OPAQUE_VIEWS:
+                seen = chain_of(graphs.source(view))
                 later = [
                     self._order.get(user, 0)
                     for user, offset, value in self._uses
-                    if not offset and _is_write(user) and not regions.are_apart(seen, self._chains[value.unique()])
+                    if not offset and is_write(user) and not regions.are_apart(seen, self._chains[value.unique()])
                 ]
                 later = [place for place in later if place > self._order.get(view, 0)]
                 if later and self._is_read(view.output(), min(later), None):
-                    raise _refusal(self._base, f"that is read through {_name(view)}()")
+                    raise _refusal(self._base, f"that is read through {op_name(view)}()")
 
     def _is_read(self, value: Value, after: int, but: Node | None) -> bool:
         """Itself, or a view of it that was taken before."""
         for use in value.uses():
             if self._order.get(use.user, 0) > after:
-                if _reads_values(use.user, use.offset):
+                if reads_values(use.user, use.offset):
                     return True
             elif not use.offset and use.user is not but:
-                is_alias = _is_view(use.user) or _is_write(use.user) or _name(use.user) in _OPAQUE_VIEWS
+                is_alias = is_view(use.user) or is_write(use.user) or op_name(use.user) in _OPAQUE_VIEWS
                 if is_alias and any(self._is_read(each, after, but) for each in use.user.outputs()):
                     return True
         return False
 
-    def loses_a_write(self) -> bool:
-        """Whether a tensor is read after a write to another member, and the exporter does not connect the two."""
-        unseen: list[tuple[int, list[Value], bool]] = []  # where, to what, and whether the base gets it
-        for user, offset, value in self._uses:
-            chain = self._chains[value.unique()]
-            if user.kind() not in _READ_NO_VALUES and any(self._misses(chain, *write) for write in unseen[-_RECENT:]):
-                return True
-            if offset == 0 and _is_write(user):
-                unseen.append((self._order[user], chain, _reaches_base(user, chain)))
-        return False
-
-    def _misses(self, read: list[Value], place: int, written: list[Value], reaches_base: bool) -> bool:
-        is_newer = self._order.get(read[-1].node(), -1) > place  # then making it was the read
-        if is_newer or read[-1] is written[-1] or regions.are_apart(read, written):
-            return False
-        return not (reaches_base and len(read) == 1)
-
     def spell_out(self) -> None:
-        journal.changing(*(user for user, offset, _ in self._uses if offset == 0 and _is_write(user)))
+        journal.changing(*(user for user, offset, _ in self._uses if offset == 0 and is_write(user)))
         latest, is_written, replaced = self._base, False, []
         for user, offset, value in self._uses:
             chain = self._chains[value.unique()]
-            if offset == 0 and _name(user) == "index_put_" and not user.inputsAt(3).toIValue():
+            if offset == 0 and op_name(user) == "index_put_" and not user.inputsAt(3).toIValue():
                 # The exporter takes `y[:, rows] = z` only with its slices, so it cannot go to a copy.
                 reached = self._insert(user, "aten::index", self._places(chain, latest, user), user.inputsAt(1))
                 values = self._insert(user, "aten::expand_as", user.inputsAt(2), reached)
                 latest, is_written = self._scatter(latest, reached, values, user), True
                 replaced.append(user)
-            elif offset == 0 and _is_write(user):
+            elif offset == 0 and is_write(user):
                 target = self._insert(user, "aten::clone", self._replay(chain, latest, user), None)
                 user.replaceInput(0, target.setType(value.type()))
                 after = self._nodes[self._order[user] + 1]
@@ -216,14 +147,14 @@ class _Family:
                     if is_whole
                     else self._scatter(latest, self._places(chain, latest, after), user.output(), after)
                 )
-            elif is_written and not (offset == 0 and _is_view(user)):
+            elif is_written and not (offset == 0 and is_view(user)):
                 user.replaceInput(offset, self._replay(chain, latest, user))
         for node in replaced:
             graphs.replace(node, graphs.source(node))
 
     def _places(self, chain: list[Value], base: Value, before: Node) -> Value:
         """Where each element of this member lies in the flat base. With no Reshape, which misreads a size of 0."""
-        if any(_name(view.node()) == "diagonal" for view in chain):  # its ONNX rule takes only floats
+        if any(op_name(view.node()) == "diagonal" for view in chain):  # its ONNX rule takes only floats
             raise Refusal("ONNX would lose a write through diagonal(): use masked_fill or an indexed assignment")
         only_zero = self._insert(before, "aten::arange", 1, 4, None, None, None)
         places = self._insert(before, "aten::select", only_zero, 0, 0)
@@ -255,24 +186,3 @@ class _Family:
 
     def _insert(self, before: Node, kind: str, *inputs: object) -> Value:
         return graphs.insert(self._graph, before, kind, inputs)
-
-
-def _reaches_base(write: Node, chain: list[Value]) -> bool:
-    """The exporter writes to the base of the slices that were taken on the same line of source."""
-    views = [view.node() for view in chain[1:]]
-    if not all(_name(view) in _SLICES for view in views):
-        return False
-    # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
-    is_seen = not _name(write).startswith("__") and all(view.sourceRange() == write.sourceRange() for view in views)
-    return not views or is_seen or _is_assigned(write.output(), chain[0])
-
-
-def _is_assigned(value: Value, base: Value) -> bool:
-    return any(
-        _chain(graphs.source(use.user))[0] is base
-        if use.offset and _name(use.user) in ("copy_", "index_put_")
-        else not use.offset
-        and _name(use.user) in ("view", "expand", "expand_as")
-        and _is_assigned(use.user.output(), base)
-        for use in value.uses()
-    )

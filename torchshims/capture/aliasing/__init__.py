@@ -1,0 +1,1 @@
+"""Which values of a traced graph share memory."""
