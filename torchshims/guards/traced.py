@@ -11,12 +11,13 @@ from torchshims.capture.retry import Fact
 from torchshims.core import describe, journal, trust
 from torchshims.core.aliases import Graph
 from torchshims.core.patches import Patches
-from torchshims.guards import old_onnx, raising, retraced, translating, words
+from torchshims.guards import lost_writes, old_onnx, raising, retraced, translating, words
 from torchshims.guards.merging import Guard
 
 
 def apply(patches: Patches) -> None:
     conditions.watch(patches, lambda: static.choice().needs)
+    lost_writes.apply(patches)
     enable(patches, _guard)
     tracing.while_converting(patches, retraced.swap)
 

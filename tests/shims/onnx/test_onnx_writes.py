@@ -126,6 +126,18 @@ def test_a_write_that_would_be_lost_is_refused(view, opset):
         via_onnx(model, *randn((2, 2), (2, 2)), opset=opset)
 
 
+@pytest.mark.parametrize(
+    "statements",
+    [
+        "v = y.view(-1); v.relu_(); v.view_as(y)",
+        "v = torch.nn.functional.dropout(y.view(-1), 0.5, False, True); v + y.view(-1)",
+    ],
+)
+def test_a_write_that_no_result_shows_is_not_refused(statements):
+    install()
+    via_onnx(model_of(statements), *randn(*INPUTS), opset=9)
+
+
 def test_out_into_a_view():
     def model(x):
         result = torch.zeros(x.size(0), 3)

@@ -7,6 +7,7 @@ from typing import Iterable
 from torchshims.capture import graphs
 from torchshims.capture.aliasing import regions
 from torchshims.core.aliases import Node, Value
+from torchshims.core.shim import torch_is_before
 
 _VIEWS = set(
     """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
@@ -14,7 +15,6 @@ _VIEWS = set(
 )
 SLICES = ("select", "slice")
 _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
-_CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
 RESHAPE_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "as_strided_"}
 _READ_NO_VALUES = {"aten::size", "aten::numel", "aten::dim", "prim::device"}
 _RECENT = 64  # writes to look back on. A read that misses an older one misses these too.
@@ -24,10 +24,16 @@ def op_name(node: Node) -> str:
     return str(node.kind()).partition("aten::")[2]
 
 
+def _changes_no_values(node: Node) -> bool:
+    if op_name(node).endswith("dropout_"):
+        return not node.inputsAt(2).toIValue() and node.inputsAt(2).node().kind() == "prim::Constant"  # not training
+    return op_name(node) in ("detach_", "requires_grad_")
+
+
 def is_write(node: Node) -> bool:
     name = op_name(node)
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    return is_in_place and name not in {*_CHANGE_NO_VALUES, *RESHAPE_IN_PLACE, "__is__", "__isnot__"}
+    return is_in_place and name not in {*RESHAPE_IN_PLACE, "__is__", "__isnot__"} and not _changes_no_values(node)
 
 
 def is_view(node: Node) -> bool:
@@ -35,7 +41,8 @@ def is_view(node: Node) -> bool:
         return is_view(node.input().node())
     if op_name(node) in _VIEWS_IF_CONTIGUOUS:
         held = graphs.source(node).type()
-        return bool(graphs.source(node).isCompleteTensor() and held.strides() == held.contiguous().strides())
+        is_known = hasattr(held, "strides") and graphs.source(node).isCompleteTensor()  # torch 1.4 cannot say.
+        return bool(is_known and held.strides() == held.contiguous().strides())
     return op_name(node) in _VIEWS
 
 
@@ -47,7 +54,7 @@ def reads_values(node: Node, offset: int) -> bool:
 
 def _tensor(value: Value) -> Value:
     """The first of the values that stand for this tensor: a write gives it another."""
-    while is_write(value.node()) or op_name(value.node()) in _CHANGE_NO_VALUES:
+    while is_write(value.node()) or _changes_no_values(value.node()):
         value = graphs.source(value.node())
     return value
 
@@ -104,8 +111,10 @@ def _reaches_base(write: Node, chain: list[Value]) -> bool:
     views = [view.node() for view in chain[1:]]
     if not all(op_name(view) in SLICES for view in views):
         return False
-    # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
-    is_seen = not op_name(write).startswith("__") and all(view.sourceRange() == write.sourceRange() for view in views)
+    # It does not know that `&=` writes, and before torch 1.9 it knows only assignments.
+    # In `y[0] &= z`, Python assigns the result as well.
+    is_known = op_name(write) in ("copy_", "index_put_") if torch_is_before("1.9") else op_name(write)[:2] != "__"
+    is_seen = is_known and all(view.sourceRange() == write.sourceRange() for view in views)
     return not views or is_seen or _is_assigned(write.output(), chain[0])
 
 
