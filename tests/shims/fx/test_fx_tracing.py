@@ -1,5 +1,6 @@
 """The shims that record what FX's tracer refuses or loses."""
 
+import numbers
 import operator
 import pickle
 
@@ -248,6 +249,25 @@ def test_a_size_is_an_int():
         return x * (2 if isinstance(x.size(0), int) and isinstance(x.shape[0], (float, int)) else 3)
 
     repairs("fx-builtins", lambda: follows(model))
+
+
+def test_an_item_is_a_number():
+    def model(x):
+        total = x.sum().item()
+        return x * (2 if isinstance(total, numbers.Number) and not isinstance(total, (list, torch.Tensor)) else 3)
+
+    repairs("fx-builtins", lambda: follows(model))
+
+
+def test_which_number_an_item_is_cannot_be_known():
+    def model(x):
+        return x * (2 if isinstance(x.sum().item(), float) else 3)
+
+    with pytest.raises(AssertionError):
+        follows(model)
+    torchshims.install(strict=True)
+    with pytest.raises(RuntimeError, match="asks for the type"):
+        traced(model)
 
 
 def test_an_assignment_to_data():

@@ -15,7 +15,8 @@ from typing import Sequence
 import torch
 from torch.fx import Proxy
 
-from torchshims.capture import fx_tracing, probing, shadows
+from torchshims.capture import fx_tracing, probing, shadows, tracing
+from torchshims.core import GUARDS
 from torchshims.core.aliases import FxProxy, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
@@ -34,22 +35,28 @@ class _Number(Proxy):
 
 def apply(patches: Patches) -> None:
     fx_tracing.when_refused(patches, _swap)
-    fx_tracing.TRACER.during(patches, lambda swaps: shadows.builtin(swaps, "isinstance", _is_size, _is_instance))
+    fx_tracing.TRACER.during(patches, lambda swaps: shadows.builtin(swaps, "isinstance", _types_of, _is_instance))
     patches.is_optional = True
 
 
-def _is_size(args: Sequence[Passed]) -> bool:
+def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
+    """Those that the first argument may have when the graph runs, if it is a proxy that stands for a number."""
     if not issubclass(type(args[0]), Proxy) or type(args[0]).__name__.endswith("Attribute"):
-        return False
+        return ()
     node = args[0].node
     whole = node.args[0] if node.target is operator.getitem and type(node.args[1]) is int else None
     is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))  # type: ignore[union-attr]
-    return is_item or node.target in ("numel", "dim") or (node.target == "size" and len(node.args) > 1)
+    if is_item or node.target in ("numel", "dim") or (node.target == "size" and len(node.args) > 1):
+        return (int,)
+    return (bool, int, float, complex) if (node.op, node.target) == ("call_method", "item") else ()
 
 
-def _is_instance(call: Call, size: FxProxy, kinds: Passed) -> object:
-    """A size is an int whenever the graph runs. Stock torch would silently take the other branch."""
-    return call.unchanged() or issubclass(int, kinds)
+def _is_instance(call: Call, number: FxProxy, kinds: Passed) -> object:
+    """Stock torch says no to every type of number, and would silently take the other branch."""
+    answers = {call.unchanged() or issubclass(each, kinds) for each in _types_of([number])}
+    if len(answers) > 1 and GUARDS in tracing.TRACER.names():
+        raise Refusal("the model asks for the type of an item(), which is known only when the graph runs")
+    return all(answers)
 
 
 def _swap(patches: Patches) -> None:
