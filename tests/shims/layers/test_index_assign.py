@@ -34,6 +34,13 @@ def test_traced_with_one_row(model):
     repairs("index-assign", lambda: follows(model, inputs(4, 2), inputs(5, 0, 3), inputs(4, 1)))
 
 
+@needs("1.9", "1.10")
+@pytest.mark.parametrize("value", [lambda x: 1, torch.sum])
+def test_one_number_for_a_whole_row(value):
+    model = assigning(lambda x, rows: 0, lambda x, rows: value(x))
+    repairs("index-assign", lambda: follows(model, *((torch.randn(n, n), torch.tensor([0])) for n in (3, 5))))
+
+
 @needs("1.11")
 def test_one_value_through_a_mask_still_exports():
     def model(x):

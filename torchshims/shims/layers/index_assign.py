@@ -57,9 +57,11 @@ def _repair(graph: Graph) -> bool:
     for kind, position in VALUE_POSITION.items():
         for node in graphs.find(graph, kind):
             view = list(node.inputs())[position].node()
-            if kind == "aten::copy_" and view.kind() == "aten::expand":  # old releases fix the broadcast too
-                view = next(view.inputs()).node()
+            is_broadcast = kind == "aten::copy_" and view.kind() == "aten::expand"  # Old releases fix that too.
+            view = next(view.inputs()).node() if is_broadcast else view
             if not _strips_leading_ones(view) or not _ranks_are_known(node):
+                continue
+            if not (is_broadcast or graphs.source(view).type().sizes()):  # A single number fits every target.
                 continue
             if graphs.source_stack(view) != _stack(node):  # one call of torch's makes both
                 continue
@@ -93,11 +95,7 @@ def _strips_leading_ones(node: Node) -> bool:
     if shape.node().kind() != "prim::ListConstruct" or any(part.kind() != "prim::Constant" for part in parts):
         return False
     sizes = _sizes(value.type())
-    return (
-        sizes is not None
-        and bool(sizes)
-        and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
-    )
+    return sizes is not None and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
 
 
 def _ranks_are_known(node: Node) -> bool:
