@@ -20,7 +20,9 @@ def judge(case, route):
     if is_spoilt:
         unguarded = compare.errors(compare.with_shims(case, route), case.wanted)
         # FX takes no example and has no guard to add. To fail is all that it can do about a wrong graph.
-        has_to_fail = route is routes.symbolic and any(map(compare.is_silent, unguarded.values()))
+        # A guard also keeps the ops behind its test, some of which torch cannot convert or check before 1.8.
+        cannot_guard = route is routes.symbolic or (not torch_in("1.8") and not outcome.is_captured)
+        has_to_fail = cannot_guard and any(map(compare.is_silent, unguarded.values()))
         faults += [] if unguarded[example] or has_to_fail else [f"the guards spoil the example: {errors[example]}"]
     wrong = [given for given, error in errors.items() if compare.is_silent(error)]
     faults += [f"on {given}, {errors[given]}" for given in wrong if not is_torchs_own(case, route, given)]
