@@ -87,6 +87,17 @@ def test_a_subclass_finds_the_method_in_its_table():
     same(trace(lambda x: x * scale.item(), (x,))(x), x * 2)
 
 
+@needs("1.8")
+def test_a_subclass_gets_no_keywords_that_the_model_did_not_pass():
+    class Seen(torch.Tensor):
+        @classmethod
+        def __torch_function__(cls, func, types, args=(), kwargs=None):
+            return kwargs
+
+    tensor = torch.ones(3).as_subclass(Seen)
+    assert frames.as_caller(tensor.new_ones)(3) == tensor.new_ones(3)
+
+
 def test_another_thread_gets_torchs_own_methods():
     install()
     assert while_another_thread_traces(lambda: type(torch.ones(1).item)) is type(torch.ones(1).item)

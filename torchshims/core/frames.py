@@ -18,7 +18,8 @@ _TOOLS = re.compile(
 )
 
 # On one line, so that the call is on the code's first line, wherever that is moved to.
-_CALL = (lambda *_torchshims_call, **kwargs: _torchshims_call[0](*_torchshims_call[1:], **kwargs)).__code__
+# torch 1.8 and 1.9 read stray memory if a method of a tensor subclass gets an empty dict of keywords.
+_CALL = (lambda *_torchshims_call, **k: _torchshims_call[0](*_torchshims_call[1:], **k) if k else _torchshims_call[0](*_torchshims_call[1:])).__code__  # fmt: skip # noqa: E501
 
 
 def caller() -> FrameType:
