@@ -89,6 +89,12 @@ def accumulates(x):
     return total
 
 
+def makes_a_tensor_like_a_written_constant(x):
+    total = torch.zeros(3)
+    total[0] = x.sum()
+    return total + total.new_ones(3)
+
+
 def writes_to_a_slice_of_a_constant(x):
     y = torch.ones(10, 3)
     y[: x.size(0)].add_(x)
@@ -124,6 +130,7 @@ MODELS = {
         lambda x: x + TABLE[: x.size(0)] + torch.arange(9.0)[: x.size(0), None],
         fills_a_constant,
         accumulates,
+        makes_a_tensor_like_a_written_constant,
         changes_a_constant_between_reads,
         writes_to_a_slice_of_a_constant,
     ],

@@ -121,7 +121,8 @@ def _record(op: Passed, args: Sequence[object], kwargs: Mapping[str, Passed]) ->
     fx_tracing.TRACER.credit(fx_tracing.run().state(_Watch).shim)
     if op.__name__ == "__get__":
         return fx_tracing.record(tracer, getattr, args[0], name)
-    is_method = torch.overrides.is_tensor_method_or_property(op) or name.startswith("__")
+    # torch's table lacks `new_ones` and its kin.
+    is_method = torch.overrides.is_tensor_method_or_property(op) or name.startswith(("__", "new_"))
     proxy = fx_tracing.record_call(tracer, name if is_method else op, args, kwargs, writes=bool(targets))
     # `self.count += x` stores this, and the model has to keep its own tensor.
     return targets[0] if len(targets) == 1 else proxy
