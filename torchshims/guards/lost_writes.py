@@ -1,4 +1,4 @@
-"""Refuses the writes through a view that the ONNX exporter loses before torch 1.11, where `onnx-writes` cannot keep them."""
+"""Refuses a write through a view that the ONNX exporter loses, on releases that `onnx-writes` does not serve."""
 
 from __future__ import annotations
 

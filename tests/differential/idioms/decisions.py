@@ -1,5 +1,7 @@
 """Branches, loops and detours, which only guards can make safe."""
 
+from tests.support import torch_in
+
 IDIOMS = [
     "{Seq} = {seq} + 1 if {number} % 2 else {seq} * 3",
     "{Seq} = {seq} + 1 if {number} > 3 and {real} < 4 else {seq} * 3",
@@ -21,7 +23,8 @@ IDIOMS = [
     "{Tmp} = {seq}[0].squeeze(); {Out} = ({Tmp}[None] if {Tmp}.dim() == 1 else {Tmp}).sum(0)",
     "{Tmp} = {seq}.size(1); {Out} = sum({seq}[:, row] for row in range({Tmp})).expand({Tmp}, -1, 3)",
     "{Seq} = {seq} * {seq}.contiguous().stride(0)",
-    "{Seq} = copy.deepcopy({seq}.detach()) + 1",
+    # The ONNX exporter of torch 1.10 crashes on a deep copy.
+    ("1.11" if torch_in("1.10") else "1.0", "{Seq} = copy.deepcopy({seq}.detach()) + 1"),
     "{Tmp} = torch.tensor([1.0, 2.0, 3.0]); {Tmp} += {scalar}; {Seq} = {seq} * {Tmp}",
     ("1.13", "{Out} = ({lengths} - 3) // 2 + (({lengths} - 3) >> 1)"),
 ]

@@ -20,7 +20,7 @@ SHIMS = [
         error="Couldn't export Python operator",
         **FOR_ONNX,
     ),
-    declare("onnx-shapes", "ONNX takes the example's shape for a fixed one", **FOR_ONNX),
+    declare("onnx-shapes", "ONNX takes the example's shape for a fixed one", **{**FOR_ONNX, "since": "1.10"}),
     declare(
         "onnx-ops",
         "the TorchScript-based ONNX exporter lacks rules, or has wrong ones",
