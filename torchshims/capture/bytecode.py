@@ -73,6 +73,15 @@ def index_items(code: CodeType) -> dict[int, int]:
 
 
 @functools.lru_cache(maxsize=4096)
+def index_variable(code: CodeType, offset: int) -> str | None:
+    """The local that is the whole index of the subscript at this offset, if there is one."""
+    steps = Steps(code)
+    before = steps.all[steps.at(offset) - 1]
+    is_local = callees(code).get(offset) == "[]" and re.search("LOAD_(FAST|DEREF)", before.opname)
+    return (before.argval[-1] if type(before.argval) is tuple else before.argval) if is_local else None
+
+
+@functools.lru_cache(maxsize=4096)
 def takers(code: CodeType, offset: int) -> list[range] | None:
     """Where this instruction's result is used, at once or by way of one local. None if that cannot be told."""
     steps = Steps(code)

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     # For a trace:
     frozen_lines: frozenset[Place] = frozenset()  # A number that is converted there is a constant.
     plain_ops: frozenset[tuple[Owner, str]] = frozenset()  # These get ints for sizes.
+    misread_lines: frozenset[Place] = frozenset()  # A list of sizes is an index there, which guards refuse.
     same_results: frozenset[Place] = frozenset()  # A call there that returns its argument is taken to do so always.
     as_module: bool = False  # A function is traced as the `forward` of the modules that it uses.
     inlines_functions: bool = False  # An autograd Function's `forward` is called like any other function.
@@ -89,6 +90,7 @@ class Fact(enum.Enum):
     OWN_ERROR = "eager mode would raise this error too"
     LOGARITHM_AS_SIZE = "a logarithm was needed as a size"
     HASHED_SYMBOL = "a symbolic number was hashed"
+    LISTED_SIZE = "torch cannot index with a list that holds a size"
     FOLLOWED_NUMBER = "a number was followed"
     REFUSED_SIZE = "an op refused a size"
     READ_SIZE = "the model has read a size"
@@ -152,6 +154,7 @@ AFTER_ERROR: Sequence[tuple[Fact, Change | None]] = [
     (Fact.OWN_ERROR, None),
     (Fact.LOGARITHM_AS_SIZE, _turn_on("freezes_logarithms")),
     (Fact.HASHED_SYMBOL, _add_to("frozen_symbols")),
+    (Fact.LISTED_SIZE, _add_to("misread_lines")),
     (Fact.FOLLOWED_NUMBER, _without_numbers),
     (Fact.REFUSED_SIZE, _add_to("plain_ops")),
     (Fact.READ_SIZE, lambda plan, shims: plan._replace(without=plan.without - shims, sizes_as_ints=True)),

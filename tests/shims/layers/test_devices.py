@@ -120,7 +120,7 @@ def test_a_tensor_of_sizes_moves_with_the_model(name, device):
 
 
 @pytest.mark.parametrize(
-    "model", [lambda x: torch.tensor([x.size(0), 2]), pytest.param(lambda x: x[[len(x) - 1, 0]], marks=needs("2.0"))]
+    "model", [lambda x: torch.tensor([x.size(0), 2]), pytest.param(lambda x: x[[len(x) - 1, 0]], marks=needs("1.8"))]
 )
 def test_a_size_is_stacked_on_the_device_of_the_constant_beside_it(model):
     """By the graph, since TorchScript compares such constants, which it cannot do on the meta device."""

@@ -2,7 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from tests.support import follows, install, needs, randn, repairs, trace, via_onnx, where_applied
+import torchshims
+from tests.support import follows, install, needs, randn, repairs, torch_in, trace, via_onnx, where_applied
 
 pytestmark = where_applied("eager-sizes")
 FAULTS = AssertionError, RuntimeError, TypeError, IndexError
@@ -53,10 +54,42 @@ def test_a_model_that_fails_either_way_has_stocks_error():
         trace(model, (torch.ones(3),))
 
 
-@needs("2.0")
-def test_a_list_of_sizes_in_a_variable_as_an_index():
-    def model(x):
-        rows = [x.size(0) - 3, x.size(1) - 4]
-        return x[rows]
+def reads_two(x):
+    rows = [x.size(0) - 3, x.size(1) - 4]
+    return x[rows]
 
-    repairs("eager-sizes", lambda: follows(model, *randn((4, 5), (6, 6))))
+
+def reads_one(x):
+    rows = [x.size(0) - 1]
+    return x[rows]
+
+
+def writes_two(x):
+    rows, y = [0, x.size(0) - 1], x * 2
+    y[rows] = 0
+    return y
+
+
+def by_a_list_and_its_tuple(x):
+    listed = [x.size(0) - 3, x.size(0) - 1]
+    place = tuple(listed)
+    return x[place], x[listed]
+
+
+# The first release that shows us each of these lists.
+LISTS = {reads_two: "2.0", reads_one: "2.0", by_a_list_and_its_tuple: "2.0", writes_two: "2.8"}
+
+
+@pytest.mark.parametrize("model", LISTS)
+def test_a_list_of_sizes_in_a_variable_as_an_index(model):
+    def case():
+        follows(model, *randn((4, 5), (6, 6)))
+
+    if torch_in(LISTS[model]):
+        repairs("eager-sizes", case)
+        return
+    with pytest.raises(AssertionError):
+        case()
+    torchshims.install(strict=True)
+    with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\[(rows|listed)\].*one index per axis"):
+        case()

@@ -87,7 +87,7 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
         if not entries:
             return function(*args, **kwargs)
     if name in ("getitem", "setitem") and entries_in(args[1]):
-        listing.check(args[1])
+        args = (args[0], listing.as_written(args[1]), *args[2:])
     if name not in AMBIGUOUS and not _needs_a_number(name, args, entries):
         try:
             return _with_tensors(name, function, args, kwargs, entries)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
+from types import FrameType
 from typing import NamedTuple
 
 import torch
@@ -57,12 +58,22 @@ def takes(entry: Entry, value: Value) -> bool:
     return True
 
 
-def check(index: object) -> None:
-    """Raises where a tuple of ints may have been a list in the model, so that the trace is made another way."""
+def variable(frame: FrameType) -> Passed:
+    """The value of the local by which this frame is indexing something, if it does that."""
+    name = bytecode.index_variable(frame.f_code, frame.f_lasti)
+    return frame.f_locals.get(name) if name else None
+
+
+def as_written(index: object) -> object:
+    """The model's list, if torch has made a tuple of it. Raises in doubt, so that the trace is made another way."""
     if not _sees_lists() and type(index) is tuple and all(isinstance(item, int) for item in index):
+        held = variable(frames.caller())
+        if type(held) in (list, tuple) and list(map(id, held)) == list(map(id, index)):
+            return held
         number = next(item for item in index if isinstance(item, torch.Tensor))
-        if any(type(held) is list and list(map(id, held)) == list(map(id, index)) for held in gc.get_referrers(number)):
+        if any(type(each) is list and list(map(id, each)) == list(map(id, index)) for each in gc.get_referrers(number)):
             raise IndexError("this torch cannot trace a list of sizes as an index")
+    return index
 
 
 def rebind(graph: Graph) -> None:
@@ -81,7 +92,11 @@ def rebind(graph: Graph) -> None:
             item.entry.consume()
     for index, parts in lists.items():
         before = index.uses()[0].user
-        parts = [tracing.constant(ledger.constant(n, False), before) if type(n) is int else n for n in parts]
+        constants = {n: tracing.constant(ledger.constant(n, False), before) for n in parts if type(n) is int}
+        if constants and not tracing.for_onnx():  # `map_location` moves the constants, and not the sizes.
+            like = next(iter(constants.values()))
+            parts = [n if type(n) is int else graphs.insert(graph, before, "aten::type_as", [n, like]) for n in parts]
+        parts = [constants[n] if type(n) is int else n for n in parts]
         listed = graphs.insert(graph, before, "prim::ListConstruct", parts, torch._C.ListType.ofTensors())
         index.replaceAllUsesWith(graphs.insert(graph, before, "aten::stack", [listed, 0], index.type()))
 

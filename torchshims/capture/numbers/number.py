@@ -102,7 +102,7 @@ class Number(torch.Tensor):
         is_public = name in ("__len__", "__iter__", "__getitem__") or (name != "entry" and not name.startswith("_"))
         if is_public and frames.is_users(sys._getframe(1).f_code.co_filename) and not hasattr(self.entry.plain, name):
             # Outside its trace `isinstance` says that it is a tensor, so there it has to act as one.
-            if self.entry.ledger.is_current() and not _may_be_tensor(self.entry):
+            if self.entry.ledger.is_current() and not may_be_tensor(self.entry):
                 raise AttributeError(name)
         return torch.Tensor.__getattribute__(self, name)
 
@@ -127,7 +127,7 @@ class Number(torch.Tensor):
         return self.entry.hand_over(way)
 
 
-def _may_be_tensor(entry: Entry) -> bool:
+def may_be_tensor(entry: Entry) -> bool:
     """On stock torch: whether it comes from a traced tensor, or a size of `eager-sizes`, with no conversion between."""
     pending, seen = [entry], set()
     while pending and pending[-1].parents:

@@ -11,7 +11,8 @@ from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Passed, Value
 
 _LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
-_NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
+_NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[([A-Za-z_][\w.]*)\](?!\[)")  # as in `x[rows]`, which may be such a list
+_LOOK_BACK = 30  # lines, for the assignment of a list
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
 
@@ -72,4 +73,9 @@ def _has_list_as_index(node: Node) -> bool:
     place = places.of_users_node(node)
     line, before = linecache.getline(*place) if place else "", graphs.source(node).node()
     is_second = node.kind() == before.kind() == "aten::select" and places.of_users_node(before) == place
-    return bool(_LIST_AS_INDEX.search(line) or (is_second and _NAME_AS_INDEX.search(line)))
+    names = _NAME_AS_INDEX.findall(line)
+    if _LIST_AS_INDEX.search(line) or (is_second and names):
+        return True
+    # A list of one size leaves a single select, as the size itself does.
+    earlier = "".join(linecache.getlines(place[0])[: place[1]][-_LOOK_BACK:]) if place and names else ""
+    return any(re.search(rf"\b{re.escape(name)} *= *\[", earlier) for name in names)

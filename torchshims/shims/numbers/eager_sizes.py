@@ -18,9 +18,10 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import graphs, numbers, probing, shadows, sizes, tracing
-from torchshims.capture.numbers import arguments, ledger, lifting, number
+from torchshims.capture.conditions import assumptions
+from torchshims.capture.numbers import arguments, ledger, lifting, listing, number
 from torchshims.capture.retry import Fact
-from torchshims.core import frames
+from torchshims.core import GUARDS, frames
 from torchshims.core.aliases import Graph, Owner, Passed, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
@@ -33,7 +34,7 @@ def apply(patches: Patches) -> None:
     tracing.examine(patches, _examine)
     tracing.during(patches, _swap_answers)
     tracing.during(patches, _swap_ops, when=operator.attrgetter("plain_ops"))
-    tracing.during(patches, _swap_sizes, when=operator.attrgetter("sizes_as_ints"))
+    tracing.during(patches, _swap_sizes, when=lambda plan: plan.sizes_as_ints and not plan.misread_lines)
 
 
 def _swap_answers(patches: Patches) -> None:
@@ -54,6 +55,8 @@ def _type(call: Call, size: Tensor) -> object:
 
 def _report_misreading(shim: Patches, graph: Graph) -> bool:
     run = tracing.run()
+    for place in run.plan.misread_lines:
+        assumptions.refuse(place, "this torch takes a list of sizes for one index per axis: index with a tensor of it")
     if not run.plan.sizes_as_ints and not tracing.found_nothing_before(shim) and _misreadings.found_in(graph):
         run.report(Fact.MISREAD_SIZE)
     return False
@@ -64,13 +67,21 @@ def _examine(error: Exception) -> None:
     if now.has_returned or not now.tracer or not graphs.find(now.tracer.graph(), "prim::NumToTensor"):
         return
     run.report(Fact.READ_SIZE, *numbers.dropped_first)
+    stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    *_, frame = stack[0], *(each for each in stack if not frames.is_ours(each) and not frames.is_stand_in(each))
+    if isinstance(error, SystemError) and GUARDS in tracing.TRACER.names() and _has_sizes(listing.variable(frame)):
+        run.report(Fact.LISTED_SIZE, (frame.f_code.co_filename, frame.f_lineno))
     if tracing.TRACER.has("eager-sizes") and isinstance(error, TypeError):
         # torch's parser may have refused a tensor. Which op it was shows in the names that the failing function uses.
-        stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-        frame = [each for each in stack if not frames.is_ours(each) and not frames.is_stand_in(each)][-1]
         run.report(Fact.REFUSED_SIZE, *_ops(frame.f_code.co_names, str(error)))
     elif tracing.TRACER.has("eager-sizes") and _misreadings.found_in(now.tracer.graph()):
         run.report(Fact.MISREAD_SIZE)
+
+
+def _has_sizes(index: object) -> bool:
+    """Whether this is a list of ints, of which stock torch has some as tensors."""
+    is_ints = type(index) is list and all(isinstance(item, int) for item in index)
+    return is_ints and any(number.may_be_tensor(entry) for entry in arguments.entries_in(index))
 
 
 def _ops(names: tuple[str, ...], message: str) -> Iterator[tuple[Owner, str]]:
