@@ -4,7 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.functional import avg_pool2d
 
-from tests.support import follows, randn, repairs, torch_in
+from tests.support import follows, install, needs, randn, repairs, torch_in, via_onnx
 
 # Silently fixed, refused by the parser, or read as an empty list and refused by the op.
 FAULTS = (AssertionError, TypeError, *[RuntimeError] * torch_in("2.2", "2.13"))
@@ -41,3 +41,14 @@ def test_a_function_that_was_imported_by_name():
     repairs(
         "size-pooling", lambda: follows(lambda x: avg_pool2d(x, x.size(3)), *randn((1, 2, 4, 4), (1, 2, 6, 6))), FAULTS
     )
+
+
+@needs("1.11")
+def test_one_size_as_the_stride_in_onnx():
+    """Some releases read it as no stride at all."""
+
+    def model(x):
+        return F.max_pool1d(x, 1, stride=x.size(1))
+
+    install()
+    via_onnx(model, *randn((2, 3, 9), (2, 3, 9)))

@@ -12,7 +12,7 @@ import inspect
 
 import torch
 
-from torchshims.capture import numbers, probing, shadows, tracing
+from torchshims.capture import numbers, probing, shadows, sizes, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arguments, fixing
 from torchshims.core.aliases import Function, Owner, Passed
@@ -60,8 +60,12 @@ def _wrappers(module: Owner) -> dict[str, Function]:
     }
 
 
-def _is_single(value: object) -> bool:
-    if not isinstance(value, torch.Tensor) or value.dim():
+def _is_scalar(value: object) -> bool:
+    return isinstance(value, torch.Tensor) and not value.dim()
+
+
+def _is_single(value: Passed) -> bool:
+    if not _is_scalar(value):
         return False
     if not tracing.for_onnx():
         return True
@@ -83,7 +87,7 @@ def _fixed(value: Passed) -> Passed:
 def _pool(names: list[str | None], axes: int, call: Call, *args: object, **kwargs: object) -> object:
     places = {place for place, name in enumerate(names, 1) if name and place < len(args) and _is_single(args[place])}
     named = {name: (_fixed(value),) * axes for name, value in kwargs.items() if name in names and _is_single(value)}
-    if tracing.for_onnx() and numbers.may_be_read_as_empty() and numbers.among([*args, *kwargs.values()]):
+    if tracing.for_onnx() and numbers.may_be_read_as_empty() and any(map(_is_scalar, [*args[1:], *kwargs.values()])):
         return call.stock(*map(_plain, args), **{name: _plain(value) for name, value in kwargs.items()})
     if not places and not named:
         return call.unchanged()
@@ -92,7 +96,13 @@ def _pool(names: list[str | None], axes: int, call: Call, *args: object, **kwarg
 
 
 def _plain(value: Passed) -> Passed:
-    return value.entry.consume() if numbers.among([value]) else value
+    if numbers.among([value]):
+        return value.entry.consume()
+    if _is_scalar(value) and sizes.is_size(value) and not value.is_floating_point():
+        assumptions.taken_unseen(value)
+        with tracing.paused():
+            return int(value)
+    return value
 
 
 def _tuple(axes: int, call: Call, value: Passed) -> object:
