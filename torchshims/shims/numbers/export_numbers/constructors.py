@@ -41,7 +41,7 @@ def _linspace(call: Call, start: Passed, end: Passed, steps: Size, **options: Pa
         or any(isinstance(each, (torch.Tensor, complex)) for each in (start, end))
     ):
         return call.unchanged()
-    wide = torch.promote_types(dtype, torch.float32)
+    wide = dtype if dtype == torch.float64 else torch.float32  # torch 2.6 would record `promote_types` as an op.
     first, last, count = (torch.scalar_tensor(each, dtype=wide, device=device) for each in (start, end, steps))
     places, gaps = torch.arange(steps, dtype=wide, device=device), (count - 1).clamp(min=1)
     step = (last - first) / gaps
