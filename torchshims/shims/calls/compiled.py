@@ -82,8 +82,11 @@ def _uncompiled(started: Started) -> object:
 
 
 def probe() -> None:
+    def helper(x: torch.Tensor) -> torch.Tensor:
+        return x / x.size(0)
+
     try:
-        compiled = torch.compile(torch.nn.Tanh(), backend="eager")
+        compiled = torch.compile(helper, backend="eager")
     except RuntimeError as error:  # It comes to each new Python later than the rest of torch.
         raise Unavailable(str(error)) from None
-    probing.expect_trace_follows(compiled, (torch.randn(2),), (torch.randn(2),))
+    probing.expect_trace_follows(lambda x: compiled(x), (torch.randn(2),), (torch.randn(3),))
