@@ -1,12 +1,13 @@
 """Finds what is silently wrong at default settings, where the guards are on."""
 
+import re
 from collections import namedtuple
 
 from tests.differential import compare, routes
 from tests.support import torch_in
 
 REFUSED = "torchshims refuses this capture"
-REFUSAL = "torchshims guard" if torch_in("1.8") else "index out of range"
+REFUSAL = "torchshims guard" if torch_in("1.8") else "torchshims guard|index out of range"
 
 # None or what is amiss, and how many inputs a guard refuses.
 Finding = namedtuple("Finding", "fault refusals")
@@ -26,7 +27,7 @@ def judge(case, route):
         faults += [] if unguarded[example] or has_to_fail else [f"the guards spoil the example: {errors[example]}"]
     wrong = [given for given, error in errors.items() if compare.is_silent(error)]
     faults += [f"on {given}, {errors[given]}" for given in wrong if not is_torchs_own(case, route, given)]
-    return Finding(next(iter(faults), None), sum(REFUSAL in (error or "") for error in errors.values()))
+    return Finding(next(iter(faults), None), sum(bool(re.search(REFUSAL, error or "")) for error in errors.values()))
 
 
 def is_torchs_own(case, route, given):

@@ -85,6 +85,8 @@ class OnnxFile:
 
         settings = onnxruntime.SessionOptions()
         settings.intra_op_num_threads, settings.log_severity_level = 1, 4
+        # With this on, onnxruntime 1.16 gives wrong values from the second call on, if a size depends on the data.
+        settings.enable_mem_pattern = False
         self.session = onnxruntime.InferenceSession(content, settings, providers=["CPUExecutionProvider"])
         self.inputs = {given.name: given.type for given in self.session.get_inputs()}
 

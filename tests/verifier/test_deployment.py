@@ -5,7 +5,7 @@ import torch
 from torch import nn
 
 from tests.shims.calls.test_nested_calls import Cache, Decoder, Result, Ring, names, step
-from tests.support import Wrapped, install, needs, one_side, trace
+from tests.support import Wrapped, install, needs, one_side, torch_in, trace
 from tests.verifier.support import by_each_route, flagged, left_out, passed, r
 from torchshims.capture import onnx_runtime
 
@@ -63,9 +63,15 @@ def test_the_report_names_the_inputs_that_the_file_has(via, tmp_path):
     assert note.endswith("do not pass them: unused.") == (via == "onnx")
 
 
+def need_objects_in_the_result(via, is_needed=True):
+    if is_needed and via == "export" and not torch_in("2.8"):
+        pytest.skip("nested-calls serves an export from torch 2.8")
+
+
 @by_each_route
 @pytest.mark.parametrize("returns_it", [True, False])
 def test_a_cache_is_compared_and_saved(via, returns_it):
+    need_objects_in_the_result(via, returns_it)
     install()
     report = passed(Decoder(returns_it).eval(), step(3), via=via)
     if "onnx" in via:
@@ -74,6 +80,8 @@ def test_a_cache_is_compared_and_saved(via, returns_it):
 
 @by_each_route
 def test_a_wrong_tensor_in_a_cache_is_found(via):
+    need_objects_in_the_result(via)
+
     class Model(nn.Module):
         def forward(self, x):
             return x + 1, Cache([x, x * (1 if torch.jit.is_tracing() or type(x) is not torch.Tensor else 2)])

@@ -101,7 +101,7 @@ def test_a_check_costs_no_input_no_name_and_no_run(test, is_kept, capsys):
     torchshims.install(strict=True)
     capsys.readouterr()
     file = to_onnx(Checks(test), example)
-    assert capsys.readouterr().out == "run\n"
+    assert capsys.readouterr().out.splitlines().count("run") == 1  # torch 2.0 prints a banner too.
     assert [each.name for each in file.graph.input] == [each.name for each in on_stock.graph.input]
     assert any("guard" in node.name for node in file.graph.node) == is_kept
 

@@ -36,6 +36,8 @@ def test_a_decision_is_right_or_loud(route, name, capfd):
     make, (example, other), since = decisions.CASES[name]
     if not torch_in(since):
         pytest.skip(f"for torch {since}")
+    if (name, route) == ("deep_copy", onnx) and torch_in("1.10", "1.11"):
+        pytest.skip("stock torch crashes the process")
     on_stock = is_silently_wrong(route, make, example, other)
     torchshims.install(strict=True)
     outcome = is_silently_wrong(route, make, example, other)
