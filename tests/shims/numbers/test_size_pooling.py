@@ -4,6 +4,7 @@ import torch.nn.functional as F
 from torch import nn
 from torch.nn.functional import avg_pool2d
 
+from tests.shims.guards.routes import guarded, onnx
 from tests.support import follows, install, needs, randn, repairs, torch_in, via_onnx
 
 # Silently fixed, refused by the parser, or read as an empty list and refused by the op.
@@ -52,3 +53,11 @@ def test_one_size_as_the_stride_in_onnx():
 
     install()
     via_onnx(model, *randn((2, 3, 9), (2, 3, 9)))
+
+
+@needs("1.11")
+def test_a_kernel_in_onnx_is_guarded_also_where_sizes_pass_for_ints():
+    def model(x):
+        return F.avg_pool1d(x, x.size(2))[[x.size(0) - 1]]
+
+    assert "F.avg_pool1d" in guarded(onnx, model, *randn((2, 3, 4), (5, 3, 4), (2, 3, 6)))

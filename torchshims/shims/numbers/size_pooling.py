@@ -71,9 +71,7 @@ def _is_single(value: Passed) -> bool:
         return True
     # In ONNX these are constants, so a size that stays dynamic would fail an export that stock makes.
     if numbers.among([value]):
-        value.entry.consume()
-        if value.entry.is_tensor_on_stock:  # as `max(x.shape)` is, which then goes on as one of the sizes
-            assumptions.taken_unseen(value.entry.tensor)
+        arguments.freeze(value.entry)
     else:
         assumptions.taken_unseen(value)
     return False
@@ -97,7 +95,7 @@ def _pool(names: list[str | None], axes: int, call: Call, *args: object, **kwarg
 
 def _plain(value: Passed) -> Passed:
     if numbers.among([value]):
-        return value.entry.consume()
+        return arguments.freeze(value.entry)
     if _is_scalar(value) and sizes.is_size(value) and not value.is_floating_point():
         assumptions.taken_unseen(value)
         with tracing.paused():
