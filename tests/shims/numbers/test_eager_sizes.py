@@ -61,7 +61,7 @@ def reads_two(x):
 
 def reads_one(x):
     rows = [x.size(0) - 1]
-    return x[rows]
+    return x[rows][0]
 
 
 def writes_two(x):
@@ -77,7 +77,7 @@ def by_a_list_and_its_tuple(x):
 
 
 # The first release that shows us each of these lists.
-LISTS = {reads_two: "2.0", reads_one: "2.0", by_a_list_and_its_tuple: "2.0", writes_two: "2.8"}
+LISTS = {reads_two: "1.13", reads_one: "1.13", by_a_list_and_its_tuple: "1.13", writes_two: "2.8"}
 
 
 @pytest.mark.parametrize("model", LISTS)
@@ -93,3 +93,14 @@ def test_a_list_of_sizes_in_a_variable_as_an_index(model):
     torchshims.install(strict=True)
     with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\[(rows|listed)\].*one index per axis"):
         case()
+
+
+def test_a_list_that_stock_torch_reads_right_is_left_alone():
+    def model(x):
+        axes, y = [slice(None), x.size(1) - 1], x * 2
+        last = [x.size(0) - 1]
+        y[last] = 0
+        return y[axes]
+
+    install()
+    follows(model, *randn((4, 5), (6, 6)))

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import linecache
 import re
+import sys
 from typing import Iterator
 
 from torchshims.capture import graphs, sizes
 from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Passed, Value
+from torchshims.core.shim import torch_is_before
 
 _LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
-_NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[([A-Za-z_][\w.]*)\](?!\[)")  # as in `x[rows]`, which may be such a list
-_LOOK_BACK = 30  # lines, for the assignment of a list
+_NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
+_READ_BY_NAME = re.compile(r"[\w)\]]\[([A-Za-z_]\w*)\](?! *=[^=])")
+_NEARBY = 20  # lines
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
 
@@ -71,11 +74,12 @@ def _indexing(graph: Graph) -> Iterator[Node]:
 def _has_list_as_index(node: Node) -> bool:
     """The graph cannot tell `x[[a, b]]` from `x[a, b]`. The source can."""
     place = places.of_users_node(node)
-    line, before = linecache.getline(*place) if place else "", graphs.source(node).node()
+    lines, at = (linecache.getlines(place[0]), place[1]) if place else ([], 0)
+    end = at + _NEARBY * (sys.version_info >= (3, 10) and torch_is_before("2.0"))  # That tracer names an earlier line.
+    line, before = "".join(lines[at - 1 : end]), graphs.source(node).node()
     is_second = node.kind() == before.kind() == "aten::select" and places.of_users_node(before) == place
-    names = _NAME_AS_INDEX.findall(line)
-    if _LIST_AS_INDEX.search(line) or (is_second and names):
+    if _LIST_AS_INDEX.search(line) or (is_second and _NAME_AS_INDEX.search(line)):
         return True
-    # A list of one size leaves a single select, as the size itself does.
-    earlier = "".join(linecache.getlines(place[0])[: place[1]][-_LOOK_BACK:]) if place and names else ""
-    return any(re.search(rf"\b{re.escape(name)} *= *\[", earlier) for name in names)
+    # A list of one size leaves a single select, as the size itself does. To assign to either comes to the same.
+    names, earlier = _READ_BY_NAME.findall(line), "".join(lines[max(at - _NEARBY, 0) : end])
+    return any(re.search(rf"\b{name} *= *\[(?!.*(slice|None|Ellipsis|\.\.\.))", earlier) for name in names)
