@@ -259,15 +259,17 @@ def test_an_item_is_a_number():
     repairs("fx-builtins", lambda: follows(model))
 
 
-def test_which_number_an_item_is_cannot_be_known():
+def test_which_number_an_item_is_gets_checked_when_the_graph_runs():
     def model(x):
-        return x * (2 if isinstance(x.sum().item(), float) else 3)
+        total = x.sum().item()
+        return x * (2 if isinstance(total, float) and not isinstance(total, bool) else 3)
 
-    with pytest.raises(AssertionError):
-        follows(model)
-    torchshims.install(strict=True)
-    with pytest.raises(RuntimeError, match="asks for the type"):
-        traced(model)
+    repairs("fx-builtins", lambda: follows(model))
+    install()
+    for module in traced(model), pickle.loads(pickle.dumps(traced(model))):
+        agrees(module, model, (torch.ones(2),))
+        with pytest.raises(AssertionError, match="the graph is for float$"):
+            module(torch.tensor([1, 2]))
 
 
 def test_an_assignment_to_data():

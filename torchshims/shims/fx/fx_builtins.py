@@ -15,8 +15,7 @@ from typing import Sequence
 import torch
 from torch.fx import Proxy
 
-from torchshims.capture import fx_tracing, probing, shadows, tracing
-from torchshims.core import GUARDS
+from torchshims.capture import fx_tracing, probing, shadows
 from torchshims.core.aliases import FxProxy, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
@@ -40,7 +39,10 @@ def apply(patches: Patches) -> None:
 
 
 def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
-    """Those that the first argument may have when the graph runs, if it is a proxy that stands for a number."""
+    """Those that the first argument may have when the graph runs, if it is a proxy that stands for a number.
+
+    The likeliest comes first.
+    """
     if not issubclass(type(args[0]), Proxy) or type(args[0]).__name__.endswith("Attribute"):
         return ()
     node = args[0].node
@@ -48,15 +50,20 @@ def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
     is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))  # type: ignore[union-attr]
     if is_item or node.target in ("numel", "dim") or (node.target == "size" and len(node.args) > 1):
         return (int,)
-    return (bool, int, float, complex) if (node.op, node.target) == ("call_method", "item") else ()
+    return (float, int, bool, complex) if (node.op, node.target) == ("call_method", "item") else ()
 
 
 def _is_instance(call: Call, number: FxProxy, kinds: Passed) -> object:
     """Stock torch says no to every type of number, and would silently take the other branch."""
-    answers = {call.unchanged() or issubclass(each, kinds) for each in _types_of([number])}
-    if len(answers) > 1 and GUARDS in tracing.TRACER.names():
-        raise Refusal("the model asks for the type of an item(), which is known only when the graph runs")
-    return all(answers)
+    answers = {each.__name__: call.unchanged() or issubclass(each, kinds) for each in _types_of([number])}
+    answer = next(iter(answers.values()))
+    alike = tuple(name for name in answers if answers[name] == answer)
+    if len(alike) < len(answers):  # The dtype decides, so the graph checks it when it runs.
+        record = functools.partial(fx_tracing.record, number.tracer)
+        name = record(getattr, record(getattr, number, "__class__"), "__name__")
+        message = f"torchshims guard: the model asks for the type of an item, and the graph is for {' or '.join(alike)}"
+        record(torch._assert, record(operator.contains, alike, name), message)
+    return answer
 
 
 def _swap(patches: Patches) -> None:
