@@ -80,7 +80,9 @@ def test_a_decomposition_follows_an_axis_whose_example_has_size_one():
 
 
 @needs("2.4")
-@pytest.mark.parametrize("model", [lambda x: torch.kron(x, x), lambda x: torch.vander(x)])
+@pytest.mark.parametrize(
+    "model", [lambda x: torch.kron(x, x), pytest.param(lambda x: torch.vander(x), marks=needs("2.5"))]
+)
 def test_a_size_that_a_composite_kernel_fixes_is_checked(model):
     install()
     session = onnx_runtime.export(Wrapped(model), randn(3)[0])
