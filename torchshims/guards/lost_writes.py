@@ -6,17 +6,17 @@ import re
 
 import torch
 
-from torchshims.capture import shadows, tracing
-from torchshims.capture.aliasing import family
+from torchshims.capture import graphs, shadows, tracing, views
 from torchshims.capture.conditions import assumptions
 from torchshims.core import places
-from torchshims.core.aliases import Graph, Node, Passed, Value
+from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import DryRun, Patches
 from torchshims.core.places import Place
 from torchshims.core.shim import torch_is_before
 
 _WRITES = re.compile(r"[a-z]\w*_|__setitem__|__i(add|sub|mul|div|truediv|floordiv|mod|pow|and|or|xor|[lr]shift)__")
+_PARTS = ("select", "slice", "narrow", "diagonal", "")  # The last stands for a piece of a split.
 _REASON = "this torch's ONNX exporter would lose the write to a view or its base: compute a new tensor instead"
 
 
@@ -70,8 +70,10 @@ def _refuse(graph: Graph) -> bool:
                 value, lines[last] = last.output(), place
                 stand_ins.append(last)
         order = {node: place for place, node in enumerate(graph.nodes())}
-        for base in family.written_bases(order):
-            write = family.Family(base, order).lost_write()
+        for base in views.written_bases(order):
+            # The file gets a weight as the trace has left it.
+            is_weight = base.node().kind() == "prim::Param" and not tracing.depends_on_input(base)
+            write = None if is_weight else _lost_write(views.Family(base, order), order)
             line = write and (lines.get(write) or places.of_users_node(write))
             if line:
                 assumptions.refuse(line, _REASON)
@@ -79,3 +81,61 @@ def _refuse(graph: Graph) -> bool:
         for node in reversed(stand_ins):
             node.destroy()
     return False
+
+
+def _lost_write(family: views.Family, order: dict[Node, int]) -> Node | None:
+    """Only one that a later read is sure to miss, since a refusal costs the user a file that may be right."""
+    writes: list[tuple[Node, list[Value], Value]] = []
+    for user, offset, value in family.uses:
+        read = family.chains[value.unique()]
+        is_read = views.reads_values(user, offset) and (offset or not (views.is_view(user) or _is_overwrite(user)))
+        for write, written, updated in writes[-views.RECENT :] if is_read and user in order else ():
+            # Views that are taken of those two afterwards show the write as well.
+            ways = (read[read.index(each) + 1 :] for each in (updated, written[-1]) if each in read)
+            is_fresh = any(not way or order.get(way[0].node(), 0) > order[write] for way in ways)
+            if not is_fresh and _overlap(read, written):
+                return write
+        if not offset and views.is_write(user) and user in order:
+            writes.append((user, read, _updated(user, read)))
+    return None
+
+
+def _is_overwrite(node: Node) -> bool:
+    return views.op_name(node) in ("copy_", "index_put_")
+
+
+def _updated(write: Node, chain: list[Value]) -> Value:
+    """The exporter writes to the tensor that was sliced on this line, but before 1.9 only for an assignment."""
+    is_known = _is_overwrite(write) or not (torch_is_before("1.9") or views.op_name(write).startswith("__"))
+    rest = chain[:]
+    if is_known or views.is_assigned(write.output(), chain[0]):
+        while views.op_name(rest[-1].node()) in views.SLICES and rest[-1].node().sourceRange() == write.sourceRange():
+            rest.pop()
+    return rest[-1]
+
+
+def _overlap(a: list[Value], b: list[Value]) -> bool:
+    """Whether two chains of views from one base are known to share an element on the example."""
+    shared = sum(x is y for x, y in zip(a, b))
+    ours, theirs = ([view.node() for view in chain[shared:]] for chain in (a, b))
+    if any(all(views.op_name(node) not in _PARTS for node in nodes) for nodes in (ours, theirs)):
+        return True
+    if not a[shared - 1].isCompleteTensor():
+        return False
+    with tracing.paused():
+        marks = torch.zeros(a[shared - 1].type().sizes(), dtype=torch.uint8, device="cpu")
+        first, second = _sliced(marks, ours), _sliced(marks, theirs)
+        if first is None or second is None:
+            return False
+        first.fill_(1)
+        return bool(second.any())
+
+
+def _sliced(tensor: Tensor, nodes: list[Node]) -> Tensor | None:
+    for node in nodes:
+        inputs = graphs.inputs_of(node)[1:]
+        if views.op_name(node) not in views.SLICES or any(each.node().kind() != "prim::Constant" for each in inputs):
+            return None
+        axis, *place = (each.toIValue() for each in inputs)
+        tensor = tensor[(*[slice(None)] * (axis % tensor.dim()), slice(*place) if place[1:] else place[0])]
+    return tensor

@@ -63,6 +63,27 @@ def to_one_piece(x):
     return torch.cat([right, left], 1)
 
 
+def to_separate_columns(x):
+    y = (x * 2).view(4, 3)
+    left = y[:, 0].clamp_(min=0)
+    right = y[:, 1:].mul_(2)
+    return right + left[:, None]
+
+
+def assigned_in_a_view(x):
+    y = (x * 2).view(4, 3)
+    y[:, :2] = y[:, :2].sigmoid()
+    y[:, 2] += 1
+    return y
+
+
+def to_a_row_and_read_by_a_column(x):
+    y = x * 2
+    row, column = y[0], y[:, 1]
+    row += 1
+    return column
+
+
 def never_read(x):
     y = x * 2
     z = y + 1
@@ -75,10 +96,10 @@ def dropout_in_eval_mode(x):
     return F.dropout(y.view(-1), 0.5, False, True) + y.view(-1)
 
 
-ALWAYS_LOST = [through_a_row, through_a_transpose, to_the_base, by_a_function]
-KEPT_FROM = {assigned: "1.5", by_a_method_of_a_slice: "1.9"}
+ALWAYS_LOST = [through_a_row, through_a_transpose, to_the_base, by_a_function, to_a_row_and_read_by_a_column]
+KEPT_FROM = {assigned: "1.5", assigned_in_a_view: "1.5", by_a_method_of_a_slice: "1.9"}
 LOST = [*ALWAYS_LOST, *(model for model, since in KEPT_FROM.items() if not torch_in(since))]
-KEPT = [read_through_the_view_alone, to_one_piece, never_read, dropout_in_eval_mode]
+KEPT = [read_through_the_view_alone, to_one_piece, to_separate_columns, never_read, dropout_in_eval_mode]
 
 
 def follows(model):

@@ -46,6 +46,7 @@ def test_a_write_through_a_view(statements):
         "v = y.reshape(-1, 2, 3); v[:, 0] = v[:, 1]; v[v[..., 0] > 1] = 0; y",
         "y[b[..., 0]] = x[b[..., 0]]; y",
         "y[0][b[0]] = 0; y",
+        "v = y[:, :2].flatten(1); v += 1; y",
     ],
 )
 def test_with_other_shims(statements):
@@ -86,10 +87,11 @@ def test_writes_that_stock_keeps_give_its_nodes():
     assert nodes() == stock
 
 
-def test_a_write_through_a_diagonal_is_refused():
+@pytest.mark.parametrize("statements", ["y.diagonal(0, 1, 2).mul_(2); y", "v = y[0]; v.unsqueeze_(0); v += 1; y"])
+def test_a_write_that_cannot_be_kept_is_refused(statements):
     install()
     with pytest.raises(RuntimeError, match="lose a write"):
-        via_onnx(model_of("y.diagonal(0, 1, 2).mul_(2); y"), *randn(*INPUTS))
+        via_onnx(model_of(statements), *randn(*INPUTS))
 
 
 def test_a_view_of_the_written_base_goes_to_index_put():

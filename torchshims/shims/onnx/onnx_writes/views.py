@@ -11,12 +11,13 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import graphs, tracing
-from torchshims.capture.aliasing import regions
-from torchshims.capture.aliasing.family import (
+from torchshims.capture.views import (
+    RECENT,
     RESHAPE_IN_PLACE,
     SLICES,
     Family,
     chain_of,
+    is_assigned,
     is_view,
     is_write,
     op_name,
@@ -27,6 +28,7 @@ from torchshims.core import journal
 from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.core.places import of_users_node
+from torchshims.shims.onnx.onnx_writes import regions
 
 # No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
 _OPAQUE_VIEWS = set(
@@ -40,7 +42,7 @@ def rewrite(graph: Graph) -> bool:
     for base in written_bases(nodes):
         family = _Family(graph, base, nodes, order)
         family.refuse_opaque_views()
-        if family.is_in_order and family.lost_write():
+        if family.is_in_order and family.loses_a_write():
             if not family.is_plain or tracing.opset() < 11:
                 raise _refusal(base, "into a tensor whose shape is changed in place, or before opset 11")
             family.spell_out()
@@ -92,23 +94,23 @@ class _Family(Family):
         self._graph, self._nodes = graph, nodes
         # With an empty example, torch 1.11 would divide by zero.
         self.is_in_order = base.isCompleteTensor() and 0 not in base.type().sizes()
-        writes = (user for user, offset, _ in self._uses if not offset and is_write(user))
+        writes = (user for user, offset, _ in self.uses if not offset and is_write(user))
         self.is_in_order &= all(each.owningBlock() is base.node().owningBlock() for each in writes)
-        self.is_plain = all(op_name(user) not in RESHAPE_IN_PLACE for user, _, _ in self._uses)
+        self.is_plain = all(op_name(user) not in RESHAPE_IN_PLACE for user, _, _ in self.uses)
 
     def refuse_opaque_views(self) -> None:
         """Where one side of such a view is written, and the other is read afterwards."""
-        writes = [self._order.get(user, 0) for user, offset, _ in self._uses if not offset and is_write(user)]
+        writes = [self._order.get(user, 0) for user, offset, _ in self.uses if not offset and is_write(user)]
         view = self._base.node()
         if op_name(view) in _OPAQUE_VIEWS and self._is_read(chain_of(graphs.source(view))[0], min(writes), view):
             raise _refusal(self._base, f"through {op_name(view)}()")
-        for view, offset, _ in self._uses:
+        for view, offset, _ in self.uses:
             if not offset and op_name(view) in _OPAQUE_VIEWS:
                 seen = chain_of(graphs.source(view))
                 later = [
                     self._order.get(user, 0)
-                    for user, offset, value in self._uses
-                    if not offset and is_write(user) and not regions.are_apart(seen, self._chains[value.unique()])
+                    for user, offset, value in self.uses
+                    if not offset and is_write(user) and not regions.are_apart(seen, self.chains[value.unique()])
                 ]
                 later = [place for place in later if place > self._order.get(view, 0)]
                 if later and self._is_read(view.output(), min(later), None):
@@ -126,11 +128,28 @@ class _Family(Family):
                     return True
         return False
 
+    def loses_a_write(self) -> bool:
+        """Whether a tensor is read after a write to another member, and the exporter does not connect the two."""
+        unseen: list[tuple[int, list[Value], bool]] = []  # where, to what, and whether the base gets it
+        for user, offset, value in self.uses:
+            chain = self.chains[value.unique()]
+            if reads_values(user, offset) and any(self._misses(chain, *write) for write in unseen[-RECENT:]):
+                return True
+            if offset == 0 and is_write(user):
+                unseen.append((self._order[user], chain, _reaches_base(user, chain)))
+        return False
+
+    def _misses(self, read: list[Value], place: int, written: list[Value], reaches_base: bool) -> bool:
+        is_newer = self._order.get(read[-1].node(), -1) > place  # then making it was the read
+        if is_newer or read[-1] is written[-1] or regions.are_apart(read, written):
+            return False
+        return not (reaches_base and len(read) == 1)
+
     def spell_out(self) -> None:
-        journal.changing(*(user for user, offset, _ in self._uses if offset == 0 and is_write(user)))
+        journal.changing(*(user for user, offset, _ in self.uses if offset == 0 and is_write(user)))
         latest, is_written, replaced = self._base, False, []
-        for user, offset, value in self._uses:
-            chain = self._chains[value.unique()]
+        for user, offset, value in self.uses:
+            chain = self.chains[value.unique()]
             if offset == 0 and op_name(user) == "index_put_" and not user.inputsAt(3).toIValue():
                 # The exporter takes `y[:, rows] = z` only with its slices, so it cannot go to a copy.
                 reached = self._insert(user, "aten::index", self._places(chain, latest, user), user.inputsAt(1))
@@ -186,3 +205,13 @@ class _Family(Family):
 
     def _insert(self, before: Node, kind: str, *inputs: object) -> Value:
         return graphs.insert(self._graph, before, kind, inputs)
+
+
+def _reaches_base(write: Node, chain: list[Value]) -> bool:
+    """The exporter writes to the base of the slices that were taken on the same line of source."""
+    views = [view.node() for view in chain[1:]]
+    if not all(op_name(view) in SLICES for view in views):
+        return False
+    # It does not know that `&=` writes. In `y[0] &= z`, Python assigns the result as well.
+    is_seen = not op_name(write).startswith("__") and all(view.sourceRange() == write.sourceRange() for view in views)
+    return not views or is_seen or is_assigned(write.output(), chain[0])

@@ -1,1 +1,0 @@
-"""Which values of a traced graph share memory."""
