@@ -45,7 +45,7 @@ def _fitted(source: Tensor, index: Tensor) -> Tensor:
     return source
 
 
-@rule("scatter_add", old=lambda *arguments: tracing.opset() < _ADDS)
+@rule("scatter_add", old=lambda *arguments: tracing.opset() < _ADDS or torch_is_before("1.13"))
 def scatter_add(x: Tensor, dim: int, index: Tensor, source: Tensor) -> Tensor:
     """The old rule keeps only one of the writes to a place."""
     return _combined(x, dim, index, _fitted(source, index), "sum") if x.dim() else x + source.sum()
