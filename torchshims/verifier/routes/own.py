@@ -117,7 +117,7 @@ def _onnx_dynamo(job: Job) -> Captured:
         if value.producer() and value.name in job.example.identifiers():  # an input that is returned as it is
             value.name += "_out"
     for value, name in zip(made.model.graph.inputs, job.example.identifiers()):
-        if value.name == f"{name}_orig":  # torch 2.8 gives such an input's name to the output alone
+        if value.name.endswith("_orig"):  # Before torch 2.13, such an input may be named after the output.
             value.name = name
     inputs = [(value.shape, job.names.axes.get(value.name, {})) for value in made.model.graph.inputs]
     symbols = {str(shape[axis]): name for shape, axes in reversed(inputs) for axis, name in axes.items()}
