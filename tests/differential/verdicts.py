@@ -26,7 +26,8 @@ def weigh(case, route, on_stock, with_shims):
     silenced = [given for given in silenced if given not in promised]
 
     # A capture that is right on its example now may raise on such an input. A wrong result there is in `silenced`.
-    may_refuse = case.given[0] in repaired
+    # Nor is anything lost where stock's capture raises even on its example.
+    may_refuse = case.given[0] in repaired or bool(stock[case.given[0]] and not is_silent(stock[case.given[0]]))
 
     faults = list(with_shims.complaints)
     for given in right:

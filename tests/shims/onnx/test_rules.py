@@ -64,13 +64,27 @@ def test_with_no_dynamic_axis(name):
     by_torchscript(CASES[name], shapes=SHAPES[:1] * 2)
 
 
+# Some releases before 2.13 fail on these outside our rules. A file that they do make has to be right.
+BEYOND_OLDER_EXPORTERS = {
+    "order": "torch.export cannot trace quantile",
+    "options of reductions": "torch cannot tell the size of a slice of a dynamic axis",
+    "linear systems": "torch cannot tell the size of a slice of a dynamic axis",
+    "a write to a spectrum": "torch's own product with a complex constant gives an invalid file",
+}
+
+
 @needs("2.8")
 @pytest.mark.parametrize("name", CASES)
 def test_by_the_default_onnx_exporter(name):
     install()
     inputs = randn(*SHAPES)
-    file = to_default_onnx(CASES[name], *inputs).SerializeToString()
-    close(onnx_runtime.Session(file, ["input0"]), CASES[name], inputs)
+    try:
+        session = onnx_runtime.Session(to_default_onnx(CASES[name], *inputs).SerializeToString(), ["input0"])
+    except Exception:
+        if name in BEYOND_OLDER_EXPORTERS and not torch_in("2.13"):
+            pytest.skip(BEYOND_OLDER_EXPORTERS[name])
+        raise
+    close(session, CASES[name], inputs)
 
 
 @needs("2.4")
