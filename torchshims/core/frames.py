@@ -17,15 +17,16 @@ _TOOLS = re.compile(
     r"-packages[\\/](onnx|onnxscript|onnx_ir|onnxruntime|torchgen|functorch|sympy|numpy|wrapt|typing_extensions)\b"
 )
 
+EXPORTS_EXTREME = "_tensor_min_max"  # torch.export puts it in the place of `min` and `max`, so it acts for the model.
 # On one line, so that the call is on the code's first line, wherever that is moved to.
 # torch 1.8 and 1.9 read stray memory if a method of a tensor subclass gets an empty dict of keywords.
 _CALL = (lambda *_torchshims_call, **k: _torchshims_call[0](*_torchshims_call[1:], **k) if k else _torchshims_call[0](*_torchshims_call[1:])).__code__  # fmt: skip # noqa: E501
 
 
 def caller() -> FrameType:
-    """The innermost frame that is not ours."""
+    """The innermost frame that is not ours, nor that of a builtin's replacement."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE):
+    while frame.f_back and (frame.f_code.co_filename.startswith(PACKAGE) or frame.f_code.co_name == EXPORTS_EXTREME):
         frame = frame.f_back
     return frame
 

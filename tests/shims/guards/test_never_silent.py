@@ -163,3 +163,18 @@ def test_sizes_as_axes_and_tests_as_numbers(model):
     agrees(captured, model, example)
     if torch_in("1.11"):
         agrees(captured, model, other)
+
+
+@needs("2.8")
+@pytest.mark.parametrize("route", [exported, default_onnx])
+@one_side
+def test_the_winner_of_a_max_with_a_key(route):
+    def model(x):
+        return x * min(x.shape, key=lambda size: -size)
+
+    torchshims.install(strict=True)
+    example, alike, unlike = randn((3, 2), (5, 3), (3, 4))
+    captured = route(model, example, alike, unlike)
+    agrees(captured, model, example)
+    with pytest.raises(Exception, match="torchshims guard|Guard failed|Expected input"):
+        captured(*unlike)

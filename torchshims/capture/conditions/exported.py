@@ -75,7 +75,7 @@ def _note(environment: object, expression: Expression, answer: Passed, frame: Fr
 
 def assumption(expression: Expression, answer: Passed, frame: FrameType) -> Assumption | None:
     """For a question that is being asked right now. None if the graph is right whatever the answer."""
-    while frame.f_back and (frames.is_ours(frame) or _PLUMBING.match(frame.f_globals.get("__name__", ""))):
+    while frame.f_back and _only_passes_on(frame):
         frame = frame.f_back
     is_own = places.is_written_by_user(frame)
     is_truth = isinstance(answer, bool) or getattr(answer, "is_Boolean", False)
@@ -86,6 +86,11 @@ def assumption(expression: Expression, answer: Passed, frame: FrameType) -> Assu
         return None
     op = "" if is_own or is_truth else _recorded_op(frame)
     return Assumption(expression, value, *models_line(frame), is_own, op)
+
+
+def _only_passes_on(frame: FrameType) -> bool:
+    is_plumbing = _PLUMBING.match(frame.f_globals.get("__name__", "")) or frame.f_code.co_name == frames.EXPORTS_EXTREME
+    return bool(is_plumbing) or frames.is_ours(frame)
 
 
 def in_words(assumption: Assumption) -> str:
