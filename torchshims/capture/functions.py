@@ -7,7 +7,6 @@ from typing import Iterable, Iterator
 
 import torch
 
-from torchshims.capture.values import without_overrides
 from torchshims.core.aliases import Node, Passed, Value
 
 
@@ -24,13 +23,14 @@ def inlined(function: Passed, *args: object) -> Passed:
 @contextlib.contextmanager
 def without_gradients() -> Iterator[None]:
     """As inside a Function. An export would record `torch.no_grad`, and the program would have no gradients."""
-    before = torch.is_grad_enabled()
+    # The export's mode has to be off too: on torch 2.8 it only records the call.
+    before, unseen = torch.is_grad_enabled(), torch._C.DisableTorchFunction
     try:
-        with without_overrides():
+        with unseen():
             torch._C._set_grad_enabled(False)
         yield
     finally:
-        with without_overrides():
+        with unseen():
             torch._C._set_grad_enabled(before)
 
 
