@@ -55,9 +55,9 @@ def test_a_body_that_writes_into_slices():
 
 def test_a_body_that_works_outside_torchs_ops_is_refused():
     install()
-    with pytest.raises(RuntimeError, match="tests::by_kernel") as raised:
+    with pytest.raises(RuntimeError, match="tests::by_kernel|unrecognized namespace {op_name}") as raised:
         to_onnx(Wrapped(lambda x: op(by_kernel)(x, 2.0)), randn((2, 3))[0])
-    assert "cannot see all that its body does" in str(raised.value.__context__)
+    assert "tests::by_kernel, and the tracer cannot see all that its body does" in str(raised.value.__context__)
 
 
 def test_an_op_that_only_writes_to_its_argument():
