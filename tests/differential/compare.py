@@ -21,6 +21,8 @@ Outcome = namedtuple("Outcome", "is_captured results inputs left_behind complain
 
 
 def brief(error):
+    if type(error).__name__ == "ConversionError" and error.__cause__:  # Its own first line is always the same.
+        error = error.__cause__
     lines = str(error).strip().splitlines() or [""]
     # TorchScript puts the cause last, after a listing.
     line = lines[-1] if "TorchScript" in lines[0] else lines[0]

@@ -225,7 +225,7 @@ def test_vmap_builds_a_mask(route):
     ids=["axes", "nested", "unmapped", "trees", "promotion", "asks", "type", "tree_map", "reduces"],
 )
 def test_vmap_gives_eagers_result(route, function):
-    skip_export_between(route, "2.10", "2.11", "torch cannot save a program that has called vmap")
+    skip_export_between(route, "2.8", "2.13", "torch cannot export or save a program that has called vmap")
     install()
     follows(route, Residual(function), rows)
 
@@ -242,7 +242,7 @@ def test_any_other_vmap_that_torch_fails_on_is_a_loop(route):
 
 @by(by_export)
 def test_vmap_of_a_module_is_left_to_torch(route):
-    skip_export_between(route, "2.10", "2.11", "torch cannot save a program that has called vmap")
+    skip_export_between(route, "2.8", "2.13", "torch cannot export or save a program that has called vmap")
     install()
     follows(route, Residual(block(), lambda inner, x: torch.vmap(inner)(x)), rows)
 

@@ -77,7 +77,7 @@ def by_a_list_and_its_tuple(x):
 
 
 # The first release that shows us each of these lists.
-LISTS = {reads_two: "1.13", reads_one: "1.13", by_a_list_and_its_tuple: "1.13", writes_two: "2.8"}
+LISTS = {reads_two: "1.13", reads_one: "1.13", by_a_list_and_its_tuple: "1.13", writes_two: "2.10"}
 
 
 @pytest.mark.parametrize("model", LISTS)

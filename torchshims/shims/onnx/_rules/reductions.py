@@ -64,10 +64,10 @@ def _extreme(stock: Function, x: Tensor, dim: Passed, keepdim: bool) -> Tensor:
     if not x.is_floating_point():
         return stock(x, axes, keepdim)
     if not axes or dim is None:
-        # The default exporter needs the axes, and so does the other before torch 2.1.
+        # The default exporter needs the axes, and so does the other before torch 2.4.
         if torch._C._get_tracing_state() and not keepdim:
             return stock(x.reshape(-1), [0], False) + choose(is_nan(x), x, 0).sum()
-        every = [] if torch._C._get_tracing_state() and not torch_is_before("2.1") else _axes(x, None)
+        every = [] if torch._C._get_tracing_state() and not torch_is_before("2.4") else _axes(x, None)
         return stock(x, every, keepdim) + choose(is_nan(x), x, 0).sum()
     return stock(x, axes, keepdim) + choose(is_nan(x), x, 0).sum(axes, keepdim)
 
