@@ -72,3 +72,10 @@ def test_every_schema_with_a_scalar():
     print(f"{len(tried)} ops, refused: {sorted(refused)}")
     assert len(tried) > 120
     assert refused <= {"fill"}  # torch.fill does not trace with an int either
+
+
+@needs("1.9", "1.11")
+def test_a_mask_that_onnx_would_fill_with_floats_keeps_stocks_error():
+    install()
+    with pytest.raises(RuntimeError, match="We don't have an op for aten::fill_"):
+        via_onnx(lambda x: (x > 0).fill_(True), *randn(2, 3))

@@ -9,10 +9,11 @@ from __future__ import annotations
 
 import torch
 
-from torchshims.capture import graphs, probing, tracing
+from torchshims.capture import graphs, probing, tracing, views
 from torchshims.core import journal
-from torchshims.core.aliases import Graph, Value
+from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.bools import _scalars
 
 # torch turns a constant 0-dim tensor back into a Scalar in these. `x + True` is recorded so.
@@ -41,10 +42,18 @@ def _repair(traced: Graph) -> bool:
 def _repair_scalar(graph: Graph, value: Value) -> bool:
     changed = False
     for use in value.uses():
-        if _scalars.takes_scalar(use.user.kind(), use.offset) and not _scalars.has_schema(use.user):
+        is_refused = _scalars.takes_scalar(use.user.kind(), use.offset) and not _scalars.has_schema(use.user)
+        if is_refused and not _would_become_float(use.user):
             _scalars.rewrite(graph, use.user, tracing.hold_outputs)
             changed = True
     return changed
+
+
+def _would_become_float(node: Node) -> bool:
+    """Before torch 1.11, the ONNX exporter fills a whole mask with floats. Stock's error is better than that."""
+    is_old_fill = node.kind() == "aten::fill_" and torch_is_before("1.11") and tracing.for_onnx()
+    target = graphs.source(node)
+    return is_old_fill and target.type().scalarType() == "Bool" and views.op_name(target.node()) not in views.SLICES
 
 
 def _repair_tensor(graph: Graph, value: Value) -> bool:
