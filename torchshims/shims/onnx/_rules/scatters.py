@@ -75,7 +75,7 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str,
         x = x.scatter(dim, index, tools.number(neutral, x).expand(index.shape))
     if way not in ("sum", "mean"):
         is_native = not torch._C._get_tracing_state() or not _is_beyond_opset(x, dim, index, source, way, True)
-        is_native &= not torch_is_before("2.1")
+        is_native &= not torch_is_before("2.3")  # Earlier, the file of torch's own rule may fail when it runs.
         return x.scatter_reduce(dim, index, source, way) if is_native else _combined(x, dim, index, source, way)
     total = x.scatter_add(dim, index, source)
     if way == "sum":
