@@ -34,11 +34,14 @@ def is_torchs_own(case, route, given):
     """Before torch 1.9 the tracer divides sizes as ints, drops some writes and widens bools, with no shim for that.
 
     It is no decision for a guard to see: the capture is wrong even on the input that it was made on. Before 1.2 the
-    tracer also fixes shapes inside its ops, and its graphs cannot be searched for a `squeeze`.
+    tracer also fixes shapes inside its ops, and its graphs cannot be searched for a `squeeze`. Some rules of
+    the ONNX exporter are wrong in that way until 1.11, where the shims for them start.
     """
-    if torch_in("1.9"):
+    if torch_in("1.11" if route in (routes.onnx, routes.onnx_unnamed) else "1.9"):
         return False
     stock = compare.errors(compare.outcome(case, route), case.wanted)[given]
+    if torch_in("1.9") and not compare.is_silent(stock):
+        return False
     if not torch_in("1.2") and compare.is_silent(stock):
         return True
     own = (

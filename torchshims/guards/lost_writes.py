@@ -60,6 +60,11 @@ def _write(call: Call, *args: Passed, **kwargs: object) -> object:
 def _refuse(graph: Graph) -> bool:
     if not (tracing.for_onnx() and assumptions.is_wanted()):
         return False
+    for node in () if torch_is_before("1.5") else graphs.find(graph, "aten::index_put"):
+        chain, line = views.chain_of(graphs.source(node)), places.of_users_node(node)
+        whole = _sliced_on_its_line(node, chain)
+        if line and whole is not chain[-1] and whole.type().sizes() != chain[-1].type().sizes():
+            assumptions.refuse(line, "this torch's ONNX exporter would return all of the tensor: clone the slice first")
     tracing.hold_outputs()  # What the model returns counts as read.
     stand_ins: list[Node] = []
     lines: dict[Node, Place] = {}
@@ -107,10 +112,13 @@ def _is_overwrite(node: Node) -> bool:
 def _updated(write: Node, chain: list[Value]) -> Value:
     """The exporter writes to the tensor that was sliced on this line, but before 1.9 only for an assignment."""
     is_known = _is_overwrite(write) or not (torch_is_before("1.9") or views.op_name(write).startswith("__"))
+    return _sliced_on_its_line(write, chain) if is_known or views.is_assigned(write.output(), chain[0]) else chain[-1]
+
+
+def _sliced_on_its_line(node: Node, chain: list[Value]) -> Value:
     rest = chain[:]
-    if is_known or views.is_assigned(write.output(), chain[0]):
-        while views.op_name(rest[-1].node()) in views.SLICES and rest[-1].node().sourceRange() == write.sourceRange():
-            rest.pop()
+    while views.op_name(rest[-1].node()) in views.SLICES and rest[-1].node().sourceRange() == node.sourceRange():
+        rest.pop()
     return rest[-1]
 
 

@@ -127,3 +127,19 @@ def test_any_other_write_passes(model):
 def test_a_trusted_line_is_exported_as_on_stock():
     torchshims.install(strict=True, trust=[f"test_lost_writes.py:{through_a_row.__code__.co_firstlineno + 3}"])
     agrees(onnx(through_a_row, EXAMPLE), lambda x: x * 2, EXAMPLE)
+
+
+@needs("1.5")
+def test_index_put_of_a_slice_is_refused():
+    def model(x):
+        return x[:, 0].index_put((torch.tensor([0]),), x[0, :1])
+
+    def remedy(x):
+        return x[:, 0].clone().index_put((torch.tensor([0]),), x[0, :1])
+
+    with pytest.raises(Exception, match="running Reshape node"):
+        follows(model)
+    torchshims.install(strict=True)
+    with pytest.raises(NotImplementedError, match="would return all of the tensor"):
+        follows(model)
+    follows(remedy)
