@@ -38,9 +38,9 @@ def apply(patches: Patches) -> None:
 def _examine(capture: Capture, error: BaseException | None) -> None:
     text = ""
     while error is not None:
-        # Some releases leave the op's name out of the message, but have its node at hand.
-        nodes = (frame.f_locals.get("node") for frame, _ in traceback.walk_tb(error.__traceback__))
-        text += "".join(f"'{node.kind()}'" for node in nodes if isinstance(node, torch._C.Node))
+        if "namespace {op_name}" in str(error):  # Some releases fail to fill that in. The frame that raises has it.
+            stack = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+            text += "".join(f"'{frame.f_locals['ns_op_name']}'" for frame in stack if "ns_op_name" in frame.f_locals)
         text, error = text + str(error), error.__cause__
     # A second kernel may do something else on the model's device.
     known = (name for name, op in sys.modules[_HOME].OPDEFS.items() if len(op._backend_fns) == 1)
