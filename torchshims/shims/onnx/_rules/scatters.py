@@ -56,6 +56,8 @@ def _is_beyond_onnx(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str
 
 
 def _is_beyond_opset(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str, has_own: bool) -> bool:
+    if torch_is_before("2.3") and not tracing.has_dynamic_axes():  # There the file of torch's rule fails when it runs.
+        return True
     return way == "mean" or not has_own or tracing.opset() < (_COMPARES if way in ("amax", "amin") else _ADDS)
 
 
@@ -75,7 +77,7 @@ def scatter_reduce(x: Tensor, dim: int, index: Tensor, source: Tensor, way: str,
         x = x.scatter(dim, index, tools.number(neutral, x).expand(index.shape))
     if way not in ("sum", "mean"):
         is_native = not torch._C._get_tracing_state() or not _is_beyond_opset(x, dim, index, source, way, True)
-        is_native &= not torch_is_before("2.3")  # Earlier, the file of torch's own rule may fail when it runs.
+        is_native &= not torch_is_before("2.1")
         return x.scatter_reduce(dim, index, source, way) if is_native else _combined(x, dim, index, source, way)
     total = x.scatter_add(dim, index, source)
     if way == "sum":
