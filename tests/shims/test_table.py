@@ -73,7 +73,7 @@ def test_the_error_pattern_matches_stocks_message(name):
     shim = SHIMS[name]
     if not shim.covers(torch.__version__):
         pytest.skip("not needed here")
-    if not torch_in({"export-legacy": "2.8", "compiled": "2.1"}.get(name, "1.0")):
+    if not torch_in({"export-legacy": "2.8", "compiled": "2.2"}.get(name, "1.0")):
         pytest.skip("the fault is silent here, or has another message")
     with pytest.raises(Exception) as raised:
         LOUD.get(name, shim.probe)()
