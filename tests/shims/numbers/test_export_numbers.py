@@ -157,6 +157,7 @@ def test_the_first_export_of_a_process_can_be_made_again():
 @pytest.mark.parametrize(
     "number", [lambda n: max(n, 1), lambda n: min(1, n, 4), lambda n: max(n, 1e-6), lambda n: abs(n - 1)]
 )
+@one_side
 def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
     def model(x):
         return x.sum(0) + number(len(x))
@@ -164,10 +165,17 @@ def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
     install()
     program = exported(model, *randn((4, 2), (5, 2))).module()
     agrees(program, model, *randn((1, 2), (5, 2)))
-    with pytest.raises(
-        RuntimeError, match="as for sizes above 0" if torch_in("2.8") else "sizes above 0|torchshims guard"
-    ):
+    with pytest.raises(RuntimeError, match="as for sizes above 0|torchshims guard: at test_export_numbers.py"):
         program(torch.ones(0, 2))
+
+
+@needs("2.13")
+def test_the_larger_of_a_size_and_a_float_is_a_branch():
+    def model(x):
+        return x.sum(0) + max(len(x), 0.5)
+
+    install()
+    agrees(exported(model, *randn((4, 2), (5, 2))).module(), model, *randn((0, 2), (1, 2), (5, 2)))
 
 
 def assigned(x, n):
