@@ -62,7 +62,7 @@ def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
     install()
     # On torch 2.8, stock's own error comes first.
     with pytest.raises(
-        RuntimeError, match="not tracked" if torch_in("2.8", "2.9") else "does not record an assignment"
+        RuntimeError, match="not tracked" if torch_in("2.8", "2.9") else "does not record an assignment to .data"
     ):
         exported(model, *randn(2, 3))
     if not torch_in("2.9"):

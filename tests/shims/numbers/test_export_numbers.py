@@ -165,7 +165,9 @@ def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
     install()
     program = exported(model, *randn((4, 2), (5, 2))).module()
     agrees(program, model, *randn((1, 2), (5, 2)))
-    with pytest.raises(RuntimeError, match="as for sizes above 0|torchshims guard: at test_export_numbers.py"):
+    is_branch = isinstance(number(0), float)  # Python compares a size with a float, so that line gets a guard.
+    words = "torchshims guard: at test_export_numbers.py" if is_branch else "as for sizes above 0"
+    with pytest.raises(RuntimeError, match=words if torch_in("2.8") else "sizes above 0|torchshims guard"):
         program(torch.ones(0, 2))
 
 

@@ -3,7 +3,18 @@ import functools
 import pytest
 import torch
 
-from tests.support import Wrapped, install, needs, randn, repairs, to_onnx, via_default_onnx, via_onnx, where_applied
+from tests.support import (
+    Wrapped,
+    install,
+    needs,
+    randn,
+    repairs,
+    to_onnx,
+    torch_in,
+    via_default_onnx,
+    via_onnx,
+    where_applied,
+)
 
 pytestmark = where_applied("custom-ops")
 
@@ -55,7 +66,9 @@ def test_a_body_that_writes_into_slices():
 
 def test_a_body_that_works_outside_torchs_ops_is_refused():
     install()
-    with pytest.raises(RuntimeError, match="tests::by_kernel|unrecognized namespace {op_name}") as raised:
+    with pytest.raises(
+        RuntimeError, match="tests::by_kernel" if torch_in("2.10") else "tests::by_kernel|{op_name}"
+    ) as raised:
         to_onnx(Wrapped(lambda x: op(by_kernel)(x, 2.0)), randn((2, 3))[0])
     assert "tests::by_kernel, and the tracer cannot see all that its body does" in str(raised.value.__context__)
 

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from tests.support import extra, install, randn, repairs, to_default_onnx, via_default_onnx, where_applied
+from tests.support import extra, install, randn, repairs, to_default_onnx, torch_in, via_default_onnx, where_applied
 
 pytestmark = where_applied("export-ops")
 
@@ -14,6 +14,7 @@ def with_nan(x):
 
 def all_of(x):
     """In one model, as an export takes seconds."""
+    two = slice(2) if torch_in("2.13") else [0, 1]  # torch 2.10 cannot tell the size of that slice.
     bounds, ties = torch.tensor([-1.0, 0, 0, 1]), with_nan(x).round()
     return (
         (x > -9)._is_all_true(),
@@ -35,8 +36,8 @@ def all_of(x):
         with_nan(x).median(-1, keepdim=True)[0],
         torch.searchsorted(bounds, ties),
         torch.searchsorted(bounds, x.long(), side="right", out_int32=True),
-        torch.searchsorted(x.sort()[0], x[:, [0, 1]], right=True),
-        *(torch.cdist(x, x[[0, 1]] + 1, p) for p in (0, 1, 3, math.inf)),
+        torch.searchsorted(x.sort()[0], x[:, two].contiguous(), right=True),
+        *(torch.cdist(x, x[two] + 1, p) for p in (0, 1, 3, math.inf)),
         torch.hamming_window(5, False),
         torch.kaiser_window(5, True, 3.0, dtype=torch.float64),
         torch.fft.rfftfreq(6, 0.5),
