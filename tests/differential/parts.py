@@ -15,6 +15,10 @@ def positions(count):
     return torch.arange(count).reshape(-1, 1, 1)
 
 
+def last_row(x):
+    return [x.size(0) - 1]
+
+
 class Doubled(torch.autograd.Function):
     @staticmethod
     def forward(context, x):

@@ -73,12 +73,24 @@ def index_items(code: CodeType) -> dict[int, int]:
 
 
 @functools.lru_cache(maxsize=4096)
-def index_variable(code: CodeType, offset: int) -> str | None:
-    """The local that is the whole index of the subscript at this offset, if there is one."""
+def index_names(code: CodeType, offset: int) -> tuple[str, ...]:
+    """For a subscript such as `x[self.rows]`, the local and the attributes that make up its index. Else nothing."""
+    steps = Steps(code)
+    first = end = steps.at(offset)
+    while steps.name(first - 1) == "LOAD_ATTR":
+        first -= 1
+    if callees(code).get(offset) != "[]" or not re.search("LOAD_(FAST|DEREF)", steps.name(first - 1)):
+        return ()
+    return tuple(step.argval[-1] if type(step.argval) is tuple else step.argval for step in steps.all[first - 1 : end])
+
+
+@functools.lru_cache(maxsize=4096)
+def indexes_by_tuple(code: CodeType, offset: int) -> bool:
+    """Whether this is a subscript whose index is written as a tuple, as in `x[a, b]` or `x[tuple(rows)]`."""
     steps = Steps(code)
     before = steps.all[steps.at(offset) - 1]
-    is_local = callees(code).get(offset) == "[]" and re.search("LOAD_(FAST|DEREF)", before.opname)
-    return (before.argval[-1] if type(before.argval) is tuple else before.argval) if is_local else None
+    is_tuple = "TUPLE" in before.opname + before.argrepr or callees(code).get(before.offset) == "tuple"
+    return callees(code).get(offset) == "[]" and is_tuple
 
 
 @functools.lru_cache(maxsize=4096)

@@ -31,6 +31,12 @@ IDIOMS = [
     "{Number} = int(torch.tensor([{number}, 2])[0])",
     ("1.8", "{Out} = torch.tensor([{number}, 2]); {Out}.numpy().fill(5)"),
     "{Out} = x * ({scalar} + torch.tensor(3))",
+    # Lists of sizes as an index.
+    "{Out} = x[[{number} % x.size(0), 0]]",
+    "{Tmp} = [{number} % x.size(0), 0]; {Out} = x[{Tmp}]",
+    "{Tmp} = [{seq}.size(1) - 1]; {Out} = {seq}.transpose(0, 1)[{Tmp}]",
+    "{Out} = x[parts.last_row(x)]",
+    "{Tmp} = [x.size(0) - 1, slice(1, None)]; {Out} = x[{Tmp}]",
     # Pooling by a size.
     "{Out} = F.avg_pool1d({seq}.permute(1, 2, 0), {seq}.size(0))",
     "{Out} = F.max_pool1d({seq}.permute(1, 2, 0), {number}, stride=1)",

@@ -1,3 +1,5 @@
+import types
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -76,12 +78,42 @@ def by_a_list_and_its_tuple(x):
     return x[place], x[listed]
 
 
+def last_row(x):
+    return [x.size(0) - 1]
+
+
+def reads_one_from_a_call(x):
+    rows = last_row(x)
+    return x[rows]
+
+
+def reads_an_attribute(x):
+    held = types.SimpleNamespace(rows=[x.size(0) - 3, x.size(1) - 4])
+    return x[held.rows]
+
+
+def reads_a_result(x):
+    return x[last_row(x)]
+
+
+def reads_an_item(x):
+    table = {"rows": [x.size(0) - 3, x.size(1) - 4]}
+    return x[table["rows"]]
+
+
+def reads_a_comprehension(x):
+    return x[[n - 3 for n in x.shape]]
+
+
 # The first release that shows us each of these lists.
-LISTS = {reads_two: "1.13", reads_one: "1.13", by_a_list_and_its_tuple: "1.13", writes_two: "2.10"}
+LISTS = {
+    **dict.fromkeys([reads_two, reads_one, by_a_list_and_its_tuple, reads_one_from_a_call, reads_an_attribute], "1.13"),
+    **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.10"),
+}
 
 
 @pytest.mark.parametrize("model", LISTS)
-def test_a_list_of_sizes_in_a_variable_as_an_index(model):
+def test_a_list_of_sizes_that_is_made_elsewhere_as_an_index(model):
     def case():
         follows(model, *randn((4, 5), (6, 6)))
 
@@ -91,8 +123,33 @@ def test_a_list_of_sizes_in_a_variable_as_an_index(model):
     with pytest.raises(AssertionError):
         case()
     torchshims.install(strict=True)
-    with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\[(rows|listed)\].*one index per axis"):
+    with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\((return x|y)\[.*one index per axis"):
         case()
+
+
+def test_an_index_that_is_no_list_of_sizes_is_followed():
+    def model(x):
+        rows = [x.size(0) - 3, x.size(1) - 4]
+        held = types.SimpleNamespace(last=x.size(0) - 1)
+        return x[tuple(rows)] + x[rows[0]][1:] + x[held.last][1:]
+
+    torchshims.install(strict=True)
+    follows(model, *randn((4, 5), (6, 6)))
+
+
+def with_a_slice(x):
+    return [x.size(0) - 1, slice(1, None)]
+
+
+def test_a_list_with_a_slice_from_a_call_is_followed():
+    torchshims.install(strict=True)
+    follows(lambda x: x[with_a_slice(x)], *randn((4, 5), (6, 6)))
+
+
+@needs("1.13")
+def test_a_list_with_a_slice_is_followed_where_sizes_are_ints():
+    torchshims.install(strict=True)
+    follows(lambda x: x[with_a_slice(x)] + x[[x.size(0) - 1, 0]].sum(), *randn((4, 5), (6, 6)))
 
 
 def test_a_list_that_stock_torch_reads_right_is_left_alone():

@@ -164,9 +164,10 @@ def _beside(partner: Tensor, entry: Entry) -> Tensor:
     return narrowing.cast(entry, dtype)
 
 
-def _index(index: object) -> object:
-    """torch would read a list that holds tensors as one index per axis."""
-    if type(index) is tuple:
+def _index(index: Passed) -> object:
+    """torch would read a list that holds tensors as one index per axis. With a slice in it, eager code does so too."""
+    has_slice = type(index) is list and any(type(item) in (slice, type(None), type(...)) for item in index)
+    if type(index) is tuple or has_slice:
         return tuple(map(_index, index))
     if type(index) is list and entries_in(index) and all(isinstance(item, int) for item in index):
         given = mapped(index, as_tensor)

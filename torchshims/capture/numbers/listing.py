@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import inspect
 from types import FrameType
 from typing import NamedTuple
 
@@ -20,6 +21,10 @@ from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Passed, Value
 
 _COPIES = ("aten::to", "aten::detach", "aten::detach_", "aten::lift_fresh")
+
+
+class HiddenList(IndexError):
+    """torch has made a tuple of what may have been a list."""
 
 
 class _Listed(NamedTuple):
@@ -59,20 +64,25 @@ def takes(entry: Entry, value: Value) -> bool:
 
 
 def variable(frame: FrameType) -> Passed:
-    """The value of the local by which this frame is indexing something, if it does that."""
-    name = bytecode.index_variable(frame.f_code, frame.f_lasti)
-    return frame.f_locals.get(name) if name else None
+    """The list or tuple by which this frame is indexing something, if a local or an attribute of one holds it."""
+    names = bytecode.index_names(frame.f_code, frame.f_lasti)
+    held = frame.f_locals.get(names[0]) if names else None
+    for name in names[1:]:
+        held = inspect.getattr_static(held, name, None)  # A property would run a second time.
+    return held if type(held) in (list, tuple) else None
 
 
 def as_written(index: object) -> object:
     """The model's list, if torch has made a tuple of it. Raises in doubt, so that the trace is made another way."""
     if not _sees_lists() and type(index) is tuple and all(isinstance(item, int) for item in index):
-        held = variable(frames.caller())
-        if type(held) in (list, tuple) and list(map(id, held)) == list(map(id, index)):
+        frame, items = frames.caller(), list(map(id, index))
+        held = variable(frame)
+        if held and list(map(id, held)) == items:
             return held
         number = next(item for item in index if isinstance(item, torch.Tensor))
-        if any(type(each) is list and list(map(id, each)) == list(map(id, index)) for each in gc.get_referrers(number)):
-            raise IndexError("this torch cannot trace a list of sizes as an index")
+        holders = () if bytecode.indexes_by_tuple(frame.f_code, frame.f_lasti) else gc.get_referrers(number)
+        if any(type(each) is list and list(map(id, each)) == items for each in holders):
+            raise HiddenList("this torch cannot trace a list of sizes as an index")
     return index
 
 

@@ -13,11 +13,12 @@ import linecache
 import operator
 import re
 import traceback
+from types import FrameType
 from typing import Iterator
 
 import torch
 
-from torchshims.capture import graphs, numbers, probing, shadows, sizes, tracing
+from torchshims.capture import bytecode, graphs, numbers, probing, shadows, sizes, tracing
 from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arguments, ledger, lifting, listing, number
 from torchshims.capture.retry import Fact
@@ -69,7 +70,7 @@ def _examine(error: Exception) -> None:
     run.report(Fact.READ_SIZE, *numbers.dropped_first)
     stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     *_, frame = stack[0], *(each for each in stack if not frames.is_ours(each) and not frames.is_stand_in(each))
-    if isinstance(error, SystemError) and GUARDS in tracing.TRACER.names() and _has_sizes(listing.variable(frame)):
+    if GUARDS in tracing.TRACER.names() and _is_for_a_list_of_sizes(error, frame):
         run.report(Fact.LISTED_SIZE, (frame.f_code.co_filename, frame.f_lineno))
     if tracing.TRACER.has("eager-sizes") and isinstance(error, TypeError):
         # torch's parser may have refused a tensor. Which op it was shows in the names that the failing function uses.
@@ -78,8 +79,14 @@ def _examine(error: Exception) -> None:
         run.report(Fact.MISREAD_SIZE)
 
 
-def _has_sizes(index: object) -> bool:
-    """Whether this is a list of ints, of which stock torch has some as tensors."""
+def _is_for_a_list_of_sizes(error: Exception, frame: FrameType) -> bool:
+    """Whether torch has failed on an index that is a list of ints, of which stock torch has some as tensors."""
+    is_subscript = bytecode.callees(frame.f_code).get(frame.f_lasti) == "[]"
+    if not (is_subscript and isinstance(error, (SystemError, listing.HiddenList))):
+        return False
+    index = listing.variable(frame)
+    if index is None:  # We cannot look at it, and go by what made the sizes ints.
+        return tracing.run().plan.sizes_as_ints
     is_ints = type(index) is list and all(isinstance(item, int) for item in index)
     return is_ints and any(number.may_be_tensor(entry) for entry in arguments.entries_in(index))
 
