@@ -17,7 +17,7 @@ _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
 RESHAPE_IN_PLACE = {"squeeze_", "unsqueeze_", "t_", "transpose_", "resize_", "resize_as_", "set_", "as_strided_"}
 _CHANGE_NO_VALUES = {"detach_", "requires_grad_"}
 _NO_WRITES = {*_CHANGE_NO_VALUES, *RESHAPE_IN_PLACE, "__is__", "__isnot__"}
-_DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
+DROPOUTS = {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"}
 _READ_NO_VALUES = {"aten::size", "aten::numel", "aten::dim", "prim::device"}
 RECENT = 64  # writes to look back on. A read that misses an older one misses these too.
 
@@ -26,16 +26,16 @@ def op_name(node: Node) -> str:
     return str(node.kind()).partition("aten::")[2]
 
 
-def _is_idle_dropout(node: Node) -> bool:
+def is_idle_dropout(node: Node) -> bool:
     """Outside training, it returns the tensor that it was given."""
-    is_training = node.inputsAt(2) if op_name(node).rstrip("_") in _DROPOUTS else None
+    is_training = node.inputsAt(2) if op_name(node).rstrip("_") in DROPOUTS else None
     return is_training is not None and is_training.node().kind() == "prim::Constant" and not is_training.toIValue()
 
 
 def is_write(node: Node) -> bool:
     name = op_name(node)
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
-    return is_in_place and name not in _NO_WRITES and not _is_idle_dropout(node)
+    return is_in_place and name not in _NO_WRITES and not is_idle_dropout(node)
 
 
 def is_view(node: Node) -> bool:
@@ -43,7 +43,7 @@ def is_view(node: Node) -> bool:
         return is_view(node.input().node())
     if op_name(node) in _VIEWS_IF_CONTIGUOUS:
         return _is_contiguous(graphs.source(node)) is True or _is_contiguous(node.output()) is False  # A copy would be.
-    return op_name(node) in _VIEWS or _is_idle_dropout(node)
+    return op_name(node) in _VIEWS or is_idle_dropout(node)
 
 
 def _is_contiguous(value: Value) -> bool | None:

@@ -224,3 +224,38 @@ def test_the_result_passes_for_the_argument(use):
 def test_a_part_that_always_returns_its_argument_is_left_alone(route, layer, options):
     install()
     follows(route, Calls(getattr(nn, layer)(**options).eval(), through_the_result), rows)
+
+
+def written_behind_a_dropout(x):
+    y = x * 2
+    row = nn.functional.dropout(y[0], training=False)
+    row += 1
+    return y
+
+
+def read_behind_a_dropout(x):
+    y = x * 2
+    row = nn.functional.dropout(y[0], training=False)
+    y += 1
+    return row
+
+
+@by(by_trace, by_onnx)
+@pytest.mark.parametrize("model", [written_behind_a_dropout, read_behind_a_dropout])
+def test_a_write_gets_past_a_dropout_in_eval_mode(model, route):
+    def case():
+        follows(route, Wrapped(model), rows)
+
+    if route is by_trace:
+        repairs("returned-inputs", case)
+        return
+    with pytest.raises(AssertionError):
+        case()
+    install("returned-inputs", "onnx-writes")
+    case()
+
+
+def test_a_dropout_that_hides_no_write_stays_in_the_graph():
+    install()
+    traced = trace(lambda x: nn.functional.dropout((x * 2).t(), training=False).add_(1), (r(2, 4),))
+    assert "aten::dropout" in str(traced.graph)

@@ -14,10 +14,11 @@ from typing import Callable, Iterator, List, NamedTuple
 
 import torch
 
-from torchshims.capture import exits, graphs, jit, probing, tracing, trees
+from torchshims.capture import exits, graphs, jit, probing, tracing, trees, views
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.capture.retry import Fact
-from torchshims.core.aliases import Graph, Passed, Tensor, Value
+from torchshims.core import journal
+from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.places import Place
@@ -49,6 +50,7 @@ class _Pairs(List[_Pair]):
 def apply(patches: Patches) -> None:
     tracing.during(patches, _swap)
     tracing.after(patches, _find_shared_writes)
+    tracing.after(patches, _skip_dropouts)
     tracing.examine(patches, _examine)
 
 
@@ -169,6 +171,30 @@ def _find_shared_writes(graph: Graph) -> bool:
         if has_parted or (is_written and all(read.get(each, 0) > since for each in both)):
             tracing.run().report(Fact.SHARED_WRITE, pair.place)
     return False
+
+
+def _skip_dropouts(graph: Graph) -> bool:
+    """Outside training a dropout returns its argument. torch does not know that, and drops writes through it as dead."""
+    dropouts = [node for name in views.DROPOUTS for node in graphs.find(graph, f"aten::{name}")]
+    hiding = [node for node in dropouts if views.is_idle_dropout(node) and _hides_a_write(node)]
+    journal.changing(*hiding)
+    for node in hiding:
+        node.output().replaceAllUsesWith(graphs.source(node))
+    return bool(hiding)
+
+
+def _hides_a_write(dropout: Node) -> bool:
+    """Whether the memory is written to afterwards, and is still used by way of a view that does not pass the dropout."""
+    result = dropout.output()
+
+    def later_uses() -> list[tuple[Node, int, Value]]:
+        uses = views.Family(views.chain_of(result)[0], {}).uses
+        return [use for use in uses if next(use[0].outputs(), result).unique() > result.unique()]
+
+    if not any(not offset and views.is_write(user) for user, offset, _ in later_uses()):
+        return False
+    tracing.hold_outputs()
+    return any(result not in views.chain_of(value) and views.reads_values(user, at) for user, at, value in later_uses())
 
 
 def _examine(error: Exception) -> None:
