@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Iterable
+from typing import Callable, Iterable
 
 from torchshims.capture import graphs
 from torchshims.core.aliases import Node, Value
@@ -11,6 +11,10 @@ _VIEWS = set(
     """select slice narrow view view_as transpose t permute movedim squeeze unsqueeze unflatten diagonal detach alias
     chunk split split_with_sizes tensor_split unbind numpy_T swapaxes swapdims
     squeeze_ unsqueeze_ t_ transpose_""".split()
+)
+# No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
+OPAQUE_VIEWS = set(
+    "expand expand_as broadcast_to as_strided unfold real imag view_as_real view_as_complex conj _conj".split()
 )
 SLICES = ("select", "slice")
 _VIEWS_IF_CONTIGUOUS = {"reshape", "reshape_as", "flatten"}
@@ -36,6 +40,12 @@ def is_write(node: Node) -> bool:
     name = op_name(node)
     is_in_place = name.startswith("__i") if name.endswith("__") else name.endswith("_")
     return is_in_place and name not in _NO_WRITES and not is_idle_dropout(node)
+
+
+def writes_to_out(node: Node) -> bool:
+    """Whether this is an op with `out=`, and that is a view. It is then the node's last input."""
+    inputs = graphs.inputs_of(node) if node.outputsSize() == 1 and op_name(node) else []
+    return len(inputs) > 1 and is_view(inputs[-1].node()) and "(a!) out)" in node.schema()
 
 
 def is_view(node: Node) -> bool:
@@ -65,7 +75,7 @@ def _tensor(value: Value) -> Value:
     return value
 
 
-def chain_of(value: Value) -> list[Value]:
+def chain_of(value: Value, is_view: Callable[[Node], bool] = is_view) -> list[Value]:
     """From the base to this tensor."""
     chain = [_tensor(value)]
     while is_view(chain[0].node()):
@@ -73,15 +83,15 @@ def chain_of(value: Value) -> list[Value]:
     return chain
 
 
-def written_bases(nodes: Iterable[Node]) -> list[Value]:
-    bases = (chain_of(graphs.source(node))[0] for node in nodes if is_write(node))
+def written_bases(nodes: Iterable[Node], is_view: Callable[[Node], bool] = is_view) -> list[Value]:
+    bases = (chain_of(graphs.source(node), is_view)[0] for node in nodes if is_write(node))
     return list({base.unique(): base for base in bases}.values())
 
 
 class Family:
     """A tensor, its views, and every use of them, in order."""
 
-    def __init__(self, base: Value, order: dict[Node, int]) -> None:
+    def __init__(self, base: Value, order: dict[Node, int], is_view: Callable[[Node], bool] = is_view) -> None:
         self._base, self._order = base, order
         uses, pending = [], [base]
         while pending:
@@ -91,7 +101,7 @@ class Family:
                 if use.offset == 0 and (is_view(use.user) or _tensor(next(use.user.outputs(), base)) is _tensor(value)):
                     pending += use.user.outputs()
         self.uses = sorted(uses, key=lambda use: (order.get(use[0], 0), -use[1]))
-        self.chains = {value.unique(): chain_of(value) for _, _, value in uses}
+        self.chains = {value.unique(): chain_of(value, is_view) for _, _, value in uses}
 
 
 def is_assigned(value: Value, base: Value) -> bool:

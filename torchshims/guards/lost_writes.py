@@ -67,18 +67,20 @@ def _refuse(graph: Graph) -> bool:
             assumptions.refuse(line, "this torch's ONNX exporter would return all of the tensor: clone the slice first")
     tracing.hold_outputs()  # What the model returns counts as read.
     stand_ins: list[Node] = []
-    lines: dict[Node, Place] = {}
+    lines: dict[Node, Place | None] = {}
+    outs = () if torch_is_before("1.8") else filter(views.writes_to_out, graph.nodes())  # Older nodes have no schema.
+    into_outs = [(graphs.inputs_of(node)[-1], False, node, places.of_users_node(node)) for node in outs]
     try:
-        for value, is_slice, last, place in tracing.run().state(_Unrecorded).writes:
+        for value, is_slice, last, place in (*tracing.run().state(_Unrecorded).writes, *into_outs):
             for kind in ["aten::alias"] * is_slice + ["aten::copy_"]:
                 last = graph.create(kind, [value]).insertAfter(last)
                 value, lines[last] = last.output(), place
                 stand_ins.append(last)
         order = {node: place for place, node in enumerate(graph.nodes())}
-        for base in views.written_bases(order):
+        for base in views.written_bases(order, _is_view):
             # The file gets a weight as the trace has left it.
             is_weight = base.node().kind() == "prim::Param" and not tracing.depends_on_input(base)
-            write = None if is_weight else _lost_write(views.Family(base, order), order)
+            write = None if is_weight else _lost_write(views.Family(base, order, _is_view), order)
             line = write and (lines.get(write) or places.of_users_node(write))
             if line:
                 assumptions.refuse(line, _REASON)
@@ -88,12 +90,16 @@ def _refuse(graph: Graph) -> bool:
     return False
 
 
+def _is_view(node: Node) -> bool:
+    return views.is_view(node) or views.op_name(node) in views.OPAQUE_VIEWS
+
+
 def _lost_write(family: views.Family, order: dict[Node, int]) -> Node | None:
     """Only one that a later read is sure to miss, since a refusal costs the user a file that may be right."""
     writes: list[tuple[Node, list[Value], Value]] = []
     for user, offset, value in family.uses:
         read = family.chains[value.unique()]
-        is_read = views.reads_values(user, offset) and (offset or not (views.is_view(user) or _is_overwrite(user)))
+        is_read = views.reads_values(user, offset) and (offset or not (_is_view(user) or _is_overwrite(user)))
         for write, written, updated in writes[-views.RECENT :] if is_read and user in order else ():
             # Views that are taken of those two afterwards show the write as well.
             ways = (read[read.index(each) + 1 :] for each in (updated, written[-1]) if each in read)

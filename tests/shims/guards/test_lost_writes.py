@@ -96,10 +96,46 @@ def dropout_in_eval_mode(x):
     return F.dropout(y.view(-1), 0.5, False, True) + y.view(-1)
 
 
+def through_an_expand(x):
+    y = x * 2
+    y.expand(1, 3, 4).add_(1)
+    return y
+
+
+def read_through_an_expand(x):
+    y = x * 2
+    wide = y.expand(2, 3, 4)
+    y.add_(1)
+    return wide
+
+
+def through_windows(x):
+    y = x * 2
+    y.unfold(1, 2, 2).mul_(3)
+    return y
+
+
+def into_out(x):
+    y = x * 2
+    row = y[0]
+    torch.tanh(x[1], out=row)
+    return y
+
+
+def expanded_after_a_write(x):
+    y = (x * 2).add_(1)
+    z = y.expand(2, 3, 4) * 2
+    y.mul_(3)
+    return z + y.expand(2, 3, 4)
+
+
 ALWAYS_LOST = [through_a_row, through_a_transpose, to_the_base, by_a_function, to_a_row_and_read_by_a_column]
+ALWAYS_LOST += [through_an_expand, read_through_an_expand, through_windows]
+ALWAYS_LOST += [into_out] if torch_in("1.8") else []
 KEPT_FROM = {assigned: "1.5", assigned_in_a_view: "1.5", by_a_method_of_a_slice: "1.9"}
 LOST = [*ALWAYS_LOST, *(model for model, since in KEPT_FROM.items() if not torch_in(since))]
 KEPT = [read_through_the_view_alone, to_one_piece, to_separate_columns, never_read, dropout_in_eval_mode]
+KEPT += [expanded_after_a_write]
 
 
 def follows(model):
@@ -111,7 +147,9 @@ def test_a_lost_write_is_refused(model):
     with pytest.raises(AssertionError):
         follows(model)
     torchshims.install(strict=True)
-    with pytest.raises(NotImplementedError, match=r"(?s)refuses.*test_lost_writes.py:\d+ \((row|y|F).*lose the write"):
+    with pytest.raises(
+        NotImplementedError, match=r"(?s)refuses.*test_lost_writes.py:\d+ \((row|y|F|torch).*lose the write"
+    ):
         follows(model)
     torchshims.uninstall()
     with pytest.raises(AssertionError):

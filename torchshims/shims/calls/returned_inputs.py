@@ -174,7 +174,7 @@ def _find_shared_writes(graph: Graph) -> bool:
 
 
 def _skip_dropouts(graph: Graph) -> bool:
-    """Outside training a dropout returns its argument. torch does not know that, and drops writes through it as dead."""
+    """Outside training a dropout returns its argument. torch does not know that, and drops a write through it."""
     dropouts = [node for name in views.DROPOUTS for node in graphs.find(graph, f"aten::{name}")]
     hiding = [node for node in dropouts if views.is_idle_dropout(node) and _hides_a_write(node)]
     journal.changing(*hiding)
@@ -184,7 +184,7 @@ def _skip_dropouts(graph: Graph) -> bool:
 
 
 def _hides_a_write(dropout: Node) -> bool:
-    """Whether the memory is written to afterwards, and is still used by way of a view that does not pass the dropout."""
+    """Whether the memory is written to afterwards, and is still used by a view that does not pass the dropout."""
     result = dropout.output()
 
     def later_uses() -> list[tuple[Node, int, Value]]:

@@ -12,6 +12,7 @@ import torch
 
 from torchshims.capture import graphs, tracing
 from torchshims.capture.views import (
+    OPAQUE_VIEWS,
     RECENT,
     RESHAPE_IN_PLACE,
     SLICES,
@@ -22,6 +23,7 @@ from torchshims.capture.views import (
     is_write,
     op_name,
     reads_values,
+    writes_to_out,
     written_bases,
 )
 from torchshims.core import journal
@@ -29,11 +31,6 @@ from torchshims.core.aliases import Graph, Node, Value
 from torchshims.core.calls import Refusal
 from torchshims.core.places import of_users_node
 from torchshims.shims.onnx.onnx_writes import regions
-
-# No scatter can stand for a write through these: they reach some places twice, or a part of a complex number.
-_OPAQUE_VIEWS = set(
-    "expand expand_as broadcast_to as_strided unfold real imag view_as_real view_as_complex conj _conj".split()
-)
 
 
 def rewrite(graph: Graph) -> bool:
@@ -76,10 +73,7 @@ def copy_before_index_put(graph: Graph) -> bool:
 
 def copy_into_out(graph: Graph) -> bool:
     """The exporter does not take `out=` for a write, so one into a view never reaches the base."""
-    nodes = [node for node in _with_ends(graph) if node.outputsSize() == 1 and node.inputsSize() > 1 and op_name(node)]
-    nodes = [
-        node for node in nodes if is_view(node.inputsAt(node.inputsSize() - 1).node()) and "(a!) out)" in node.schema()
-    ]
+    nodes = list(filter(writes_to_out, _with_ends(graph)))
     for node in nodes:
         journal.changing(node)
         *inputs, out = node.inputs()
@@ -102,10 +96,10 @@ class _Family(Family):
         """Where one side of such a view is written, and the other is read afterwards."""
         writes = [self._order.get(user, 0) for user, offset, _ in self.uses if not offset and is_write(user)]
         view = self._base.node()
-        if op_name(view) in _OPAQUE_VIEWS and self._is_read(chain_of(graphs.source(view))[0], min(writes), view):
+        if op_name(view) in OPAQUE_VIEWS and self._is_read(chain_of(graphs.source(view))[0], min(writes), view):
             raise _refusal(self._base, f"through {op_name(view)}()")
         for view, offset, _ in self.uses:
-            if not offset and op_name(view) in _OPAQUE_VIEWS:
+            if not offset and op_name(view) in OPAQUE_VIEWS:
                 seen = chain_of(graphs.source(view))
                 later = [
                     self._order.get(user, 0)
@@ -123,7 +117,7 @@ class _Family(Family):
                 if reads_values(use.user, use.offset):
                     return True
             elif not use.offset and use.user is not but:
-                is_alias = is_view(use.user) or is_write(use.user) or op_name(use.user) in _OPAQUE_VIEWS
+                is_alias = is_view(use.user) or is_write(use.user) or op_name(use.user) in OPAQUE_VIEWS
                 if is_alias and any(self._is_read(each, after, but) for each in use.user.outputs()):
                     return True
         return False
