@@ -96,9 +96,9 @@ def _has_list_as_index(node: Node) -> bool:
 
 def _selects_by_a_size_alone(node: Node) -> bool:
     """Stock torch is right to take a list for a tuple if it also has a slice, None or `...`."""
-    index = node.inputsAt(2).node()
-    if node.kind() != "aten::select" or node.inputsAt(1).toIValue() != 0 or index.kind() not in graphs.UNPACKING:
+    if node.kind() != "aten::select" or node.inputsAt(1).toIValue() != 0:
         return False
+    index = node.inputsAt(2).node()
     users = (use.user for use in node.output().uses() if use.user.kind() in ("aten::slice", "aten::unsqueeze"))
     is_alone = all(places.of_users_node(user) != places.of_users_node(node) for user in users)
-    return is_alone and sizes.is_size_value(graphs.source(index))
+    return is_alone and index.kind() in graphs.UNPACKING and sizes.is_size_value(graphs.source(index))
