@@ -1,5 +1,6 @@
 """The shims that record what FX's tracer refuses or loses."""
 
+import math
 import numbers
 import operator
 import pickle
@@ -247,6 +248,15 @@ def test_a_recorded_number_has_no_shape_and_is_no_key():
 def test_a_size_is_an_int():
     def model(x):
         return x * (2 if isinstance(x.size(0), int) and isinstance(x.shape[0], (float, int)) else 3)
+
+    repairs("fx-builtins", lambda: follows(model))
+
+
+def test_what_is_computed_from_sizes_is_a_number():
+    def model(x):
+        half, root = (x.size(0) + 1) // 2, math.sqrt(x.numel()) * math.pi
+        is_eager = isinstance(half, int) and isinstance(root, float) and not isinstance(x.size(0) / 2, int)
+        return x * (2 if is_eager and not isinstance(x * half, (int, float)) else 3)
 
     repairs("fx-builtins", lambda: follows(model))
 

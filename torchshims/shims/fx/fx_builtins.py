@@ -9,16 +9,21 @@ from __future__ import annotations
 import builtins
 import copy
 import functools
+import math
 import operator
 from typing import Sequence
 
 import torch
-from torch.fx import Proxy
+from torch.fx import Node, Proxy
 
 from torchshims.capture import fx_tracing, probing, shadows
 from torchshims.core.aliases import FxProxy, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
+
+_ANY_NUMBER = (float, int, bool, complex)
+_GIVE_INTS = ("numel", "dim", len, int, math.ceil, math.floor, math.trunc)
+_KEEP_INTS = (operator.add, operator.sub, operator.mul, operator.floordiv, operator.mod, operator.neg)
 
 
 class _Number(Proxy):
@@ -43,14 +48,33 @@ def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
 
     The likeliest comes first.
     """
-    if not issubclass(type(args[0]), Proxy) or type(args[0]).__name__.endswith("Attribute"):
+    is_plain = issubclass(type(args[0]), Proxy) and not type(args[0]).__name__.endswith("Attribute")
+    return _types_of_node(args[0].node, {}) if is_plain else ()
+
+
+def _types_of_node(node: Node, known: dict[Node, tuple[type, ...]]) -> tuple[type, ...]:
+    if node.op not in ("call_function", "call_method"):  # An argument or a child may be named `dim` too.
         return ()
-    node = args[0].node
-    whole = node.args[0] if node.target is operator.getitem and type(node.args[1]) is int else None
-    is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))  # type: ignore[union-attr]
-    if is_item or node.target in ("numel", "dim") or (node.target == "size" and len(node.args) > 1):
+    whole: Passed = node.args[0] if node.target is operator.getitem and type(node.args[1]) is int else None
+    is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))
+    if is_item or node.target in _GIVE_INTS or (node.target == "size" and len(node.args) > 1):
         return (int,)
-    return (float, int, bool, complex) if (node.op, node.target) == ("call_method", "item") else ()
+    if node.target is float:
+        return (float,)
+    if node.target == "item" or getattr(node.target, "__module__", None) == "math":
+        return _ANY_NUMBER
+    if node.target not in (*_KEEP_INTS, operator.truediv, operator.pow, min, max):
+        return ()
+    operands = []
+    for each in node.args:
+        if isinstance(each, Node) and each not in known:
+            known[each] = _types_of_node(each, known)
+        operands.append(known[each] if isinstance(each, Node) else (type(each),) if type(each) in _ANY_NUMBER else ())
+        if not operands[-1]:
+            return ()
+    if node.target is operator.truediv or any(each[0] is not int for each in operands):
+        return _ANY_NUMBER
+    return (int,) if node.target in _KEEP_INTS and all(each == (int,) for each in operands) else (int, *_ANY_NUMBER)
 
 
 def _is_instance(call: Call, number: FxProxy, kinds: Passed) -> object:
@@ -61,7 +85,9 @@ def _is_instance(call: Call, number: FxProxy, kinds: Passed) -> object:
     if len(alike) < len(answers):  # The dtype decides, so the graph checks it when it runs.
         record = functools.partial(fx_tracing.record, number.tracer)
         name = record(getattr, record(getattr, number, "__class__"), "__name__")
-        message = f"torchshims guard: the model asks for the type of an item, and the graph is for {' or '.join(alike)}"
+        message = (
+            f"torchshims guard: the model asks for the type of a number, and the graph is for {' or '.join(alike)}"
+        )
         record(torch._assert, record(operator.contains, alike, name), message)
     return answer
 
