@@ -183,3 +183,14 @@ def test_a_trace_whose_scale_factor_follows_can_be_exported(mode):
         onnx_runtime.export(traced, [example])
     install()
     agrees(onnx_runtime.export(traced, [example]), model, *others)
+
+
+def test_a_result_from_a_written_constant_keeps_its_dtype():
+    def model(x):
+        count = torch.tensor(6)
+        count += 1
+        return x * 2, count * 4.5
+
+    assert to_onnx(Wrapped(model), (torch.ones(2),)).graph.output[1].type.tensor_type.elem_type == 11
+    install()
+    via_onnx(model, *randn(2, 3))

@@ -13,8 +13,8 @@ import functools
 
 import torch
 
-from torchshims.capture import graphs, probing, tracing
-from torchshims.core.aliases import Graph, Owner
+from torchshims.capture import graphs, probing, tracing, views
+from torchshims.core.aliases import Graph, Owner, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -26,7 +26,8 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    patches.wrap(exporter, "_optimize_graph", functools.partial(_with_layouts, patches.name))
+    for step in _with_layouts, _with_dtypes:
+        patches.wrap(exporter, "_optimize_graph", functools.partial(step, patches.name))
     if tracing.opset() >= FIRST_OPSET:
         patches.reroute(exporter, "_run_symbolic_function", functools.partial(_convert, exporter))
         patches.wrap(torch._C, "_jit_pass_erase_number_types", _with_complex_numbers)
@@ -39,6 +40,36 @@ def _with_layouts(name: str, call: Call, graph: Graph, *args: object, **kwargs: 
         if strides.rewrite(graph, node):
             tracing.TRACER.credit(name)
     return call.unchanged()
+
+
+def _with_dtypes(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
+    """The exporter itself computes with a constant that is written to, and then makes a float64 of any float."""
+    outputs = list(graph.outputs())
+    if len(outputs) == 1 and outputs[0].node().kind() == "prim::TupleConstruct":
+        outputs = graphs.inputs_of(outputs[0].node())
+    is_flat = all(output.type().kind() == "TensorType" for output in outputs)
+    places = [place for place, output in enumerate(outputs) if is_flat and _is_written_constant(output)]
+    converted = call.unchanged()
+    for place in places:
+        end = converted.return_node()
+        wide = end.inputsAt(place)
+        if wide.type().scalarType() == "Double":
+            cast = converted.create("onnx::Cast", [wide]).i_("to", 1).insertBefore(end)
+            end.replaceInput(place, cast.output().setType(wide.type().with_dtype(torch.float32)))
+            tracing.TRACER.credit(name)
+    return converted
+
+
+def _is_written_constant(output: Value) -> bool:
+    """Whether this is a float32 with no axes, which comes from constants alone and by way of a write."""
+    if output.type().scalarType() != "Float" or output.type().dim() != 0:
+        return False
+    nodes = [output.node()]
+    for node in nodes:
+        if node.kind() == "prim::Param":
+            return False
+        nodes += {each.node() for each in node.inputs()}.difference(nodes)
+    return any(map(views.is_write, nodes))
 
 
 def _with_complex_numbers(call: Call, graph: Graph) -> object:
