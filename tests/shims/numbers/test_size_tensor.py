@@ -92,6 +92,17 @@ def test_an_unseen_write_to_the_result_is_kept(make, write, route):
     route(model, *randn(3, 3, 4))
 
 
+@needs("1.8")
+def test_an_unseen_write_to_a_list_of_numbers_costs_no_other_repair():
+    def model(x):
+        made = torch.tensor([len(x[0]), 2])
+        made.numpy().fill(5)
+        return x.sum(0) / len(x) + made.sum()
+
+    install()
+    follows(model, *randn((3, 2), (5, 2)))
+
+
 @needs("1.2")
 def test_an_array_that_was_only_read_freezes_nothing():
     install(guards=False)

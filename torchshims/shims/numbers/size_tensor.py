@@ -55,8 +55,12 @@ def _construct(position: int, call: Call, *args: object, is_new: bool = False, *
         is_literal = (is_listed or type(data) in (int, float, bool) and not is_new) and not torch_is_before("1.7")
         return _written.note(call.unchanged()) if is_literal else call.unchanged()
     exit = exits.Exit(exits.Way.ITEM, None)
-    if (exit.file, exit.line) in tracing.run().plan.frozen_lines:
-        return call.unchanged()
+    if (exit.file, exit.line) in tracing.run().plan.frozen_lines:  # Old releases cannot read a Number in a list.
+        return (
+            call.stock(*arguments.consumed(args), **arguments.consumed(kwargs))
+            if numbers.among(leaves)
+            else call.unchanged()
+        )
 
     leaves = arguments.fixed(leaves, fixing.as_on_stock if is_bare else fixing.fixed, sizes_too=True)
     traced = [is_traced and isinstance(leaf, torch.Tensor) for is_traced, leaf in zip(traced, leaves)]
