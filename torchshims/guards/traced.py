@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Sequence
 
 from torchshims.capture import conditions, static, tracing
-from torchshims.capture.conditions import Condition
+from torchshims.capture.conditions import Condition, assumptions
 from torchshims.capture.graphs import Repair
 from torchshims.capture.retry import Fact
 from torchshims.core import describe, journal, trust
@@ -30,6 +30,8 @@ def enable(patches: Patches, guard: Repair) -> None:
 
 
 def _guard(graph: Graph) -> bool:
+    for place in tracing.run().plan.misread_lines:  # `eager-sizes` has found these, and may be off in this attempt.
+        assumptions.refuse(place, "this torch takes a list of sizes for one index per axis: index with a tensor of it")
     has_guards = enforce(graph, conditions.of_trace(graph), words.REMEDY)
     tracing.run().on_success.append(trust.warn_of_unmatched)
     return has_guards

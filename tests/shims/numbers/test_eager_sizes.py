@@ -19,6 +19,7 @@ def asks_for_an_int(x):
 
 MODELS = {
     "isinstance": asks_for_an_int,
+    "the largest size": lambda x: x * (2 if isinstance(max(x.shape), int) and type(max(x.shape)) is int else 3),
     "a flag": lambda x: x.sum(1, keepdim=x.size(0) > 1),
     "a list as an index": lambda x: x[[x.size(0) - 1, x.size(0) - 2]],
     "beside a narrow int": lambda x: x.int().max() * x.size(0),
@@ -125,6 +126,19 @@ def test_a_list_of_sizes_that_is_made_elsewhere_as_an_index(model):
     torchshims.install(strict=True)
     with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\((return x|y)\[.*one index per axis"):
         case()
+
+
+def test_a_list_with_a_followed_number_and_a_size_is_right_or_refused():
+    def model(x):
+        rows = [len(x) % x.size(1), 0]
+        return x[rows]
+
+    torchshims.install(strict=True)
+    if torch_in("1.13"):
+        follows(model, *randn((6, 5), (7, 5)))
+        return
+    with pytest.raises(NotImplementedError, match="one index per axis"):
+        trace(model, (torch.ones(6, 5),))
 
 
 def test_an_index_that_is_no_list_of_sizes_is_followed():

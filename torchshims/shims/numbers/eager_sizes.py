@@ -19,7 +19,6 @@ from typing import Iterator
 import torch
 
 from torchshims.capture import bytecode, graphs, numbers, probing, shadows, sizes, tracing
-from torchshims.capture.conditions import assumptions
 from torchshims.capture.numbers import arguments, ledger, lifting, listing, number
 from torchshims.capture.retry import Fact
 from torchshims.core import GUARDS, frames
@@ -39,8 +38,13 @@ def apply(patches: Patches) -> None:
 
 
 def _swap_answers(patches: Patches) -> None:
-    shadows.builtin(patches, "isinstance", lambda args: sizes.may_be_size(args[0]), _is_instance)
-    shadows.builtin(patches, "type", lambda args: len(args) == 1 and sizes.may_be_size(args[0]), _type)
+    shadows.builtin(patches, "isinstance", lambda args: _may_be_size(args[0]), _is_instance)
+    shadows.builtin(patches, "type", lambda args: len(args) == 1 and _may_be_size(args[0]), _type)
+
+
+def _may_be_size(value: Passed) -> bool:
+    """A followed number counts if stock torch has a traced size in its place, as for `max(x.shape)`."""
+    return sizes.may_be_size(value) or (numbers.among([value]) and value.entry.is_tensor_on_stock)
 
 
 def _is_instance(call: Call, size: Tensor, kinds: Passed) -> object:
@@ -49,15 +53,16 @@ def _is_instance(call: Call, size: Tensor, kinds: Passed) -> object:
 
 
 def _type(call: Call, size: Tensor) -> object:
-    frame, kind = frames.caller(), float if size.is_floating_point() else int
+    frame, is_number = frames.caller(), numbers.among([size])
+    kind = float if (isinstance(size, float) if is_number else size.is_floating_point()) else int
     is_asked = re.search(rf"\b{kind.__name__}\b(?!\()", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
-    return kind if is_asked and sizes.is_size(size) else call.unchanged()
+    if is_asked and (is_number or sizes.is_size(size)):
+        return kind
+    return torch.Tensor if is_number else call.unchanged()
 
 
 def _report_misreading(shim: Patches, graph: Graph) -> bool:
     run = tracing.run()
-    for place in run.plan.misread_lines:
-        assumptions.refuse(place, "this torch takes a list of sizes for one index per axis: index with a tensor of it")
     if not run.plan.sizes_as_ints and not tracing.found_nothing_before(shim) and _misreadings.found_in(graph):
         run.report(Fact.MISREAD_SIZE)
     return False
