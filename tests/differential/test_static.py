@@ -30,8 +30,11 @@ def judge(case, route):
     faults = [complaint for complaint in outcome.complaints if complaint not in usual.complaints]
 
     def unrolled():
-        """A static capture keeps a loop's steps, also where the data decides how many there are."""
-        return compare.errors(compare.with_shims(case, route, skip=["loops"]), case.wanted)
+        """A static capture keeps a loop's steps, also where the data decides how many there are.
+
+        It guards their count, so the comparison needs guards too: more steps may give the same result by chance.
+        """
+        return compare.errors(compare.with_shims(case, route, guards=True, skip=["loops"]), case.wanted)
 
     for given, error in after.items():
         has_the_shapes = [each.shape for each in given.tensors()] == [each.shape for each in example.tensors()]
