@@ -143,10 +143,19 @@ def dynamic_shapes(example, others):
     return (tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in moving_axes(example, others)),)
 
 
+def for_export(model, example, others):
+    """A module, and its dynamic shapes. On torch 2.9, `*args` would add the fault of `export-varargs` to every test."""
+    shapes = dynamic_shapes(example, others)
+    if not torch_in("2.9", "2.10"):
+        return Wrapped(model), shapes
+    names = ", ".join(f"args_{place}" for place in range(len(example)))
+    forward = eval(f"lambda self, {names}: self.function({names})")
+    return type("Named", (Wrapped,), {"forward": forward})(model), shapes and shapes[0]
+
+
 def exported(model, example, *others):
-    return torch.export.export(
-        Wrapped(model), tuple(copied(example)), dynamic_shapes=dynamic_shapes(example, others), strict=False
-    )
+    module, shapes = for_export(model, example, others)
+    return torch.export.export(module, tuple(copied(example)), dynamic_shapes=shapes, strict=False)
 
 
 def via_export(model, example, *others):
@@ -161,9 +170,9 @@ def to_default_onnx(model, example, *others, **options):
     if not torch_in("2.8"):
         pytest.skip("the shims serve the default ONNX exporter from torch 2.8")
     extra("onnxscript")
-    shapes, names = dynamic_shapes(example, others), [f"input{place}" for place in range(len(example))]
+    (module, shapes), names = for_export(model, example, others), [f"input{place}" for place in range(len(example))]
     options.update(dynamo=True, dynamic_shapes=shapes, input_names=names, verbose=False)
-    return torch.onnx.export(Wrapped(model).eval(), tuple(copied(example)), **options).model_proto
+    return torch.onnx.export(module.eval(), tuple(copied(example)), **options).model_proto
 
 
 def via_default_onnx(model, example, *others, **options):

@@ -10,7 +10,7 @@ import torch
 
 from models import catalog, errors, findings, judge, measure, packages, page, peer, processes, run, stubs
 from models.inputs import Call
-from tests.support import ROOT, extra, needs
+from tests.support import ROOT, extra, needs, torch_in
 
 pytestmark = needs("2.8", "2.16")  # stock torch 2.16 has no public jit.trace
 
@@ -75,7 +75,8 @@ def test_the_page_has_every_route_and_the_cause(monkeypatch):
     cells = measure.cells(*tiny(looped))
     text = page.render([{"title": "Loop", "package": "local 1.0", "unseen": True, "cells": cells}], "no such module")
     (line,) = [line.replace("&nbsp;", " ") for line in text.splitlines() if line.startswith("| Loop |")]
-    assert "| **W** R | **W** R | R R |" in line
+    # On torch 2.9, stock's program cannot run at all, as the catalogue's wrapper takes `*args`.
+    assert f"| **W** R | **W** R | {'F' if torch_in('2.9', '2.10') else 'R'} R |" in line
     assert "tests/test_models.py:" in line and "`for step in range(x.size(0)):` assumes the value 3" in line
     assert "| Of 1 models | stock | peer | default |" in text
     assert "could not be imported in this run:** `no such module`" in text

@@ -8,7 +8,7 @@ import torch
 from tests.differential import cases, routes, verdicts
 from tests.differential.idioms import IDIOMS, calls, for_this_torch, rules
 from tests.differential.plans import require_runtime
-from tests.support import extra, needs, reloaded, trace
+from tests.support import Wrapped, extra, needs, reloaded, trace
 
 
 def faults(route, idioms, seeds, folder):
@@ -50,6 +50,18 @@ def test_ops_that_need_a_rule(route, laps, folder, capfd):
     found, repaired = faults(route, idioms, range(len(idioms) * laps), folder)
     capfd.readouterr()
     assert not found and repaired
+
+
+def exported_with_varargs(model, example):
+    return torch.export.export(Wrapped(model), example, dynamic_shapes=(routes.shapes(),), strict=False).module()
+
+
+@needs("2.9", "2.10")
+def test_varargs_around_any_program(folder, capfd):
+    seeds = range(0, len(IDIOMS), 11)
+    found, repaired = faults(exported_with_varargs, IDIOMS, seeds, folder)
+    capfd.readouterr()
+    assert not found and repaired > len(seeds) / 2
 
 
 class WithObjects(torch.nn.Module):

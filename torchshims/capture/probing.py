@@ -24,6 +24,13 @@ class _Model(torch.nn.Module):
         return self.function(*inputs)
 
 
+class _TupleModel(_Model):
+    """With `*inputs`, every export on torch 2.9 would also have the fault that `export-varargs` repairs."""
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Tensor:
+        return self.function(*inputs)
+
+
 def from_source(text: str) -> Function:
     """The function of a `lambda`, as the user's code with a source that can be read."""
     linecache.cache["<probe source>"] = len(text), None, [text + "\n"], "<probe source>"
@@ -84,13 +91,13 @@ def expect_export_follows(
     function: Function, example: tuple[Tensor, ...], other: tuple[Tensor, ...], to_onnx: bool = False
 ) -> None:
     """Like `expect_trace_follows`. The axes on which the two differ are dynamic."""
-    model = _Model(function).eval()
+    model = _TupleModel(function).eval()
     pairs = [enumerate(zip(a.shape, b.shape)) for a, b in zip(example, other)]
     shapes = (tuple({axis: torch.export.Dim.AUTO for axis, (m, n) in sizes if m != n} for sizes in pairs),)
     if to_onnx:
         require("onnxscript")
         require("onnxruntime")
-        (got,) = torch.onnx.export(model, example, dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
+        (got,) = torch.onnx.export(model, (example,), dynamic_shapes=shapes, dynamo=True, verbose=False)(*other)
     else:
-        got = torch.export.export(model, example, dynamic_shapes=shapes, strict=False).module()(*other)
+        got = torch.export.export(model, (example,), dynamic_shapes=shapes, strict=False).module()(other)
     expect_same(got, function(*other))

@@ -13,7 +13,7 @@ bool-trace onnx-flags onnx-function size-builtins size-math tensor-item pad-leng
 packed-input trace-closure legacy-tensors traced-sizes size-pooling size-tensor size-arguments eager-sizes
 index-assign unflatten attention devices view-dtype trace-modules save-function onnx-unpaired onnx-packed
 onnx-shapes onnx-ops custom-ops onnx-writes export-constants export-checks export-legacy export-rnn export-packed
-export-ones export-hashes
+export-ones export-hashes export-varargs
 export-numbers export-arithmetic export-ops export-views jit-names script-function bool-script script-bool-dtype
 script-constructors script-legacy script-shapes script-casts script-pooling script-view fx-variable fx-variable-call
 fx-builtins fx-constants fx-arguments fx-augmented fx-assign fx-source fx-method fx-tensor-argument

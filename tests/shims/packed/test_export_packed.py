@@ -211,7 +211,7 @@ def test_stacked_encoders():
     first, second = Encoder(nn.GRU(3, 3)), Encoder(nn.LSTM(3, 4))
     model, other = Wrapped(lambda x, n: second(*first(x, n)[:2])), batch(5, 4, 2, 1)
     model.parts = nn.ModuleList([first, second])
-    install("export-packed")
+    install("export-packed", "export-varargs")
     same(export(model, batch(5, 5, 3)).module()(*other), model(*other))
     first.total = lambda x, n: n.max().item()
     with pytest.raises(NotImplementedError, match="number of steps depends on data"):

@@ -2,7 +2,7 @@
 
 import functools
 
-from torchshims.core.shim import FOR_ONNX, FOR_TRACE, TRACED, Route, Shim
+from torchshims.core.shim import FOR_EXPORT, FOR_ONNX, FOR_TRACE, TRACED, Route, Shim
 
 declare = functools.partial(Shim.in_package, __name__)
 FOR_ALL = {**FOR_TRACE, "serves": (*TRACED, Route.EXPORT)}
@@ -14,6 +14,12 @@ SHIMS = [
         error="cannot be traced|cannot infer type|Could not cast attribute|can be output from traced|dict at the output"
         "|supported as JIT inputs/outputs|Unsupported input type|in output, which is not a known type",
         **FOR_ALL,
+    ),
+    declare(
+        "export-varargs",
+        "an exported program fails on every call if forward takes *args",
+        error="name 'L' is not defined",
+        **{**FOR_EXPORT, "since": "2.9", "before": "2.10"},
     ),
     declare(
         "checkpoint",
