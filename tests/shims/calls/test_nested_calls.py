@@ -1,6 +1,7 @@
 import collections
 import dataclasses
 import enum
+import gc
 import types
 
 import pytest
@@ -431,3 +432,27 @@ def test_a_write_in_inference_mode_comes_back():
     with torch.inference_mode():
         traced = trace(lambda x, ring: ring.values.add_(x) * 2, (r(2), Ring(r(2), 0)))
         same(tensors(traced(torch.ones(2), (torch.ones(2),))), [torch.full((2,), 4.0), torch.full((2,), 2.0)])
+
+
+@needs("2.8", "2.10")
+def test_a_collection_while_ops_are_taken_apart_leaves_the_weights_whole(monkeypatch):
+    class Cyclic(nn.Linear):
+        def forward(self, x):
+            held = [super().forward(x)]
+            held.append(held)
+            return held[0] * 2
+
+    def collecting(*args, stock=torch.export.exported_program._fakify_params_buffers):
+        weights = stock(*args)
+        gc.collect()
+        return weights
+
+    monkeypatch.setattr(torch.export.exported_program, "_fakify_params_buffers", collecting)
+    gc.disable()
+    try:
+        with pytest.raises(RuntimeError, match="tensor does not have a device"):
+            follows(by_default_onnx, Cyclic(4, 4), rows)
+        install()
+        follows(by_default_onnx, Cyclic(4, 4), rows)
+    finally:
+        gc.enable()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+import gc
 import sys
 from typing import Callable, Mapping, NoReturn
 
@@ -97,6 +98,10 @@ def _decompose(call: Call) -> object:
         now.users = users
         registry.functions = {op: list(known) for op, known in registry.functions.items()}
         _rules.each(lambda shim, rules: _extend(registry, shim, rules(program.graph_module), users))
+        if torch_is_before("2.10"):
+            # torch is about to reuse the export's fake weights. If only garbage holds one, as an earlier attempt may
+            # leave it, a collection in the middle would empty it: "tensor does not have a device".
+            gc.collect()
     return call.unchanged()
 
 
