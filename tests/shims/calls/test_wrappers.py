@@ -78,7 +78,6 @@ def skip_export_between(route, since, before, reason):
 @by(by_trace, by_onnx, by_export)
 @pytest.mark.parametrize("where", ["root", "child", "helper"])
 def test_a_compiled_part(route, where):
-    skip_export_between(route, "2.10", "2.11", "Dynamo fails its own guard inside an export")
     part = compiled((lambda x: x.view(x.size(0), 2, 2).flatten(1) * 2) if where == "helper" else block())
     model = part if where == "root" else Residual(part)
     if torch_in("2.1") and route is not by_export:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import re
 import sys
 from contextvars import ContextVar
 from types import FunctionType
@@ -56,7 +57,10 @@ def _inner_of(model: Passed) -> Passed:
 
 
 def _examine(error: Exception) -> None:
-    is_refused = "trace a dynamo-optimized function" in str(error)
+    # In an export on torch 2.9 and 2.10, Dynamo fails one of its own guards instead.
+    is_refused = re.search(
+        "trace a dynamo-optimized function|Guard .*failed.*torch_function_mode_stack", str(error), re.DOTALL
+    )
     if is_refused and not _is_bypassed.get() and restarts.innermost(*Kind):
         raise Restart(_REASON)
 
