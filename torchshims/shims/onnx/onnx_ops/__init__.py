@@ -13,8 +13,8 @@ import functools
 
 import torch
 
-from torchshims.capture import graphs, probing, tracing, views
-from torchshims.core.aliases import Graph, Owner, Value
+from torchshims.capture import graphs, probing, tracing
+from torchshims.core.aliases import Graph, Owner
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 
@@ -43,12 +43,13 @@ def _with_layouts(name: str, call: Call, graph: Graph, *args: object, **kwargs: 
 
 
 def _with_dtypes(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
-    """The exporter itself computes with a constant that is written to, and then makes a float64 of any float."""
+    """The exporter itself computes with a constant that is written to, and makes a float64 of one with no axes."""
     outputs = list(graph.outputs())
     if len(outputs) == 1 and outputs[0].node().kind() == "prim::TupleConstruct":
         outputs = graphs.inputs_of(outputs[0].node())
-    is_flat = all(output.type().kind() == "TensorType" for output in outputs)
-    places = [place for place, output in enumerate(outputs) if is_flat and _is_written_constant(output)]
+    types = [output.type() for output in outputs]
+    is_flat = all(held.kind() == "TensorType" for held in types)
+    places = [place for place, held in enumerate(types) if is_flat and held.scalarType() == "Float" and held.dim() == 0]
     converted = call.unchanged()
     for place in places:
         end = converted.return_node()
@@ -58,18 +59,6 @@ def _with_dtypes(name: str, call: Call, graph: Graph, *args: object, **kwargs: o
             end.replaceInput(place, cast.output().setType(wide.type().with_dtype(torch.float32)))
             tracing.TRACER.credit(name)
     return converted
-
-
-def _is_written_constant(output: Value) -> bool:
-    """Whether this is a float32 with no axes, which comes from constants alone and by way of a write."""
-    if output.type().scalarType() != "Float" or output.type().dim() != 0:
-        return False
-    nodes = [output.node()]
-    for node in nodes:
-        if node.kind() == "prim::Param":
-            return False
-        nodes += {each.node() for each in node.inputs()}.difference(nodes)
-    return any(map(views.is_write, nodes))
 
 
 def _with_complex_numbers(call: Call, graph: Graph) -> object:
