@@ -109,7 +109,7 @@ def reads_a_comprehension(x):
 # The first release that shows us each of these lists.
 LISTS = {
     **dict.fromkeys([reads_two, reads_one, by_a_list_and_its_tuple, reads_one_from_a_call, reads_an_attribute], "1.13"),
-    **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.10"),
+    **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.9"),
 }
 
 
@@ -126,6 +126,13 @@ def test_a_list_of_sizes_that_is_made_elsewhere_as_an_index(model):
     torchshims.install(strict=True)
     with pytest.raises(NotImplementedError, match=r"(?s)refuses.*\((return x|y)\[.*one index per axis"):
         case()
+
+
+@needs("1.13")
+@pytest.mark.parametrize("model", [reads_one, reads_two])
+def test_a_static_trace_reads_a_list_as_a_list(model):
+    torchshims.install(strict=True, static=True)
+    follows(model, *randn((4, 5), (4, 5)))
 
 
 def test_a_list_with_a_followed_number_and_a_size_is_right_or_refused():

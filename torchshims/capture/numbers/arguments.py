@@ -79,6 +79,8 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
         entry.is_passed = True
     if not entries or not arithmetic.IS_SOUND or not all(entry.ledger.is_recording() for entry in entries):
         return function(*consumed(args), **consumed(kwargs))
+    if name in ("getitem", "setitem") and entries_in(args[1]):
+        args = (args[0], listing.as_written(args[1]), *args[2:])
     # To compare a number with a traced size gives no op a constant.
     is_test = name in COMPARISONS and any(map(sizes.is_size, args))
     if any(entry.may_be_fixed for entry in entries) and not is_test:
@@ -86,8 +88,6 @@ def call(function: Function, args: tuple[Passed, ...], kwargs: dict[str, Passed]
         entries = entries_in((args, kwargs))
         if not entries:
             return function(*args, **kwargs)
-    if name in ("getitem", "setitem") and entries_in(args[1]):
-        args = (args[0], listing.as_written(args[1]), *args[2:])
     if name not in AMBIGUOUS and not _needs_a_number(name, args, entries):
         try:
             return _with_tensors(name, function, args, kwargs, entries)
