@@ -13,6 +13,10 @@ REFUSAL = "torchshims guard" if torch_in("1.8") else "torchshims guard|index out
 Finding = namedtuple("Finding", "fault refusals")
 
 
+def is_refused(case, route):
+    return REFUSED in (compare.errors(compare.with_shims(case, route, guards=None), case.wanted)[case.given[0]] or "")
+
+
 def judge(case, route):
     outcome = compare.with_shims(case, route, guards=None)
     errors, example = compare.errors(outcome, case.wanted), case.given[0]

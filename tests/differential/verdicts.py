@@ -29,15 +29,24 @@ def weigh(case, route, on_stock, with_shims):
     # Nor is anything lost where stock's capture raises even on its example.
     may_refuse = case.given[0] in repaired or bool(stock[case.given[0]] and not is_silent(stock[case.given[0]]))
 
+    def is_refused_anyway(given):
+        """An input that was right by chance, in a program that cannot be captured at default settings."""
+        return given not in promised and not is_silent(ours[given]) and guarded.is_refused(case, route)
+
     faults = list(with_shims.complaints)
     for given in right:
-        if ours[given] and given not in silenced and not may_refuse:
+        if ours[given] and given not in silenced and not may_refuse and not is_refused_anyway(given):
             faults.append(f"on {given}, {ours[given]}")
         elif not ours[given] and is_coarser(case.wanted[given], on_stock.results[given], with_shims.results[given]):
             faults.append(f"on {given}, a float64 has lost digits")
     # Only these inputs count, as a file with no dynamic axis refuses the others.
     sound = all(given in right for given in case.wanted if given.shape == case.given[0].shape)
-    if right and not faults and renamed(on_stock.inputs, with_shims.inputs, exactly=sound and not repaired):
+    if (
+        right
+        and not faults
+        and with_shims.is_captured
+        and renamed(on_stock.inputs, with_shims.inputs, exactly=sound and not repaired)
+    ):
         faults.append(f"the inputs are {with_shims.inputs}, and on stock torch {on_stock.inputs}")
 
     wrong = [given for given in case.wanted if is_silent(ours[given])]

@@ -14,7 +14,7 @@ IDIOMS = [
     "{Tmp} = x[0, 0].view(x[0, 1:].size(0) // 2 * 2 + 1, -1); {Out} = {seq}[:, 0].index_put(({rows},), {Tmp}.view(3))",
     # Writes through views and masks, and ops that the TorchScript-based exporter lacks.
     "{Seq} = {seq}.clone(); {Tmp} = {Seq}[0]; {Tmp} += 1",
-    ("1.9", "{Seq} = {seq}.clone(); {Tmp} = F.dropout({Seq}[0], training=False); {Tmp} += 1"),
+    ("1.9", "{Seq} = {seq}.clone(); {Tmp} = {Seq}.unbind(2)[0]; {Out} = {Tmp} * 1; {Seq} += 1"),
     ("1.11", "{Seq} = {seq}.clone(); {Seq}.swapaxes(0, 1).narrow(0, 0, 1).mul_(2)"),
     "{Seq} = {seq}.clone(); {Tmp} = {Seq}[-1]; {Seq}.transpose(0, 1).mul_(2); {Out} = {Tmp} * 1",
     "{Seq} = {seq}.clone(); {Seq}[:, :, :2].clamp_(-1, 1)",
