@@ -70,7 +70,7 @@ def by_len(x):
 
 def by_int(x):
     steps = int(x.size(1))
-    return x * 2 if steps % 8 == 0 else x  # blame
+    return x * 2 if steps % 8 == 0 else x + 1  # blame
 
 
 def by_math(x):

@@ -70,7 +70,7 @@ def test_any_other_output_is_an_error_there(export, dtype):
 
 @both
 @pytest.mark.parametrize(
-    "model", [lambda x: x * 2 if x.size(1) % 8 == 5 else x, lambda x: x if x.size(1) != 16 else -x]
+    "model", [lambda x: x * 2 if x.size(1) % 8 == 5 else x, lambda x: x + 1 if x.size(1) != 16 else -x]
 )
 @one_side
 def test_sizes_are_compared_without_equal(export, model):

@@ -50,8 +50,8 @@ def test_a_branch_keeps_its_side_until_undo(route):
 )
 @one_side
 def test_a_loop_keeps_its_count(route, model):
-    if route is default_onnx and torch_in("2.8", "2.9"):
-        pytest.skip("that release may fix the axis of the file's input, and then no guard speaks")
+    if route is default_onnx and torch_in("2.8", "2.10"):
+        pytest.skip("those releases may fix the axis of the file's input, and then no guard speaks")
     assert " 5, " in guarded(route, model, *randn((2, 5), (3, 5), (2, 9)))
 
 

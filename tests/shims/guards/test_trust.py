@@ -10,7 +10,7 @@ from tests.support import agrees, needs, one_side, python, randn, run
 
 def model(x):
     y = x * 1 if x.size(0) > 4 else x
-    return y * 2 if x.size(1) > 4 else y
+    return y * 2 if x.size(1) > 4 else y + 0
 
 
 LINE = model.__code__.co_firstlineno + 1

@@ -60,12 +60,12 @@ def test_an_assignment_that_the_graph_would_lose_keeps_stocks_error():
         return y + x.data
 
     install()
-    # On torch 2.8, stock's own error comes first.
+    # On torch 2.8 and 2.9, stock's own error comes first.
     with pytest.raises(
-        RuntimeError, match="not tracked" if torch_in("2.8", "2.9") else "does not record an assignment to .data"
+        RuntimeError, match="not tracked" if torch_in("2.8", "2.10") else "does not record an assignment to .data"
     ):
         exported(model, *randn(2, 3))
-    if not torch_in("2.9"):
+    if not torch_in("2.10"):
         return  # Stock torch has no error there, or the same one.
     install(guards=False)
     with pytest.warns(UserWarning, match="without export-legacy"):
@@ -84,7 +84,7 @@ class Clamping(torch.nn.Linear):
         return super().forward(x)
 
 
-@needs("2.9")  # An earlier export refuses the flag itself.
+@needs("2.10")  # An earlier export refuses the flag itself.
 def test_a_write_to_a_weight_is_recorded_unless_a_flag_may_rule_it():
     model, x = Clamping(2, 2), torch.randn(3, 2)
     install()

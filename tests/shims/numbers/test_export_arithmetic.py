@@ -42,7 +42,7 @@ def test_sizes_that_cannot_be_negative_keep_stocks_graph():
         return [node.op_type for node in to_default_onnx(model, *randn((2, 8), (2, 13))).graph.node]
 
     stock = ops()
-    install(guards=torch_in("2.9"))  # torch 2.8 fixes the size of the pool's result, which gets a guard.
+    install(guards=torch_in("2.10"))  # Earlier releases fix the size of the pool's result, which gets a guard.
     assert ops() == stock
 
 
