@@ -73,7 +73,8 @@ def _pack(call: Call, input: Tensor, lengths: Passed, *args: object, **kwargs: o
 
 
 def _sizes(sequences: Sequence[Tensor]) -> Tensor:
-    return torch.stack([sequence.size(0) for sequence in sequences])  # a traced size is a tensor
+    """torch's own method gives a traced size as a tensor, also while `eager-sizes` gives the model ints."""
+    return torch.stack([super(torch.Tensor, sequence).size(0) for sequence in sequences])
 
 
 def _pack_sequence(call: Call, sequences: object, *args: object, **kwargs: object) -> object:
