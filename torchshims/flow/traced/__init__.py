@@ -129,7 +129,8 @@ def _is_turned(assumption: Assumption) -> bool:
     if not frame or not frames.is_users(exit.file) or trust.covers(*exit.cause) or not tracing.TRACER.has(BRANCHES):
         return False
     if not tests.is_open(value):
-        if static.choice().needs is static.Needs.EVERYTHING and not tracing.TRACER.has(GUARDS):
+        is_static = static.choice().needs is static.Needs.EVERYTHING
+        if is_static and not tracing.TRACER.has(GUARDS) and tracing.depends_on_input(value):
             static.assumptions().append(assumption)  # A static capture checks all that another would have followed.
         return False
     attempt = _current()
