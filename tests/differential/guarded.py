@@ -27,7 +27,10 @@ def judge(case, route):
         # FX takes no example and has no guard to add. To fail is all that it can do about a wrong graph.
         # A guard also keeps the ops behind its test, some of which torch cannot convert or check before 1.8.
         cannot_guard = route is routes.symbolic or (not torch_in("1.8") and not outcome.is_captured)
-        has_to_fail = cannot_guard and any(map(compare.is_silent, unguarded.values()))
+        # If the guards refuse an attempt that has followed a failure, the user gets our refusal of the first one.
+        has_to_fail = (cannot_guard or "with Refusal: " in errors[example]) and any(
+            map(compare.is_silent, unguarded.values())
+        )
         faults += [] if unguarded[example] or has_to_fail else [f"the guards spoil the example: {errors[example]}"]
     wrong = [given for given, error in errors.items() if compare.is_silent(error)]
     faults += [f"on {given}, {errors[given]}" for given in wrong if not is_torchs_own(case, route, given)]
