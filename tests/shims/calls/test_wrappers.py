@@ -200,7 +200,7 @@ def masked(x):
 @needs("2.13")  # On torch 2.10, eager mode cannot index with a mapped value either.
 @by()
 def test_vmap_builds_a_mask(route):
-    if route in (by_trace, by_onnx) or (route is by_export and not torch_in("2.15")):
+    if route in (by_trace, by_onnx) or (route is by_export and not torch_in("2.14")):
         repairs("vmap", lambda: follows(route, Residual(masked), rows))
     install()
     follows(route, Residual(masked), rows)
