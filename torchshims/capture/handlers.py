@@ -7,7 +7,7 @@ import dis
 import functools
 import re
 from types import CodeType, FrameType
-from typing import Iterable
+from typing import Iterable, Sequence
 
 from torchshims.capture import source
 from torchshims.core import frames
@@ -20,10 +20,15 @@ _LETS_ERRORS_PASS = re.compile(
 ENTRIES = (EXPORTER.module, "torchshims.capture.tracing.entries")
 
 
-def may_catch(frame: FrameType | None, raising_lines: Iterable[int] = (), by_except: bool = False) -> bool:
+def may_catch(
+    frame: FrameType | None,
+    raising_lines: Iterable[int] = (),
+    by_except: bool = False,
+    entries: Sequence[str] = ENTRIES,
+) -> bool:
     """In this frame or one above it, up to the start of the capture. `by_except` asks about a sure handler alone."""
     lines = set(raising_lines)
-    while frame and frame.f_globals.get("__name__") not in ENTRIES:
+    while frame and frame.f_globals.get("__name__") not in entries:
         if frames.is_users(frame.f_code.co_filename) and catches(frame.f_code, {*lines, frame.f_lineno}, by_except):
             return True
         frame, lines = frame.f_back, set()

@@ -14,7 +14,7 @@ FX = [
     "{Tmp} = torch.zeros(2, 3); {Tmp}[1] = {seq}[0, 0]; {Out} = {Tmp} * 2",
     "{Seq} = Variable({seq}) + 1",
     "{Seq} = {seq} * (-1) ** {number}",
-    "{Seq} = {seq}[: len({seq})] * (2 if isinstance({seq}.sum().item(), float) else 3)",
+    "assert len({seq}) > 0; {Seq} = {seq} * (2 if isinstance({seq}.sum().item(), float) else 3)",
 ]
 
 SCRIPT = [

@@ -261,6 +261,54 @@ def test_what_is_computed_from_sizes_is_a_number():
     repairs("fx-builtins", lambda: follows(model))
 
 
+def test_the_items_of_a_sliced_shape_are_ints():
+    def model(x):
+        (last,) = x.shape[-1:]
+        is_eager = isinstance(last * x.size(dim=0), int) and isinstance(x.ndim - 1, int)
+        return x * (2 if is_eager and not isinstance(last**-1, int) else 3)
+
+    repairs("fx-builtins", lambda: follows(model))
+
+
+def test_a_check_is_recorded():
+    def model(x):
+        if x.size(0) < 2 or x.sum().isnan():
+            raise ValueError("too short")
+        return x[1:]
+
+    repairs("fx-builtins", lambda: follows(model), torch.fx.proxy.TraceError)
+    install()
+    for wrong in torch.ones(1), torch.full((3,), math.nan):
+        with pytest.raises(AssertionError, match=r"test_fx_tracing.py:\d+ too short"):
+            pickle.loads(pickle.dumps(traced(model)))(wrong)
+
+
+def test_a_check_that_only_an_int_reaches_stops_no_trace():
+    def model(x):
+        half = x.size(0) // 2
+        if isinstance(half, int) and half <= 0:
+            raise ValueError("too short")
+        return x[:half]
+
+    follows(model)
+    install()
+    follows(model)
+
+
+def test_a_check_whose_error_is_caught_is_a_branch():
+    def model(x):
+        try:
+            if x.size(0) < 2:
+                raise IndexError("too short")
+        except IndexError:
+            return -x
+        return x
+
+    install()
+    with pytest.raises(torch.fx.proxy.TraceError):
+        traced(model)
+
+
 def test_an_item_is_a_number():
     def model(x):
         total = x.sum().item()

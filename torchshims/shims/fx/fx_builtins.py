@@ -11,13 +11,16 @@ import copy
 import functools
 import math
 import operator
+import os
 from typing import Sequence
 
 import torch
 from torch.fx import Node, Proxy
+from torch.fx.proxy import TracerBase
 
-from torchshims.capture import fx_tracing, probing, shadows
-from torchshims.core.aliases import FxProxy, Passed
+from torchshims.capture import checks, fx_tracing, handlers, probing, shadows
+from torchshims.core import frames
+from torchshims.core.aliases import FxProxy, FxTracer, Passed
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 
@@ -55,9 +58,9 @@ def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
 def _types_of_node(node: Node, known: dict[Node, tuple[type, ...]]) -> tuple[type, ...]:
     if node.op not in ("call_function", "call_method"):  # An argument or a child may be named `dim` too.
         return ()
-    whole: Passed = node.args[0] if node.target is operator.getitem and type(node.args[1]) is int else None
-    is_item = hasattr(whole, "target") and (whole.target == "size" or whole.args[1:] == ("shape",))
-    if is_item or node.target in _GIVE_INTS or (node.target == "size" and len(node.args) > 1):
+    is_item = node.target is operator.getitem and type(node.args[1]) is int and _is_shape(node.args[0])
+    is_size = node.target == "size" and not _is_shape(node)
+    if is_item or is_size or node.target in _GIVE_INTS or (node.target is getattr and node.args[1] == "ndim"):
         return (int,)
     if node.target is float:
         return (float,)
@@ -72,9 +75,19 @@ def _types_of_node(node: Node, known: dict[Node, tuple[type, ...]]) -> tuple[typ
         operands.append(known[each] if isinstance(each, Node) else (type(each),) if type(each) in _ANY_NUMBER else ())
         if not operands[-1]:
             return ()
-    if node.target is operator.truediv or any(each[0] is not int for each in operands):
+    is_inverse = node.target is operator.pow and type(node.args[1]) is int and node.args[1] < 0
+    if node.target is operator.truediv or is_inverse or any(each[0] is not int for each in operands):
         return _ANY_NUMBER
     return (int,) if node.target in _KEEP_INTS and all(each == (int,) for each in operands) else (int, *_ANY_NUMBER)
+
+
+def _is_shape(node: Passed) -> bool:
+    """Or a slice of one."""
+    if not isinstance(node, Node) or node.op not in ("call_function", "call_method"):
+        return False
+    if node.target is operator.getitem:
+        return type(node.args[1]) is slice and _is_shape(node.args[0])
+    return node.args[1:] == ("shape",) or (node.target == "size" and len(node.args) == 1 and not node.kwargs)
 
 
 def _is_instance(call: Call, number: FxProxy, kinds: Passed) -> object:
@@ -102,8 +115,23 @@ def _swap(patches: Patches) -> None:
         shadows.builtin(patches, name, lambda args: has_proxy(shadows.operands(args)), functools.partial(_record, name))
     if not hasattr(Proxy, "__round__"):
         patches.set(Proxy, "__round__", lambda proxy, *digits: fx_tracing.record(proxy.tracer, round, proxy, *digits))
+    patches.wrap(TracerBase, "to_bool", _check)
     # torch copies the tracer with it, and the copy's node is in no graph of ours.
     patches.set(Proxy, "__deepcopy__", lambda proxy, memo: fx_tracing.record(proxy.tracer, copy.deepcopy, proxy))
+
+
+def _check(call: Call, tracer: FxTracer, proxy: FxProxy) -> object:
+    """An `assert`, or an `if` that only raises. With sizes that pass for ints, a model reaches more of these."""
+    frame = frames.caller()
+    while frame.f_back and frame.f_code.co_name in ("to_bool", "__bool__"):
+        frame = frame.f_back
+    check = checks.check_at(frame.f_code, frame.f_lasti, "")
+    if check is None or handlers.may_catch(frame, check.lines, entries=["torchshims.capture.fx_tracing.tracer"]):
+        return call.unchanged()
+    message = f"A check of the model has failed at {os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"
+    holds = proxy if check.side else fx_tracing.record(tracer, operator.not_, proxy)
+    fx_tracing.record(tracer, torch._assert, holds, f"{message} {check.text}".strip())
+    return check.side
 
 
 def _record(name: str, call: Call, *args: object, **kwargs: object) -> object:
