@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same, script
+from tests.support import Wrapped, extra, follows, install, needs, repairs, same, script, via_onnx
 from torchshims.capture import onnx_runtime
 
 
@@ -39,6 +39,17 @@ def test_traced_with_one_row(model):
 def test_one_number_for_a_whole_row(value):
     model = assigning(lambda x, rows: 0, lambda x, rows: value(x))
     repairs("index-assign", lambda: follows(model, *((torch.randn(n, n), torch.tensor([0])) for n in (3, 5))))
+
+
+@needs("1.7")
+def test_one_number_for_a_whole_column_in_onnx():
+    def model(x):
+        y = x * 2
+        y[:, 0] = 0
+        return y
+
+    install()
+    via_onnx(model, (torch.randn(8, 5, 6),), (torch.randn(3, 4, 6),))
 
 
 @needs("1.11")

@@ -73,6 +73,9 @@ def _repair(graph: Graph) -> bool:
                 held = value.type()  # ONNX's rules need the rank.
                 held = held.with_sizes(held.sizes()[1:]) if tracing.for_onnx() and hasattr(held, "with_sizes") else None
                 value = graphs.insert(graph, node, "aten::squeeze", [value, 0], held)
+            if is_broadcast and tracing.for_onnx():  # torch 1.9 would expand a single number along the wrong axes.
+                target = graphs.source(node)
+                value = graphs.insert(graph, node, "aten::expand_as", [value, target], target.type())
             journal.changing(node)
             node.replaceInput(position, value)
             changed = True
