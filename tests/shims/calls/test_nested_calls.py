@@ -20,7 +20,19 @@ from tests.shims.calls.support import (
     rows,
     tensors,
 )
-from tests.support import Wrapped, extra, install, needs, reloaded, repairs, same, to_onnx, trace, where_applied
+from tests.support import (
+    Wrapped,
+    extra,
+    install,
+    needs,
+    reloaded,
+    repairs,
+    same,
+    to_onnx,
+    torch_in,
+    trace,
+    where_applied,
+)
 from torchshims.capture import jit, onnx_runtime
 
 pytestmark = where_applied("nested-calls")
@@ -80,7 +92,8 @@ def names(session):
     ids=["dataclass", "object", "nested"],
 )
 def test_an_object_in_the_result(route, result):
-    repairs("nested-calls", lambda: follows(route, Wrapped(result), rows), REFUSALS)
+    errors = (*REFUSALS, TypeError) if torch_in("2.11", "2.12") else REFUSALS  # That release hashes a result first.
+    repairs("nested-calls", lambda: follows(route, Wrapped(result), rows), errors)
 
 
 @by()

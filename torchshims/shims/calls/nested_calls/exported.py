@@ -6,6 +6,7 @@ import contextlib
 import functools
 import re
 import threading
+import traceback
 from typing import Callable, Iterator
 
 import torch
@@ -62,7 +63,9 @@ def _example(started: Started) -> tuple[Module, tuple[Passed, ...], dict[str, Pa
 
 def _examine(error: Exception) -> None:
     started = restarts.innermost(Kind.EXPORT)
-    if started and _REFUSAL.search(str(error)) and _example(started):
+    # torch 2.11 hashes a result before it refuses it, and that may fail first.
+    is_hashing = any(frame.f_code.co_name == "is_opaque_type" for frame, _ in traceback.walk_tb(error.__traceback__))
+    if started and (is_hashing or _REFUSAL.search(str(error))) and _example(started):
         raise Restart(flat.REFUSED, _NEW)
 
 
