@@ -132,7 +132,10 @@ def _overlap(a: list[Value], b: list[Value]) -> bool:
     """Whether two chains of views from one base are known to share an element on the example."""
     shared = sum(x is y for x, y in zip(a, b))
     ours, theirs = ([view.node() for view in chain[shared:]] for chain in (a, b))
-    if any(all(views.op_name(node) not in _PARTS for node in nodes) for nodes in (ours, theirs)):
+    for nodes in ours, theirs:
+        while nodes and views.op_name(nodes[-1]) not in _PARTS:  # Such a view has all the elements of its source.
+            nodes.pop()
+    if not ours or not theirs:
         return True
     if not a[shared - 1].isCompleteTensor():
         return False

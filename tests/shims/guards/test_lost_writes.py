@@ -109,6 +109,13 @@ def read_through_an_expand(x):
     return wide
 
 
+def read_through_an_expanded_row(x):
+    y = x * 2
+    wide = y[0].expand(2, 4)
+    y[0] = 1
+    return wide
+
+
 def through_windows(x):
     y = x * 2
     y.unfold(1, 2, 2).mul_(3)
@@ -130,7 +137,7 @@ def expanded_after_a_write(x):
 
 
 ALWAYS_LOST = [through_a_row, through_a_transpose, to_the_base, by_a_function, to_a_row_and_read_by_a_column]
-ALWAYS_LOST += [through_an_expand, read_through_an_expand, through_windows]
+ALWAYS_LOST += [through_an_expand, read_through_an_expand, read_through_an_expanded_row, through_windows]
 ALWAYS_LOST += [into_out] if torch_in("1.8") else []
 KEPT_FROM = {assigned: "1.5", assigned_in_a_view: "1.5", by_a_method_of_a_slice: "1.9"}
 LOST = [*ALWAYS_LOST, *(model for model, since in KEPT_FROM.items() if not torch_in(since))]
