@@ -97,6 +97,15 @@ def reads_a_result(x):
     return x[last_row(x)]
 
 
+def reads_a_result_and_slices_it(x):
+    return x[last_row(x)][:1]
+
+
+def reads_a_sum(x):
+    first = [0]
+    return x[first + [x.size(0) - 1]]  # noqa: RUF005
+
+
 def reads_an_item(x):
     table = {"rows": [x.size(0) - 3, x.size(1) - 4]}
     return x[table["rows"]]
@@ -110,6 +119,7 @@ def reads_a_comprehension(x):
 LISTS = {
     **dict.fromkeys([reads_two, reads_one, by_a_list_and_its_tuple, reads_one_from_a_call, reads_an_attribute], "1.13"),
     **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.9"),
+    **dict.fromkeys([reads_a_result_and_slices_it, reads_a_sum], "2.9"),
 }
 
 
@@ -137,7 +147,7 @@ def test_a_static_trace_reads_a_list_as_a_list(model):
 
 def test_a_list_with_a_followed_number_and_a_size_is_right_or_refused():
     def model(x):
-        rows = [len(x) % x.size(1), 0]
+        rows = [x.size(1) % len(x), 0]
         return x[rows]
 
     torchshims.install(strict=True)
@@ -153,6 +163,16 @@ def test_an_index_that_is_no_list_of_sizes_is_followed():
         rows = [x.size(0) - 3, x.size(1) - 4]
         held = types.SimpleNamespace(last=x.size(0) - 1)
         return x[tuple(rows)] + x[rows[0]][1:] + x[held.last][1:]
+
+    torchshims.install(strict=True)
+    follows(model, *randn((4, 5), (6, 6)))
+
+
+def test_a_tuple_that_was_made_from_a_list_is_followed():
+    def model(x):
+        centre = [n // 2 for n in x.shape]
+        points = [tuple(centre), (0, 0)]
+        return x[points[0]] + x[points[1]]
 
     torchshims.install(strict=True)
     follows(model, *randn((4, 5), (6, 6)))
@@ -182,3 +202,17 @@ def test_a_list_that_stock_torch_reads_right_is_left_alone():
 
     install()
     follows(model, *randn((4, 5), (6, 6)))
+
+
+def test_an_assignment_through_a_list_with_an_ellipsis_is_followed():
+    def model(x):
+        y = x.clone()
+        y[up_to_an_ellipsis(x)] = 1
+        return y
+
+    torchshims.install(strict=True)
+    follows(model, *randn((4, 5), (6, 6)))
+
+
+def up_to_an_ellipsis(x):
+    return [x.size(0) - 1, ...]

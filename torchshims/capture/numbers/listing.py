@@ -81,9 +81,15 @@ def as_written(index: object) -> object:
             return held
         number = next(item for item in index if isinstance(item, torch.Tensor))
         holders = () if bytecode.indexes_by_tuple(frame.f_code, frame.f_lasti) else gc.get_referrers(number)
-        if any(type(each) is list and list(map(id, each)) == items for each in holders):
+        if any(type(each) is list and list(map(id, each)) == items for each in holders) and not _is_kept(index, frame):
             raise HiddenList("this torch cannot trace a list of sizes as an index")
     return index
+
+
+def _is_kept(index: object, frame: FrameType) -> bool:
+    """Whether a local list or dict has this very tuple, which torch then has not made."""
+    containers = (each for each in frame.f_locals.values() if type(each) in (list, tuple, dict))
+    return any(item is index for each in containers for item in gc.get_referents(each))
 
 
 def rebind(graph: Graph) -> None:

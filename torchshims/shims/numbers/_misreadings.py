@@ -12,15 +12,16 @@ from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Passed, Value
 from torchshims.core.shim import torch_is_before
 
-_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*,)?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
+_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*[,+])?\s*\[[^\]]*[A-Za-z_]")  # as in `x[:, [0, n - 1]]`
 _NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
 _READ_BY_NAME = re.compile(r"[\w)\]]\[([A-Za-z_]\w*)\](?! *=[^=])")
 # An attribute, an item or a call's result, unless it is plain to see that this is a number or a tuple.
 _MAY_BE_LIST = (
     r"(?!([\w.]*\.(size|shape|numel)|len|int|min|max|round|tuple)\b)"
-    r"[A-Za-z_]\w*(\.\w+|\([^\[\]]*\)|\[[^\[\]]*\])+"
+    r"[A-Za-z_]\w*(\.\w+|\(.*\)|\[[^\[\]]*\])+"
 )
-_MAY_BE_LIST_AS_INDEX = re.compile(rf"[\w)\]](?<!shape)\[{_MAY_BE_LIST}\]")
+_MAY_BE_LIST_AS_INDEX = re.compile(rf"[\w)\]](?<!shape)\[{_MAY_BE_LIST}\](?! *=[^=])")
+_MAY_BE_LIST_AS_TARGET = re.compile(rf"[\w)\]]\[{_MAY_BE_LIST}\] *=[^=]")
 _NEARBY = 20  # lines
 _COMPARISONS = {f"aten::{name}" for name in ("eq", "ne", "lt", "le", "gt", "ge")}
 _PROMOTING = {*sizes.KINDS, "aten::where", "aten::fmod"}
@@ -84,21 +85,24 @@ def _has_list_as_index(node: Node) -> bool:
     end = at + _NEARBY * (sys.version_info >= (3, 10) and torch_is_before("2.0"))  # That tracer names an earlier line.
     line, before = "".join(lines[at - 1 : end]), graphs.source(node).node()
     is_second = node.kind() == before.kind() == "aten::select" and places.of_users_node(before) == place
-    if _LIST_AS_INDEX.search(line) or (is_second and _NAME_AS_INDEX.search(line)):
+    if _LIST_AS_INDEX.search(line):
+        return True
+    if is_second and (_NAME_AS_INDEX.search(line) or _MAY_BE_LIST_AS_TARGET.search(line)):
         return True
     # A list of one size leaves a single select, as the size itself does. To assign to either comes to the same.
     names, earlier = _READ_BY_NAME.findall(line), "".join(lines[max(at - _NEARBY, 0) : end])
     if any(re.search(rf"\b{name} *= *\[(?!.*(slice|None|Ellipsis|\.\.\.))", earlier) for name in names):
         return True
     is_assigned = any(re.search(rf"\b{name} *= *{_MAY_BE_LIST} *(#|$)", earlier, re.MULTILINE) for name in names)
-    return bool(is_assigned or _MAY_BE_LIST_AS_INDEX.search(line)) and _selects_by_a_size_alone(node)
+    return bool(is_assigned or _MAY_BE_LIST_AS_INDEX.search(line)) and _selects_by_a_size_alone(node, line)
 
 
-def _selects_by_a_size_alone(node: Node) -> bool:
+def _selects_by_a_size_alone(node: Node, line: str) -> bool:
     """Stock torch is right to take a list for a tuple if it also has a slice, None or `...`."""
     if node.kind() != "aten::select" or node.inputsAt(1).toIValue() != 0:
         return False
     index = node.inputsAt(2).node()
     users = (use.user for use in node.output().uses() if use.user.kind() in ("aten::slice", "aten::unsqueeze"))
-    is_alone = all(places.of_users_node(user) != places.of_users_node(node) for user in users)
+    is_chained = bool(re.search(r"\][\[.]", line))  # Then a slice on this line may belong to the next subscript.
+    is_alone = is_chained or all(places.of_users_node(user) != places.of_users_node(node) for user in users)
     return is_alone and index.kind() in graphs.UNPACKING and sizes.is_size_value(graphs.source(index))
