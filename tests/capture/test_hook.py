@@ -1,11 +1,15 @@
 """Nothing of a capture is felt outside it: not on other threads, in a child process, or afterwards."""
 
 import copy
+import functools
+import gc
 import importlib
 import os
 import pickle
 import sys
 import threading
+import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -165,3 +169,34 @@ def test_an_exported_program_stores_no_line_of_ours(layer):
     program = torch.export.export(nn.Sequential(layer()).eval(), (torch.randn(3, 2, 4),), strict=False)
     stacks = "".join(node.meta.get("stack_trace") or "" for node in program.graph.nodes)
     assert "in forward" in stacks and frames.PACKAGE not in stacks
+
+
+@needs("1.8")
+def test_a_failed_capture_that_a_profiler_keeps_alive_does_not_end_the_next():
+    def failing(x):
+        error = KeyError("no such input")
+        error.kept = [each for each in gc.get_objects() if type(each) is types.GeneratorType]
+        raise error
+
+    def model(x):
+        raised.value.kept.clear()
+        return x / len(x)
+
+    install()
+    with pytest.raises(KeyError) as raised:
+        trace(failing, (torch.ones(2),), check_trace=False)
+    same(trace(model, (torch.ones(2),), check_trace=False)(torch.ones(4)), torch.ones(4) / 4)
+
+
+@needs("1.8")
+def test_the_search_for_caches_keeps_nothing_alive():
+    table, bystander = functools.lru_cache(maxsize=None)(lambda count: torch.arange(count)), nn.Identity()
+    watcher = weakref.ref(bystander)
+    install()
+    gc.disable()
+    try:
+        same(trace(lambda x: x + table(len(x)), (torch.ones(2),))(torch.ones(3)), torch.arange(3.0) + 1)
+        del bystander
+        assert watcher() is None
+    finally:
+        gc.enable()

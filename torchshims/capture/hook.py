@@ -116,7 +116,9 @@ class Capture(Scope):
             while run.advance():
                 yield run
         finally:
-            self._current.reset(token)
+            # If something has kept this generator past an error, it is closed later, maybe during another capture.
+            if run.encloses(self._current.get()):
+                self._current.reset(token)
             run.close()
             self._running.discard(run)  # Ctrl-C may have cut `swapped` short.
             self._swap_out()

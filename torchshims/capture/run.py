@@ -52,6 +52,10 @@ class Run:
         self._state: dict[type, object] = {}
         self._dropped: dict[str, str] = {}  # The shims that runs inside this one did without, each with the cause.
 
+    def encloses(self, other: Run | None) -> bool:
+        """Whether `other` is this run, or one inside it."""
+        return other is not None and (other is self or self.encloses(other._outer))
+
     def state(self, kind: type[Kind]) -> Kind:
         """This attempt's one instance of a class."""
         if kind not in self._state:

@@ -53,6 +53,8 @@ def _everything() -> list[Passed]:
             fresh = list({id(each): each for each in referents if id(each) not in seen}.values())
             seen.update(map(id, fresh))
             found += fresh
+    # With its readers' frames in it, the list would be a cycle that keeps every object alive until a collection.
+    found[:] = [each for each in found if type(each) is not types.FrameType and type(each) is not types.GeneratorType]
     return found
 
 
