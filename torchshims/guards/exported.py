@@ -7,12 +7,12 @@ import operator
 
 import torch
 
-from torchshims.capture import exits, exporting, harmless
+from torchshims.capture import exits, exporting, harmless, trees
 from torchshims.capture.conditions import exported, statements
 from torchshims.capture.exits.exported import Assignments
 from torchshims.capture.harmless import Use, whole
 from torchshims.core import frames, trust
-from torchshims.core.aliases import Module, Passed, Size, Tensor
+from torchshims.core.aliases import Function, Module, Passed, Size, Tensor
 from torchshims.core.calls import Call, Refusal
 from torchshims.core.patches import Patches
 from torchshims.core.places import Place
@@ -47,6 +47,8 @@ def _swap(patches: Patches) -> None:
     patches.wrap_method(torch.SymBool, "__bool__", _branch, only=_is_users_size)
     patches.wrap_method(torch.SymInt, "__bool__", _nonzero, only=_is_users_size)
     squeezes.swap(patches)
+    if torch_is_before("2.9"):
+        exporting.override_ops(patches, _with_computed_sizes)
     for name in _COMPARISONS:
         patches.wrap_method(torch.SymInt, f"__{name}__", functools.partial(_compare, name), only=_is_users_size)
 
@@ -161,6 +163,25 @@ def _guard_zero(name: str, size: Size, other: Size, side: bool) -> None:
         if use is not Use.NONE and use is not Use.PART_OF_CHECK and not trust.covers(*_here()):
             truth = compare(_tensor(size, torch.int64), _tensor(other, torch.int64))
             _assert(truth if side else truth.logical_not(), statements.in_words(side), use)
+
+
+def _with_computed_sizes(call: Call, *args: object) -> object:
+    """An op may make a constant of a size, as of a pool's kernel. These releases check that only for an input's axis."""
+    op, given, options = call.unchanged()
+    sizes = [each for each in trees.find((given, options), torch.SymInt) if not each.node.expr.is_Atom]
+    if not sizes or exporting.for_onnx() or not exporting.is_recording():
+        return call.unchanged()
+    return functools.partial(_call_and_check, op, sizes), given, options
+
+
+def _call_and_check(op: Function, sizes: list[Size], *args: object, **kwargs: object) -> object:
+    result = op(*args, **kwargs)
+    for size in sizes:
+        taken = exported.taken_by_parser(size)
+        if taken and not trust.covers(taken.file, taken.line):
+            message = words.failure(exported.in_words(taken), taken.file, taken.line)
+            torch._assert_async(_tensor(size, torch.int64) == taken.value, message)
+    return result
 
 
 def _number(call: Call, symbol: object, exit: exits.Exit) -> int | None:

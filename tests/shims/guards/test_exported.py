@@ -129,3 +129,15 @@ def test_a_size_that_an_op_asks_for_is_guarded_only_if_its_result_keeps_it():
     torchshims.install()
     agrees(default_onnx(pooled, example, other), pooled, other)
     refusal(default_onnx(lambda x: sum(x.unbind(1)), example, other), other)
+
+
+@pytest.mark.skipif(torch_in("2.9"), reason="torch checks that itself")
+@pytest.mark.parametrize("kernel", [lambda x: x.size(2) // 2, lambda x: max(x.shape) // 2])
+def test_a_computed_size_as_a_kernel(kernel):
+    def model(x):
+        return nn.functional.avg_pool1d(x, kernel(x))
+
+    example, alike, unlike = randn((2, 3, 5), (3, 3, 5), (2, 3, 9))
+    with pytest.raises(AssertionError):
+        agrees(exported(model, example, alike, unlike).module(), model, unlike)
+    assert "a size of 2" in guarded(lambda *given: exported(*given).module(), model, example, alike, unlike)

@@ -88,6 +88,12 @@ def assumption(expression: Expression, answer: Passed, frame: FrameType) -> Assu
     return Assumption(expression, value, *models_line(frame), is_own, op)
 
 
+def taken_by_parser(size: Passed) -> Assumption | None:
+    """The assumption, if an op that takes only plain ints has made a constant of this SymInt."""
+    found = _by_environment.get(size.node.shape_env, {}).get(size.node.expr)
+    return found if found and not found.is_own and not found.op else None
+
+
 def _only_passes_on(frame: FrameType) -> bool:
     is_plumbing = _PLUMBING.match(frame.f_globals.get("__name__", "")) or frame.f_code.co_name == frames.EXPORTS_EXTREME
     return bool(is_plumbing) or frames.is_ours(frame)
