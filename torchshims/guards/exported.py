@@ -166,7 +166,7 @@ def _guard_zero(name: str, size: Size, other: Size, side: bool) -> None:
 
 
 def _with_computed_sizes(call: Call, *args: object) -> object:
-    """An op may make a constant of a size, as of a pool's kernel. These releases check that only for an input's axis."""
+    """An op may make a constant of a size, as of a pool's kernel. Old releases check that only for an input's axis."""
     op, given, options = call.unchanged()
     sizes = [each for each in trees.find((given, options), torch.SymInt) if not each.node.expr.is_Atom]
     if not sizes or exporting.for_onnx() or not exporting.is_recording():
