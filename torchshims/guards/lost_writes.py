@@ -1,4 +1,4 @@
-"""Refuses a write through a view that the ONNX exporter loses, on releases that `onnx-writes` does not serve."""
+"""Refuses a write through a view that is lost: in ONNX before `onnx-writes` starts, and in a trace on torch 1.0."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ import re
 
 import torch
 
-from torchshims.capture import graphs, shadows, tracing, views
+from torchshims.capture import exits, graphs, shadows, tracing, views
 from torchshims.capture.conditions import assumptions
-from torchshims.core import places
+from torchshims.core import frames, places
 from torchshims.core.aliases import Graph, Node, Passed, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import DryRun, Patches
@@ -31,6 +31,16 @@ def apply(patches: Patches) -> None:
         tracing.after(patches, _refuse)
         if torch_is_before("1.5"):
             tracing.during(patches, _swap)
+    if torch_is_before("1.1"):
+        tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "__setitem__", _assign))
+
+
+def _assign(call: Call, tensor: Tensor, index: object, value: object) -> None:
+    call.unchanged()
+    frame = places.users_frame()
+    if frame and frames.is_users_call() and exits.writes.is_dropped_assignment(tensor, index):
+        reason = "this torch's tracer would drop the assignment to a slice: compute a new tensor instead"
+        assumptions.refuse((frame.f_code.co_filename, frame.f_lineno), reason)
 
 
 def _swap(patches: Patches) -> None:

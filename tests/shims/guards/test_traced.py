@@ -299,3 +299,18 @@ def test_a_test_that_onnx_cannot_compute_is_refused_alone():
     with pytest.raises(NotImplementedError, match="igamma.*cannot translate") as raised:
         onnx(model, *randn((2, 13), (3, 19)))
     assert "% 8" not in str(raised.value)
+
+
+@needs("1.0", "1.1")
+def test_an_assignment_that_the_tracer_drops_is_refused():
+    def model(x):
+        y = x * 2
+        y[0] = x[1]
+        return y
+
+    example, other = randn((3, 2), (3, 2))
+    with pytest.raises(AssertionError):
+        agrees(saved(model, example), model, other)
+    torchshims.install(strict=True)
+    with pytest.raises(NotImplementedError, match="would drop the assignment"):
+        saved(model, example)

@@ -14,6 +14,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Graph, Node, Owner, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
 _SHARING = (Way.NUMPY, Way.DATA, Way.DLPACK)  # what leaves by these can be written to
 _OPS = (Way.UNBIND, Way.IS_NONZERO, Way.EQUAL, Way.ALLCLOSE, Way.IS_SAME_SIZE)  # functions of `torch` too
@@ -75,6 +76,8 @@ class _Traced(Ways):
         for way in {*takers, *_SHARING}:
             self.take(shim, way, _for_plain_tensors(takers[way]) if way in takers else lambda *_: None)
         tracing.after(shim, writes.freeze_stale)
+        if torch_is_before("1.1"):
+            tracing.during(shim, writes.watch_assignments)
         shim.is_optional = True
 
 

@@ -16,6 +16,8 @@ from torchshims.capture import graphs, tracing, trees
 from torchshims.capture.exits.ways import Exit
 from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
+from torchshims.core.calls import Call
+from torchshims.core.patches import Patches
 
 _MOST_BYTES = 2**24  # of shared memory that is copied to compare with. The rest gets a checksum, if it is the CPU's.
 
@@ -65,6 +67,24 @@ def note(tensor: Tensor) -> None:
     """The graph's value of this tensor is not to be relied on, nor is its shape."""
     if tracing.is_activation(tensor):
         tracing.run().state(_Writes).assigned.append(tracing.value_of(tensor))
+
+
+def is_dropped_assignment(tensor: Tensor, index: object) -> bool:
+    """torch 1.0 takes an assignment to a slice for dead code. One through a tensor or a list it keeps."""
+    parts = index if type(index) is tuple else (index,)
+    is_slice = not any(type(part) is list or (isinstance(part, torch.Tensor) and part.dim()) for part in parts)
+    return is_slice and tracing.is_activation(tensor)
+
+
+def watch_assignments(patches: Patches) -> None:
+    """A swap for torch 1.0."""
+
+    def assign(call: Call, tensor: Tensor, index: object, value: object) -> None:
+        call.unchanged()
+        if is_dropped_assignment(tensor, index):
+            tracing.run().state(_Writes).written.append(tracing.value_of(tensor))
+
+    patches.wrap_method(torch.Tensor, "__setitem__", assign)
 
 
 def note_follower(follower: Tensor, constant: Tensor, exit: Exit | None = None) -> None:
