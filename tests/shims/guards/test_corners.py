@@ -63,3 +63,18 @@ def test_modules_as_functions():
     captured = onnx_runtime.Session(onnx_runtime.write(model, example, **options), ["x"])
     agrees(captured, model, alike)
     assert "x.size(0) > 2" in refusal(captured, unlike)
+
+
+@needs("1.10", "1.12")
+def test_an_assigned_size_may_be_any_that_has_its_value():
+    def model(x):
+        longest = min(x.shape, key=lambda size: -size)
+        y = x.clone()
+        y[:, 0] = longest
+        return y
+
+    example, other = randn((4, 4), (6, 4))
+    with pytest.raises(AssertionError):
+        agrees(saved(model, example), model, other)
+    torchshims.install()
+    assert "assumed the value 4" in refusal(saved(model, example), other)

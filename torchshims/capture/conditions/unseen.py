@@ -83,21 +83,24 @@ def _assume_filling(graph: Graph, fill: Node) -> None:
     is_fixed = number.node().kind() == "prim::Constant" and number.type().kind() in ("IntType", "FloatType")
     assigned = _ASSIGNED.search(places.text_at(place)) if is_fixed and place else None
     if place and assigned:
-        for value in _assigned_values(graph, fill, assigned[1].strip())[-1:]:
+        for value in _assigned_values(graph, fill, assigned[1].strip()):
             dtype = getattr(torch, f"{value.type().scalarType()}Tensor").dtype
             state = functools.partial(statements.value, tracing.tensor_for(value, number.toIValue(), dtype=dtype))
             assumptions.add(exits.Exit.at(place, exits.Way.ITEM, value), value, state)
 
 
 def _assigned_values(graph: Graph, fill: Node, text: str) -> list[Value]:
-    """The tracer names a value after its variable only once an op takes it, so others go by having no use."""
+    """The tracer names a value after its variable only once an op takes it, so others go by having no use.
+
+    Failing both, it may be any of the sizes that have this value.
+    """
     scalars = _scalars_before(graph, fill)
     named = [each for each in scalars if each.debugName().partition(".")[0] == text]
     unused = [each for each in scalars if not each.uses()]
     same_line = [each for each in unused if graphs.users_line(each.node()) == graphs.users_line(fill)]
     number = graphs.inputs_of(fill)[1].toIValue()
     equal = [each for each in scalars if each.node().kind() == "prim::NumToTensor" and _example(each) == number]
-    return named or same_line or (equal if text.isidentifier() else [])
+    return named[-1:] or same_line[-1:] or (equal if text.isidentifier() else [])
 
 
 def _example(size: Value) -> int | None:
