@@ -27,6 +27,7 @@ class _Verdicts:
     def __init__(self) -> None:
         self.is_size: dict[int, bool] = {}  # by the number of a graph value, so that each is looked at once
         self.not_negative: set[int] = set()
+        self.quotients: dict[int, list[Passed]] = {}  # the operands of each `//` that took several ops
 
 
 def may_be_size(tensor: Tensor) -> bool:
@@ -61,6 +62,13 @@ def is_size_value(value: Value) -> bool:
     return verdicts[value.unique()]
 
 
+def note_quotient(quotient: Tensor, left: Tensor | int, right: Tensor | int) -> None:
+    """This is `left // right`, and so a size too, though the casts and copies that computed it hide that."""
+    verdicts, number = tracing.run().state(_Verdicts), tracing.value_of(quotient).unique()
+    verdicts.is_size[number] = True
+    verdicts.quotients[number] = [each if type(each) is int else tracing.value_of(each) for each in (left, right)]
+
+
 def is_number(node: Node) -> bool:
     """Whether this is a constant that was no tensor in the model. torch records a number as one that promotes less."""
     if node.kind() != "prim::Constant":
@@ -77,7 +85,9 @@ def is_number(node: Node) -> bool:
 
 def operation(size: Value) -> tuple[str | None, list[Passed]]:
     """The operator that gave a size, with its operands as graph values and numbers. None for one that was read."""
-    node = size.node()
+    node, quotients = size.node(), tracing.run().state(_Verdicts).quotients
+    if size.unique() in quotients:
+        return "floordiv", quotients[size.unique()]
     name, inputs = KINDS.get(node.kind()), list(node.inputs())
     if name is None:
         return None, []

@@ -3,7 +3,7 @@ import operator
 import pytest
 import torch
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same, trace
+from tests.support import Wrapped, extra, follows, install, needs, randn, repairs, same, trace, via_onnx
 from torchshims.capture import onnx_runtime
 
 
@@ -59,6 +59,23 @@ def test_round_of_a_number_over_a_size():
     install("traced-sizes")
     follows(lambda x: x[: round(147 / x.size(0))], (torch.ones(98),), (torch.randn(98),), (torch.randn(42),))
     follows(lambda x: x[: int(round(147 / x.size(0)))], (torch.ones(98),), (torch.randn(98),))
+
+
+def quartered_twice(x):
+    quarter = -(-x.size(0) // 4)
+    padded = quarter
+    padded += 1
+    return x * quarter, x * -(-padded // 4), x[: round(quarter * 0.7)]
+
+
+@needs("1.8")
+def test_a_quotient_is_a_size_too():
+    repairs("traced-sizes", lambda: follows(quartered_twice, *randn(6, 17, 179)), TypeError, "__round__")
+
+
+@needs("1.9")
+def test_a_quotient_is_a_size_in_onnx_too():
+    repairs("traced-sizes", lambda: via_onnx(quartered_twice, *randn(6, 17, 179)), TypeError, "__round__")
 
 
 @needs("1.11")

@@ -31,4 +31,6 @@ def divide(name: str, call: Call, left: Passed, right: object) -> object:
             is_needed = bool(left * right < 0)
     if not is_needed:
         return call.unchanged()
-    return division.quotient(left, right)
+    quotient = division.quotient(left, right)
+    sizes.note_quotient(quotient, left, right)
+    return quotient
