@@ -96,6 +96,12 @@ def test_onnx_divides_negative_numbers_as_python_does(model):
     repairs("size-builtins", lambda: via_onnx(model, *randn(2, 7, 8, 10)))
 
 
+@needs("1.9")
+def test_onnxruntime_takes_the_remainder_of_one():
+    # It turns `1 / n * n` into `n / n`, for ints too.
+    repairs("size-builtins", lambda: via_onnx(lambda x: x * (1 % len(x) + len(x)), *randn(4, 7)))
+
+
 def test_a_max_that_python_consumes_fixes_what_is_converted_from_it():
     def model(x):
         longest = max(x.shape)

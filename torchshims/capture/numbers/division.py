@@ -5,6 +5,7 @@ from __future__ import annotations
 import torch
 
 from torchshims.capture import tracing
+from torchshims.capture.numbers import ledger
 from torchshims.core.aliases import Tensor
 from torchshims.core.shim import torch_is_before
 
@@ -32,9 +33,11 @@ def _remainder(a: Tensor, b: Tensor) -> Tensor:
     if tracing.for_onnx() and tracing.opset() < 10:
         raise NotImplementedError("ONNX has Mod from opset 10")
     if isinstance(a, int) or not a.is_floating_point():
-        rest = a % b
-        has_sign_of_a = tracing.for_onnx() and torch_is_before("1.11")
-        return rest + b * (rest.double() * b < 0).long() if has_sign_of_a else rest
+        if not (tracing.for_onnx() and torch_is_before("1.11")):
+            return a % b
+        # There `%` has the sign of `a` too, and is written as `a - a / b * b`, which onnxruntime gets wrong for a 1.
+        rest = torch.fmod(ledger.constant(a, as_float=False) if isinstance(a, int) else a, b)
+        return rest + b * (rest.double() * b < 0).long()
     if not tracing.for_onnx():
         return a % b
     rest = a.fmod(b)
