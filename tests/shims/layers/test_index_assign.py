@@ -52,6 +52,20 @@ def test_one_number_for_a_whole_column_in_onnx():
     via_onnx(model, (torch.randn(8, 5, 6),), (torch.randn(3, 4, 6),))
 
 
+@needs("1.7", "1.9")
+@pytest.mark.parametrize("index, value", [(0, torch.sum), (slice(2), lambda counts: counts)])
+def test_ints_for_a_float_tensor_in_onnx(index, value):
+    def model(x, counts):
+        y = x * 2
+        y[index] = value(counts)
+        return y
+
+    extra("onnxruntime")
+    refused = pytest.importorskip("onnxruntime").capi.onnxruntime_pybind11_state.Fail
+    example, other = ((torch.randn(4), torch.tensor(counts)) for counts in ([2, 1], [5, 7]))
+    repairs("index-assign", lambda: via_onnx(model, example, other), refused, "bound to different types")
+
+
 @needs("1.11")
 def test_one_value_through_a_mask_still_exports():
     def model(x):

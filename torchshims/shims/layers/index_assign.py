@@ -19,6 +19,7 @@ from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Tensor, Value, ValueType
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
 VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
 _STORES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
@@ -32,6 +33,8 @@ class _UsersViews:
 def apply(patches: Patches) -> None:
     tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "view", _view, _is_near_an_assignment))
     tracing.after(patches, _repair)
+    if torch_is_before("1.9"):
+        tracing.after(patches, _cast)
     patches.is_optional = True
 
 
@@ -78,6 +81,19 @@ def _repair(graph: Graph) -> bool:
                 value = graphs.insert(graph, node, "aten::expand_as", [value, target], target.type())
             journal.changing(node)
             node.replaceInput(position, value)
+            changed = True
+    return changed
+
+
+def _cast(graph: Graph) -> bool:
+    """The ONNX exporter of these releases assigns a value in its own dtype, and no runtime loads that file."""
+    changed = False
+    for node in graphs.find(graph, "aten::copy_") if tracing.for_onnx() else ():
+        target, value = graphs.inputs_of(node)[:2]
+        are_known = None not in (_sizes(target.type()), _sizes(value.type()))
+        if are_known and target.type().scalarType() != value.type().scalarType():
+            journal.changing(node)
+            node.replaceInput(1, graphs.insert(graph, node, "aten::type_as", [value, target]))
             changed = True
     return changed
 
