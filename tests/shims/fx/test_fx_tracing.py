@@ -270,6 +270,10 @@ def test_the_items_of_a_sliced_shape_are_ints():
     repairs("fx-builtins", lambda: follows(model))
 
 
+def test_a_rank_is_an_int():
+    repairs("fx-builtins", lambda: follows(lambda x: x * (2 if isinstance(x.ndim, int) else 3)))
+
+
 def test_a_check_is_recorded():
     def model(x):
         if x.size(0) < 2 or x.sum().isnan():

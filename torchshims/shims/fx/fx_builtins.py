@@ -51,8 +51,11 @@ def _types_of(args: Sequence[Passed]) -> tuple[type, ...]:
 
     The likeliest comes first.
     """
-    is_plain = issubclass(type(args[0]), Proxy) and not type(args[0]).__name__.endswith("Attribute")
-    return _types_of_node(args[0].node, {}) if is_plain else ()
+    if not issubclass(type(args[0]), Proxy):
+        return ()
+    if type(args[0]).__name__.endswith("Attribute"):  # To ask it for its node would add one to the graph.
+        return (int,) if vars(args[0]).get("attr") == "ndim" else ()
+    return _types_of_node(args[0].node, {})
 
 
 def _types_of_node(node: Node, known: dict[Node, tuple[type, ...]]) -> tuple[type, ...]:
