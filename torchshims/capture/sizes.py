@@ -27,7 +27,7 @@ class _Verdicts:
     def __init__(self) -> None:
         self.is_size: dict[int, bool] = {}  # by the number of a graph value, so that each is looked at once
         self.not_negative: set[int] = set()
-        self.quotients: dict[int, list[Passed]] = {}  # the operands of each `//` that took several ops
+        self.operations: dict[int, tuple[str, list[Passed]]] = {}  # for each operator that took several ops
 
 
 def may_be_size(tensor: Tensor) -> bool:
@@ -62,11 +62,14 @@ def is_size_value(value: Value) -> bool:
     return verdicts[value.unique()]
 
 
-def note_quotient(quotient: Tensor, left: Tensor | int, right: Tensor | int) -> None:
-    """This is `left // right`, and so a size too, though the casts and copies that computed it hide that."""
-    verdicts, number = tracing.run().state(_Verdicts), tracing.value_of(quotient).unique()
+def note_operation(result: Tensor, name: str, left: Tensor | int, right: Tensor | int) -> None:
+    """This operator gave it, so it is a size too, though the casts and copies that computed it hide that."""
+    verdicts, number = tracing.run().state(_Verdicts), tracing.value_of(result).unique()
     verdicts.is_size[number] = True
-    verdicts.quotients[number] = [each if type(each) is int else tracing.value_of(each) for each in (left, right)]
+    verdicts.operations[number] = (
+        name,
+        [each if type(each) is int else tracing.value_of(each) for each in (left, right)],
+    )
 
 
 def is_number(node: Node) -> bool:
@@ -85,9 +88,9 @@ def is_number(node: Node) -> bool:
 
 def operation(size: Value) -> tuple[str | None, list[Passed]]:
     """The operator that gave a size, with its operands as graph values and numbers. None for one that was read."""
-    node, quotients = size.node(), tracing.run().state(_Verdicts).quotients
-    if size.unique() in quotients:
-        return "floordiv", quotients[size.unique()]
+    node, noted = size.node(), tracing.run().state(_Verdicts).operations
+    if size.unique() in noted:
+        return noted[size.unique()]
     name, inputs = KINDS.get(node.kind()), list(node.inputs())
     if name is None:
         return None, []

@@ -78,6 +78,12 @@ def test_a_quotient_is_a_size_in_onnx_too():
     repairs("traced-sizes", lambda: via_onnx(quartered_twice, *randn(6, 17, 179)), TypeError, "__round__")
 
 
+@needs("1.8", "1.11")
+@pytest.mark.parametrize("gap", [lambda n: -n % 3, lambda n: (4 - n) % 3, lambda n: -(-n % 5) % 3])
+def test_the_remainder_of_a_negative_size_in_onnx(gap):
+    repairs("traced-sizes", lambda: via_onnx(lambda x: x + gap(x.size(0)), *randn(8, 4, 13)))
+
+
 @needs("1.11")
 def test_round_under_onnx():
     def model(x):

@@ -24,9 +24,10 @@ def quotient(a: Tensor | int, b: Tensor | int, are_natural: bool = False, trunca
     return torch.div(a - (torch.fmod(a, b) if truncates else _remainder(a, b)), b, rounding_mode="trunc")
 
 
-def remainder(a: Tensor, b: Tensor) -> Tensor:
+def remainder(a: Tensor | int, b: Tensor | int) -> Tensor:
     """`a % b`, also of floats."""
-    return _remainder(a, b) if a.is_floating_point() else _remainder(*_copied_if_negative(a, b))
+    is_float = not isinstance(a, int) and a.is_floating_point()
+    return _remainder(a, b) if is_float else _remainder(*_copied_if_negative(a, b))
 
 
 def _remainder(a: Tensor, b: Tensor) -> Tensor:

@@ -1,4 +1,8 @@
-"""`//` and `%` on traced sizes. torch's `//` truncates in ONNX and before torch 1.13, and its floats are float32."""
+"""`//` and `%` on traced sizes.
+
+torch's `//` truncates in ONNX and before torch 1.13, and its `%` does in ONNX before torch 1.11.
+Its floats are float32.
+"""
 
 from __future__ import annotations
 
@@ -16,7 +20,10 @@ def reflected(name: str, call: Call, right: Tensor, left: object) -> object:
 def divide(name: str, call: Call, left: Passed, right: object) -> object:
     operands = left, right
     has_floats = any(isinstance(each, float) or getattr(each, "is_floating_point", bool)() for each in operands)
-    may_differ = has_floats or (name == "floordiv" and (tracing.for_onnx() or torch_is_before("1.13")))
+    if name == "floordiv":
+        may_differ = has_floats or tracing.for_onnx() or torch_is_before("1.13")
+    else:
+        may_differ = has_floats or (tracing.for_onnx() and torch_is_before("1.11"))
     if not may_differ or not all(type(each) in (int, float) or sizes.is_size(each) for each in operands):
         return call.unchanged()
     if tracing.for_onnx() and tracing.opset() < 10:  # it has no Mod
@@ -31,6 +38,6 @@ def divide(name: str, call: Call, left: Passed, right: object) -> object:
             is_needed = bool(left * right < 0)
     if not is_needed:
         return call.unchanged()
-    quotient = division.quotient(left, right)
-    sizes.note_quotient(quotient, left, right)
-    return quotient
+    result = (division.quotient if name == "floordiv" else division.remainder)(left, right)
+    sizes.note_operation(result, name, left, right)
+    return result
