@@ -10,6 +10,7 @@ from typing import Callable, Optional
 from torchshims.core.aliases import Function, Owner, Passed
 from torchshims.core.changes import Changes
 from torchshims.core.frames import as_caller
+from torchshims.core.shim import torch_is_before
 
 Route = Callable[[Function], Function]  # from the stock function to the one that is called instead
 Filter = Optional[Callable[[Passed], object]]  # whether an instance is of interest
@@ -25,6 +26,11 @@ class Method:
         stock = _inherited(owner, name)
         self._get = getattr(stock, "__get__", None) or (lambda instance, owner: stock)
         self._route, self._is_near, self._only = route, is_near, only
+        is_torchs = name == "__setitem__" and not isinstance(stock, Method)
+        if is_torchs and torch_is_before("2.9") and not torch_is_before("1.8"):
+            self._get = lambda instance, owner: (
+                stock if instance is None else functools.partial(_assign, stock, instance)
+            )
 
     def __get__(self, instance: object, owner: type | None = None) -> object:
         if instance is None or not self._is_near() or (self._only and not self._only(instance)):
@@ -33,6 +39,19 @@ class Method:
 
     def _unbound(*args: Passed, **kwargs: object) -> object:
         return as_caller(args[0]._get(args[1], type(args[1])))(*args[2:], **kwargs)
+
+
+def _assign(stock: Function, tensor: object, index: Passed, value: object) -> object:
+    """torch 1.8 to 2.8 fail on a list that holds a tensor subclass, and set no error.
+
+    Python raises for that only while the method is torch's own. Behind ours, the write would be silently lost.
+    """
+    from torch.overrides import has_torch_function
+
+    is_read_as_tuple = type(index) is list and len(index) < 32
+    if is_read_as_tuple and has_torch_function(index) and not has_torch_function((tensor, value)):
+        raise SystemError("error return without exception set")
+    return as_caller(stock)(tensor, index, value)
 
 
 class Property:

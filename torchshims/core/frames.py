@@ -31,6 +31,14 @@ def caller() -> FrameType:
     return frame
 
 
+def real_caller() -> FrameType:
+    """Like `caller`, for reading the frame's instructions, which a stand-in does not have."""
+    frame = caller()
+    while frame.f_back and (is_stand_in(frame) or is_ours(frame)):
+        frame = frame.f_back
+    return frame
+
+
 def is_ours(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(PACKAGE)
 

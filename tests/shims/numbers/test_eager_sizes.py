@@ -6,6 +6,7 @@ import torch.nn.functional as F
 
 import torchshims
 from tests.support import follows, install, needs, randn, repairs, torch_in, trace, via_onnx, where_applied
+from torchshims.capture.snapshot import tensors
 
 pytestmark = where_applied("eager-sizes")
 FAULTS = AssertionError, RuntimeError, TypeError, IndexError
@@ -106,6 +107,10 @@ def reads_a_sum(x):
     return x[first + [x.size(0) - 1]]  # noqa: RUF005
 
 
+def reads_a_sum_of_displays(x):
+    return x[[0] + [x.size(0) - 1]]
+
+
 def reads_an_item(x):
     table = {"rows": [x.size(0) - 3, x.size(1) - 4]}
     return x[table["rows"]]
@@ -119,7 +124,7 @@ def reads_a_comprehension(x):
 LISTS = {
     **dict.fromkeys([reads_two, reads_one, by_a_list_and_its_tuple, reads_one_from_a_call, reads_an_attribute], "1.13"),
     **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.9"),
-    **dict.fromkeys([reads_a_result_and_slices_it, reads_a_sum], "2.9"),
+    **dict.fromkeys([reads_a_result_and_slices_it, reads_a_sum, reads_a_sum_of_displays], "2.9"),
 }
 
 
@@ -158,6 +163,23 @@ def test_a_list_with_a_followed_number_and_a_size_is_right_or_refused():
         trace(model, (torch.ones(6, 5),))
 
 
+def test_a_write_by_a_list_is_not_lost_in_a_model_whose_weights_are_watched():
+    class Large(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(tensors.ROOM))
+
+        def forward(self, x):
+            return writes_two(x + self.weight[0])
+
+    torchshims.install(strict=True)
+    if torch_in(LISTS[writes_two]):
+        follows(Large(), *randn((4, 5), (7, 9)))
+        return
+    with pytest.raises(NotImplementedError, match="one index per axis"):
+        trace(Large(), (torch.ones(4, 5),))
+
+
 def test_an_index_that_is_no_list_of_sizes_is_followed():
     def model(x):
         rows = [x.size(0) - 3, x.size(1) - 4]
@@ -185,6 +207,7 @@ def with_a_slice(x):
 def test_a_list_with_a_slice_from_a_call_is_followed():
     torchshims.install(strict=True)
     follows(lambda x: x[with_a_slice(x)], *randn((4, 5), (6, 6)))
+    follows(lambda x: x[with_a_slice(x)].sum(0), *randn((4, 5), (6, 6)))
 
 
 @needs("1.13")
