@@ -66,15 +66,27 @@ def test_modules_as_functions():
 
 
 @needs("1.10", "1.12")
-def test_an_assigned_size_may_be_any_that_has_its_value():
+@pytest.mark.parametrize("value", [torch.mean, lambda x: x.size(0) - 1, lambda x: min(x.shape, key=lambda n: -n)])
+def test_an_assigned_tensor_that_is_read_as_a_constant(value):
     def model(x):
-        longest = min(x.shape, key=lambda size: -size)
-        y = x.clone()
-        y[:, 0] = longest
+        y, number = x.clone(), value(x)
+        y[:, 0] = number
         return y
 
     example, other = randn((4, 4), (6, 4))
     with pytest.raises(AssertionError):
         agrees(saved(model, example), model, other)
+    torchshims.install(skip=["index-assign"])
+    captured = saved(model, example)
+    agrees(captured, model, example)
+    assert "y[:, 0] = number" in refusal(captured, other)
+
+
+def test_an_assigned_int_is_not_taken_for_a_size_that_equals_it():
+    def model(x, token=2):
+        y = x.reshape(x.size(0) * x.size(1), -1).clone()
+        y[:, 0] = token
+        return y
+
     torchshims.install()
-    assert "assumed the value 4" in refusal(saved(model, example), other)
+    agrees(saved(lambda x: model(x), *randn((2, 2, 2))), model, *randn((3, 5, 4)))

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.support import Wrapped, extra, follows, install, needs, repairs, same, script, via_onnx
+from tests.support import Wrapped, extra, follows, install, needs, randn, repairs, same, script, via_onnx
 from torchshims.capture import onnx_runtime
 
 
@@ -39,6 +39,26 @@ def test_traced_with_one_row(model):
 def test_one_number_for_a_whole_row(value):
     model = assigning(lambda x, rows: 0, lambda x, rows: value(x))
     repairs("index-assign", lambda: follows(model, *((torch.randn(n, n), torch.tensor([0])) for n in (3, 5))))
+
+
+def filled_with_a_mean(x):
+    y, mean = x.clone(), x.mean()
+    y[:, 0] = mean
+    return y
+
+
+def filled_with_a_size(x):
+    y, half = x.clone(), x.size(1) // 2
+    y[:, :half] = half
+    y[0, half] = half
+    return y
+
+
+@needs("1.10", "1.12")
+@pytest.mark.parametrize("route", [follows, via_onnx])
+@pytest.mark.parametrize("model", [filled_with_a_mean, filled_with_a_size])
+def test_a_tensor_with_no_axes_for_a_slice(route, model):
+    repairs("index-assign", lambda: route(model, *randn((2, 4), (3, 7))))
 
 
 @needs("1.7")

@@ -44,6 +44,8 @@ def watch(watcher: Patches, is_for_converter: Callable[[], object] = lambda: Tru
     if torch_is_before("1.7"):
         tracing.during(first, unseen.swap_counts)
         tracing.after(first, unseen.record_counts)
+    if exits.writes.FILLS_WITH_CONSTANT:
+        tracing.during(first, unseen.swap_assignment)
     if not torch_is_before("1.2"):  # Older graphs cannot be read that closely.
         tracing.after(first, unseen.record)
         tracing.after(first, ranks.record_squeezes)

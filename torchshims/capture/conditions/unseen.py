@@ -8,18 +8,16 @@ from typing import Iterator
 
 import torch
 
-from torchshims.capture import exits, graphs, shadows, tracing
+from torchshims.capture import exits, graphs, shadows, sizes, tracing
 from torchshims.capture.conditions import assumptions, statements
 from torchshims.core import places
-from torchshims.core.aliases import Graph, Node, Value
+from torchshims.core.aliases import Graph, Node, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.places import Place
-from torchshims.core.shim import torch_is_before
 
 _LEGACY_CLASS = re.compile(r"Tensor\(\s*[^\d\s\[)]")  # as in `torch.FloatTensor(x.size())`
 _CONSTRUCTOR = re.compile(r"Tensor\(\[|from_numpy\((np|numpy)\.")
-_ASSIGNED = re.compile(r"\]\s*=\s*([A-Za-z_][^#;]*)")
 _COUNTING = ("arange", "linspace", "eye")
 _NUMBERS = ("IntType", "FloatType", "NumberType")
 _ADDING_UP = ("add", "sub", "mul", "div", "pow")
@@ -38,8 +36,6 @@ def record(graph: Graph) -> bool:
             for truth in bools[-1:]:
                 state = functools.partial(statements.side, tracing.tensor_for(truth), shape == [1])
                 assumptions.add(exits.Exit.at(place, exits.Way.BOOL, truth), truth, state)
-    for node in graphs.find(graph, "aten::fill_") if torch_is_before("1.12") and assumptions.is_wanted() else ():
-        _assume_filling(graph, node)
     for node in (node for name in _ADDING_UP for node in graphs.find(graph, f"aten::{name}_")):
         place = _made_at(graphs.source(node))
         if place and assumptions.is_wanted():
@@ -77,30 +73,20 @@ def record_counts(graph: Graph) -> bool:
     return False
 
 
-def _assume_filling(graph: Graph, fill: Node) -> None:
-    """In `y[:, 0] = n`, these releases read a tensor with no axes as a constant."""
-    number, place = graphs.inputs_of(fill)[1], places.of_users_node(fill)
-    is_fixed = number.node().kind() == "prim::Constant" and number.type().kind() in ("IntType", "FloatType")
-    assigned = _ASSIGNED.search(places.text_at(place)) if is_fixed and place else None
-    if place and assigned:
-        for value in _assigned_values(graph, fill, assigned[1].strip()):
-            dtype = getattr(torch, f"{value.type().scalarType()}Tensor").dtype
-            state = functools.partial(statements.value, tracing.tensor_for(value, number.toIValue(), dtype=dtype))
-            assumptions.add(exits.Exit.at(place, exits.Way.ITEM, value), value, state)
+def swap_assignment(patches: Patches) -> None:
+    patches.wrap_method(torch.Tensor, "__setitem__", _assign)
 
 
-def _assigned_values(graph: Graph, fill: Node, text: str) -> list[Value]:
-    """The tracer names a value after its variable only once an op takes it, so others go by having no use.
+def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> None:
+    """In `y[:, 0] = n`, torch 1.10 and 1.11 read a tensor with no axes as a constant, and then no op takes it."""
 
-    Failing both, it may be any of the sizes that have this value.
-    """
-    scalars = _scalars_before(graph, fill)
-    named = [each for each in scalars if each.debugName().partition(".")[0] == text]
-    unused = [each for each in scalars if not each.uses()]
-    same_line = [each for each in unused if graphs.users_line(each.node()) == graphs.users_line(fill)]
-    number = graphs.inputs_of(fill)[1].toIValue()
-    equal = [each for each in scalars if each.node().kind() == "prim::NumToTensor" and _example(each) == number]
-    return named[-1:] or same_line[-1:] or (equal if text.isidentifier() else [])
+    def takers() -> int:
+        return sum(use.user.kind() not in graphs.UNPACKING for use in tracing.value_of(value).uses())
+
+    before = takers() if sizes.may_be_size(value) and tracing.is_activation(value) else None
+    call.unchanged()
+    if before is not None and takers() == before:
+        assumptions.taken_unseen(value)
 
 
 def _example(size: Value) -> int | None:

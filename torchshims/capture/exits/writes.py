@@ -18,7 +18,10 @@ from torchshims.capture.values import differ
 from torchshims.core.aliases import Graph, Tensor, Value
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
+# Whether `y[:, 0] = n` is traced with the example's value of a tensor that has no axes.
+FILLS_WITH_CONSTANT = torch_is_before("1.12") and not torch_is_before("1.10")
 _MOST_BYTES = 2**24  # of shared memory that is copied to compare with. The rest gets a checksum, if it is the CPU's.
 
 
@@ -71,9 +74,12 @@ def note(tensor: Tensor) -> None:
 
 def is_dropped_assignment(tensor: Tensor, index: object) -> bool:
     """torch 1.0 takes an assignment to a slice for dead code. One through a tensor or a list it keeps."""
+    return gives_view(index) and tracing.is_activation(tensor)
+
+
+def gives_view(index: object) -> bool:
     parts = index if type(index) is tuple else (index,)
-    is_slice = not any(type(part) is list or (isinstance(part, torch.Tensor) and part.dim()) for part in parts)
-    return is_slice and tracing.is_activation(tensor)
+    return not any(type(part) is list or (isinstance(part, torch.Tensor) and part.dim()) for part in parts)
 
 
 def watch_assignments(patches: Patches) -> None:

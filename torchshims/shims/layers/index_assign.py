@@ -10,11 +10,12 @@ from __future__ import annotations
 import dis
 import functools
 import itertools
+import operator
 from types import CodeType
 
 import torch
 
-from torchshims.capture import graphs, probing, tracing
+from torchshims.capture import exits, graphs, probing, sizes, static, tracing
 from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Tensor, Value, ValueType
 from torchshims.core.calls import Call
@@ -35,6 +36,8 @@ def apply(patches: Patches) -> None:
     tracing.after(patches, _repair)
     if torch_is_before("1.9"):
         tracing.after(patches, _cast)
+    if exits.writes.FILLS_WITH_CONSTANT:
+        tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "__setitem__", _assign))
     patches.is_optional = True
 
 
@@ -53,6 +56,19 @@ def _view(call: Call, *args: object, **kwargs: object) -> Tensor:
     """In the graph, `v.view(3)` looks just like torch's own view, but it has to stay."""
     tracing.run().state(_UsersViews).values.add(tracing.value_of(call.unchanged()).unique())
     return call.unchanged()
+
+
+def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> object:
+    """A value that has the target's shape is copied, and so stays in the graph."""
+    if not (sizes.may_be_size(value) and tracing.is_activation(value) and exits.writes.gives_view(index)):
+        return call.unchanged()
+    if not tracing.depends_on_input(tracing.value_of(value)) or (static.choice().needs and sizes.is_size(value)):
+        return call.unchanged()
+    target = frames.as_caller(operator.getitem)(tensor, index)
+    if not target.dim():
+        return call.unchanged()
+    call.stock(tensor, index, value.expand_as(target))
+    return tensor  # Python ignores it, and the shim gets its credit.
 
 
 def _repair(graph: Graph) -> bool:
@@ -91,7 +107,8 @@ def _cast(graph: Graph) -> bool:
     for node in graphs.find(graph, "aten::copy_") if tracing.for_onnx() else ():
         target, value = graphs.inputs_of(node)[:2]
         are_known = None not in (_sizes(target.type()), _sizes(value.type()))
-        if are_known and target.type().scalarType() != value.type().scalarType():
+        # onnxruntime would merge a cast to bool with the one before, and so take `x.long()` for `x`.
+        if are_known and target.type().scalarType() not in (value.type().scalarType(), "Bool"):
             journal.changing(node)
             node.replaceInput(1, graphs.insert(graph, node, "aten::type_as", [value, target]))
             changed = True
@@ -113,8 +130,8 @@ def _strips_leading_ones(node: Node) -> bool:
     parts = [part.node() for part in shape.node().inputs()]
     if shape.node().kind() != "prim::ListConstruct" or any(part.kind() != "prim::Constant" for part in parts):
         return False
-    sizes = _sizes(value.type())
-    return sizes is not None and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, sizes))
+    given = _sizes(value.type())
+    return given is not None and [part.i("value") for part in parts] == list(itertools.dropwhile((1).__eq__, given))
 
 
 def _ranks_are_known(node: Node) -> bool:
@@ -150,8 +167,8 @@ def _is_mask(index: ValueType) -> bool:
 
 
 def _sizes(value_type: ValueType) -> list[int] | None:
-    sizes: list[int] | None = value_type.sizes() if value_type.kind() in ("TensorType", "CompleteTensorType") else None
-    return sizes
+    known: list[int] | None = value_type.sizes() if value_type.kind() in ("TensorType", "CompleteTensorType") else None
+    return known
 
 
 def probe() -> None:
