@@ -137,7 +137,7 @@ def test_a_computed_size_as_a_kernel(kernel):
     def model(x):
         return nn.functional.avg_pool1d(x, kernel(x))
 
-    example, alike, unlike = randn((2, 3, 5), (3, 3, 5), (2, 3, 9))
+    example, alike, unlike = randn((4, 3, 5), (3, 3, 5), (4, 3, 9))
     with pytest.raises(AssertionError):
         agrees(exported(model, example, alike, unlike).module(), model, unlike)
     assert "a size of 2" in guarded(lambda *given: exported(*given).module(), model, example, alike, unlike)

@@ -171,6 +171,22 @@ def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
         program(torch.ones(0, 2))
 
 
+@pytest.mark.parametrize("larger", [lambda shape: max(shape), lambda shape: np.maximum(*shape)])
+def test_the_larger_of_two_sizes_is_followed_or_checked(larger):
+    def model(x):
+        return x * larger(x.shape)
+
+    example, tie, swapped = randn((2, 3), (4, 4), (6, 3))
+    install()
+    program = exported(model, example, tie, swapped).module()
+    agrees(program, model, example, tie)
+    if torch_in("2.8"):
+        agrees(program, model, swapped)
+        return
+    with pytest.raises(RuntimeError, match=r"which operand of max\(\) wins"):
+        program(*swapped)
+
+
 @needs("2.13")
 def test_the_larger_of_a_size_and_a_float_is_a_branch():
     def model(x):

@@ -15,6 +15,7 @@ from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers.export_numbers import answers, constructors, symbols
 
 _SYMBOLIC = {torch.SymInt, torch.SymFloat}
@@ -121,8 +122,9 @@ def _has_symbols(args: Sequence[object]) -> bool:
 def _choose(shim: Patches, name: str, call: Call, *args: object, **options: object) -> Size:
     operands = shadows.operands(args)
     are_floats = {type(each) in (float, torch.SymFloat) for each in operands}
-    if set(options) - {"default"} or (are_floats == {False} and len(args) < 3 and not options):
-        return symbols.checked_extreme(name, call.unchanged(), operands)  # torch follows two ints itself
+    torch_follows = are_floats == {False} and len(args) < 3 and not options and not torch_is_before("2.8")
+    if set(options) - {"default"} or torch_follows:
+        return symbols.checked_extreme(name, call.unchanged(), operands)
     # With a key, torch's own `min` is Python's. Its symbolic one always gives a float, and Python's the winner.
     if len(are_floats) == 2 and type(call.stock(operands, key=symbols.example)) in (int, torch.SymInt):
         converted = symbols.names_in(filter(symbols.is_converted, operands))
@@ -142,4 +144,7 @@ def _function(shim: Patches, most: int, function: Function, call: Call, *args: o
         return call.unchanged()
     with call.checking():
         kind = type(call.stock(*map(symbols.example, args)))
-    return _convert(shim, call, args, lambda: _as(kind, function(*args)))
+    result = _convert(shim, call, args, lambda: _as(kind, function(*args)))
+    # Before torch 2.8, `sym_max` picks the example's winner, and nothing checks that.
+    name = {_IN_NUMPY["minimum"]: "min", _IN_NUMPY["maximum"]: "max"}.get(function)
+    return symbols.checked_extreme(name, result, args) if name and type(result) in _SYMBOLIC else result
