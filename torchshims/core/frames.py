@@ -31,9 +31,8 @@ def caller() -> FrameType:
     return frame
 
 
-def real_caller() -> FrameType:
-    """Like `caller`, for reading the frame's instructions, which a stand-in does not have."""
-    frame = caller()
+def past_stand_ins(frame: FrameType) -> FrameType:
+    """The frame to read instructions from. A stand-in has its caller's line, but not its code."""
     while frame.f_back and (is_stand_in(frame) or is_ours(frame)):
         frame = frame.f_back
     return frame

@@ -51,8 +51,7 @@ class Exit:
         while frame.f_back and _passes_on(frame, past_torch):
             frame = frame.f_back
         self.way, self.value, self.file, self.line = way, value, frame.f_code.co_filename, frame.f_lineno
-        while frame.f_back and (frames.is_stand_in(frame) or frames.is_ours(frame)):
-            frame = frame.f_back
+        frame = frames.past_stand_ins(frame)
         self.code, self.offset = frame.f_code, frame.f_lasti
         self.followed = False  # whether the graph goes on computing it
         self.obstacle = ""  # why the other side of its branch was not captured

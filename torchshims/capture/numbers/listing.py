@@ -75,7 +75,7 @@ def variable(frame: FrameType) -> Passed:
 def as_written(index: object) -> object:
     """The model's list, if torch has made a tuple of it. Raises in doubt, so that the trace is made another way."""
     if not _sees_lists() and type(index) is tuple and all(isinstance(item, int) for item in index):
-        frame, items = frames.real_caller(), list(map(id, index))
+        frame, items = frames.past_stand_ins(frames.caller()), list(map(id, index))
         held = variable(frame)
         if held and list(map(id, held)) == items:
             return held

@@ -12,9 +12,8 @@ from torchshims.core import places
 from torchshims.core.aliases import Graph, Node, Passed, Value
 from torchshims.core.shim import torch_is_before
 
-_LIST_AS_INDEX = re.compile(
-    r"[\w)\]]\[([^\[\]]*[,+])?\s*\[([^\]]*\] *\+ *\[?)?[^\]]*[A-Za-z_]"
-)  # as in `x[:, [0, n - 1]]`
+# As in `x[:, [0, n - 1]]` or `x[[0] + [n - 1]]`.
+_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*[,+])?\s*\[([^\]]*\] *\+ *\[?)?[^\]]*[A-Za-z_]")
 _NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
 _READ_BY_NAME = re.compile(r"[\w)\]]\[([A-Za-z_]\w*)\](?! *=[^=])")
 # An attribute, an item or a call's result, unless it is plain to see that this is a number or a tuple.
@@ -105,8 +104,7 @@ def _selects_by_a_size_alone(node: Node, line: str) -> bool:
         return False
     index = node.inputsAt(2).node()
     users = (use.user for use in node.output().uses() if use.user.kind() in ("aten::slice", "aten::unsqueeze"))
-    is_chained = bool(
-        re.search(r"\](\[|\.unsqueeze|\..*\[)", line)
-    )  # Then a slice on this line may belong to the next subscript.
+    # In a chain, a slice or a new axis on this line may belong to a later subscript or call.
+    is_chained = bool(re.search(r"\](\[|\.unsqueeze|\..*\[)", line))
     is_alone = is_chained or all(places.of_users_node(user) != places.of_users_node(node) for user in users)
     return is_alone and index.kind() in graphs.UNPACKING and sizes.is_size_value(graphs.source(index))
