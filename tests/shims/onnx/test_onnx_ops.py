@@ -194,3 +194,51 @@ def test_a_result_from_a_written_constant_keeps_its_dtype():
     assert to_onnx(Wrapped(model), (torch.ones(2),)).graph.output[1].type.tensor_type.elem_type == 11
     install()
     via_onnx(model, *randn(2, 3))
+
+
+def whole_copy(x):
+    y = torch.zeros_like(x, dtype=torch.long)
+    y.copy_(x * 9)
+    return y * 0.5
+
+
+# Each with the release before which stock torch is silently wrong.
+CASTS = {
+    "int32 and a size": (lambda x: (x * 9).int() + x.size(0), "1.13"),
+    "bytes that overflow": (lambda x: (x * 9).abs().byte() + x.size(0) * 100, "1.13"),
+    "float32 and a float64 sum": (lambda x: (x.sum(), x * x.double().sum()), "1.13"),
+    "float16 and a float32 maximum": (lambda x: x.round().half() * x.round().max(), "2.0"),
+    "copy_ of ints": (lambda x: torch.zeros_like(x).copy_((x * 9).long()), "1.12"),
+    "copy_ of floats": (whole_copy, "1.12"),
+}
+
+
+@pytest.mark.parametrize("name", CASTS)
+def test_the_file_casts_where_eager_does(name):
+    model, mended_in = CASTS[name]
+
+    def check():
+        via_onnx(model, *randn((2, 3), (3, 4)), opset=12)
+
+    def check_stock():
+        if not torch_in(mended_in):
+            with pytest.raises(AssertionError):
+                check()
+
+    check_stock()
+    install("onnx-ops")
+    check()
+    install()
+    check()
+    torchshims.uninstall()
+    check_stock()
+
+
+def test_a_list_among_the_outputs_does_not_shift_the_casts():
+    def model(x):
+        return torch.unbind(x.int()), x.long()
+
+    scripted = torch.jit.script(model)
+    stock = to_onnx(scripted, (torch.ones(2, 3),), opset_version=13)
+    install("onnx-ops")
+    assert to_onnx(scripted, (torch.ones(2, 3),), opset_version=13) == stock

@@ -5,6 +5,7 @@ not load, or a silently wrong shape.
 Repair: torch's rule goes first. If that fails, or is known to be wrong for this node, `choosing` finds another way:
 a rule in torch ops from `_rules`, one in ONNX's own ops from `ops`, or else torch's decomposition. `terms` is the
 little language of `ops`, `recording` converts torch ops, and `pairs` has the complex values.
+`dtypes` adds the casts that the exporter leaves out.
 """
 
 from __future__ import annotations
@@ -17,6 +18,7 @@ from torchshims.capture import graphs, probing, tracing
 from torchshims.core.aliases import Graph, Owner
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
 
 FIRST_OPSET = 11
 
@@ -26,8 +28,10 @@ def apply(patches: Patches) -> None:
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    for step in _with_layouts, _with_dtypes:
-        patches.wrap(exporter, "_optimize_graph", functools.partial(step, patches.name))
+    patches.wrap(exporter, "_optimize_graph", functools.partial(_with_layouts, patches.name))
+    if torch_is_before("1.12"):
+        patches.wrap(exporter, "_optimize_graph", functools.partial(_with_copies, patches.name))
+    patches.wrap(torch._C, "_jit_pass_onnx_assign_output_shape", functools.partial(_with_outputs, patches.name))
     if tracing.opset() >= FIRST_OPSET:
         patches.reroute(exporter, "_run_symbolic_function", functools.partial(_convert, exporter))
         patches.wrap(torch._C, "_jit_pass_erase_number_types", _with_complex_numbers)
@@ -42,23 +46,20 @@ def _with_layouts(name: str, call: Call, graph: Graph, *args: object, **kwargs: 
     return call.unchanged()
 
 
-def _with_dtypes(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
-    """The exporter itself computes with a constant that is written to, and makes a float64 of one with no axes."""
-    outputs = list(graph.outputs())
-    if len(outputs) == 1 and outputs[0].node().kind() == "prim::TupleConstruct":
-        outputs = graphs.inputs_of(outputs[0].node())
-    types = [output.type() for output in outputs]
-    is_flat = all(held.kind() == "TensorType" for held in types)
-    places = [place for place, held in enumerate(types) if is_flat and held.scalarType() == "Float" and held.dim() == 0]
-    converted = call.unchanged()
-    for place in places:
-        end = converted.return_node()
-        wide = end.inputsAt(place)
-        if wide.type().scalarType() == "Double":
-            cast = converted.create("onnx::Cast", [wide]).i_("to", 1).insertBefore(end)
-            end.replaceInput(place, cast.output().setType(wide.type().with_dtype(torch.float32)))
-            tracing.TRACER.credit(name)
-    return converted
+def _with_copies(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
+    from torchshims.shims.onnx.onnx_ops import dtypes
+
+    if dtypes.cast_copies(graph):
+        tracing.TRACER.credit(name)
+    return call.unchanged()
+
+
+def _with_outputs(name: str, call: Call, graph: Graph, examples: list[torch.Tensor], *args: object) -> object:
+    from torchshims.shims.onnx.onnx_ops import dtypes
+
+    if dtypes.narrow_outputs(graph, examples):
+        tracing.TRACER.credit(name)
+    return call.unchanged()
 
 
 def _with_complex_numbers(call: Call, graph: Graph) -> object:

@@ -11,9 +11,10 @@ from torchshims.core.aliases import DType, Function, Graph, Node, Passed, Value
 from torchshims.shims.onnx._rules.table import NotCovered, nesting
 
 # By ONNX's number for each, and by TorchScript's name.
-_CODES = {1: "Float", 2: "Byte", 3: "Char", 5: "Short", 6: "Int", 7: "Long", 9: "Bool", 10: "Half", 11: "Double"}
-_CODES[16] = "BFloat16"
-_DTYPES = {name: getattr(torch, f"{name}Tensor").dtype for name in _CODES.values()}
+_NAMES = {1: "Float", 2: "Byte", 3: "Char", 5: "Short", 6: "Int", 7: "Long", 9: "Bool", 10: "Half", 11: "Double"}
+_NAMES[16] = "BFloat16"
+DTYPES = {name: getattr(torch, f"{name}Tensor").dtype for name in _NAMES.values()}
+CODES = {DTYPES[name]: code for code, name in _NAMES.items()}
 _SETTERS = {torch.Tensor: "t_", list: "is_", int: "i_", float: "f_", str: "s_"}  # by the type of an attribute
 _TESTS = ("Less", "Greater", "Equal", "IsNaN")
 
@@ -100,7 +101,7 @@ class Term:
     @property
     def dtype(self) -> DType:
         names = (each.scalarType() for each in self._types)
-        dtype = self._dtype or next((_DTYPES[name] for name in names if name in _DTYPES), None)
+        dtype = self._dtype or next((DTYPES[name] for name in names if name in DTYPES), None)
         if dtype is None:
             raise NotCovered("a tensor of this dtype, or of an unknown one")
         return dtype
@@ -121,8 +122,7 @@ class Term:
         return node.t("value").tolist() if kind == "t" else getattr(node, kind)("value")
 
     def to(self, dtype: DType) -> Term:
-        code = next(code for code, name in _CODES.items() if _DTYPES[name] == dtype)
-        return self if dtype == self.dtype else self.op.add("Cast", [self], dtype, to=code)
+        return self if dtype == self.dtype else self.op.add("Cast", [self], dtype, to=CODES[dtype])
 
     def size(self, axis: int) -> Term:
         return self.shape().gather(0, self.op.term(axis))
