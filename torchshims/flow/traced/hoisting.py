@@ -46,11 +46,12 @@ class Hoister:
         if node not in self._inside or node.kind() in reading.GIVEN:
             return True
         inputs = graphs.inputs_of(node)
+        if not depth or (held.kind() == "TensorType" and held.dim() != 0):
+            return False
         is_safe = node.kind() in _HARMLESS or (
-            node.kind() in _DIVISIONS and sizes.is_number(inputs[1].node()) and sizes.constant(inputs[1])
+            node.kind() in _DIVISIONS and inputs[1].node().kind() == "prim::Constant" and sizes.constant(inputs[1])
         )
-        is_single = held.kind() != "TensorType" or held.dim() == 0
-        return bool(depth and is_safe and is_single) and all(self.can_move(each, depth - 1) for each in inputs)
+        return bool(is_safe) and all(self.can_move(each, depth - 1) for each in inputs)
 
     def move(self, value: Value) -> None:
         if value is not None and value.node() in self._inside:
