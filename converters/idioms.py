@@ -29,6 +29,10 @@ def either(x):
     return y.softmax(1)
 
 
+def enlarged(x):
+    return functional.interpolate(x.tanh() if x.size(3) % 8 else x.relu(), scale_factor=2.0)
+
+
 def smoothed(x):
     state, seen = x[:, :, 0], []
     for step in range(x.size(2)):
@@ -101,6 +105,7 @@ STEPS = {
     "`if` on a size": aligned,
     "`if` on a size, int output": lambda x: aligned(x).argmax(1),
     "`if` on a size, two ops": either,
+    "`if` on a size, then a resize": enlarged,
     "`for` that fills a list": smoothed,
     "`for` that carries an image": refined,
     "`if` on data": lambda x: x.relu() if x.abs().mean() > 0.01 and x.fmod(2).ne(0).any() else x,
@@ -135,4 +140,4 @@ IDIOMS = {name: small(step) for name, step in STEPS.items()}
 IDIOMS["EfficientNet-B0"] = lambda: efficientnet(None)
 IDIOMS["EfficientNet-B0, fixed padding"] = lambda: efficientnet(96)
 QUICK = ["`int(n * 0.7)`", "same padding", "`device=x.device`", "`int(n)` in a kernel", "`if` on a size, two ops"]
-QUICK += ["`for` that fills a list"]
+QUICK += ["`if` on a size, then a resize", "`for` that fills a list"]

@@ -214,3 +214,18 @@ def test_a_side_behind_a_convolution_ends_in_an_identity(route, tmp_path):
         torch.onnx.export(model, x, path, dynamic_shapes=({2: torch.export.Dim.AUTO},))
     (branch,) = [node for node in onnx.load(path).graph.node if node.op_type == "If"]
     assert [each.g.node[-1].op_type for each in branch.attribute] == ["Identity", "Identity"]
+
+
+@pytest.mark.parametrize("route", ["onnx", pytest.param("default_onnx", marks=needs("2.13"))])
+def test_the_result_of_an_if_is_expanded_to_its_own_shape(route, tmp_path):
+    """Without that, OpenVINO is silently wrong each time the input grows. `make converters` runs it."""
+    onnx, path = pytest.importorskip("onnx"), str(tmp_path / "model.onnx")
+    install()
+    model, x = torch.nn.Sequential(Wrapped(by_another_op), torch.nn.Conv1d(2, 2, 1)).eval(), INPUTS[0]
+    if route == "onnx":
+        (tmp_path / "model.onnx").write_bytes(onnx_runtime.write(model, x, input_names=["x"], dynamic_axes={"x": [2]}))
+    else:
+        torch.onnx.export(model, x, path, dynamic_shapes=({2: torch.export.Dim.AUTO},))
+    nodes = onnx.load(path).graph.node
+    (branch,) = [node for node in nodes if node.op_type == "If"]
+    assert [node.op_type for node in nodes if branch.output[0] in node.input] == ["Shape", "Expand"]

@@ -36,7 +36,7 @@ def _mark(call: Call, program: object, **options: object) -> object:
 
 
 def _optimize(call: Call) -> object:
-    """That drops the Identity at a block's end. Without one, OpenCV forgets its layout for a convolution's result."""
+    """That drops ops that change nothing. Without an Identity at a block's end, OpenCV hands on its own layout."""
     from onnxscript import ir
 
     from torchshims.flow.exported import onnx_scans
@@ -53,7 +53,23 @@ def _optimize(call: Call) -> object:
                 copy.outputs[0].name = f"{value.name}_result"
                 block.append(copy)
                 block.outputs[place] = copy.outputs[0]
+    if any(each.shape is None or each.shape.is_dynamic() for each in model.graph.inputs):
+        for value in [each for node in model.graph.all_nodes() if node.op_type == "If" for each in node.outputs]:
+            _expand(value)
     return result
+
+
+def _expand(value: Passed) -> None:
+    """For OpenVINO, as `traced.onnx_file` explains."""
+    from onnxscript import ir
+
+    uses = list(value.uses())
+    if uses and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16) and (value.shape is None or len(value.shape)):
+        shape = ir.node("Shape", [value], outputs=[ir.Value(name=f"{value.name}_shape")])
+        expanded = ir.Value(name=f"{value.name}_expanded", type=value.type, shape=value.shape)
+        value.producer().append([shape, ir.node("Expand", [value, *shape.outputs], outputs=[expanded])])
+        for user, place in uses:
+            user.replace_input_with(place, expanded)
 
 
 def _needs_identity(value: Passed) -> bool:

@@ -10,6 +10,8 @@ from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.flow.traced import onnx_loops, reading
 
+_HAS_EXPAND = 8  # the first such opset
+
 
 def apply(patches: Patches) -> None:
     """The `If` may come from a trace that is exported later, so this is for every file."""
@@ -39,8 +41,25 @@ def _write(call: Call) -> object:
                 value.setType(torch._C.TensorType.get().with_dtype(reading.dtype_of(held)))
             elif sizes and (is_dynamic or None in sizes):
                 value.setType(held.with_sizes([None] * len(sizes)))
+    if is_dynamic and call.args[2] >= _HAS_EXPAND:
+        for value in (each for node in branches if node not in squeezes for each in node.outputs()):
+            _expand(graph, value)
     onnx_loops.finish(graph, squeezes)
     return call.unchanged()
+
+
+def _expand(graph: Graph, value: Value) -> None:
+    """After an `If` whose result has grown, OpenVINO's later ops may silently use the old memory.
+
+    An `Expand` to the result's own shape makes it prepare them anew. It drops the cheaper ops that change nothing.
+    """
+    uses = [use for use in value.uses() if use.user.kind() != "prim::Return"]
+    is_float = value.type().kind() == "TensorType" and value.type().scalarType() in ("Float", "Half")
+    if uses and is_float and _sizes(value) != []:
+        shape = graph.create("onnx::Shape", [value]).insertAfter(value.node())
+        expand = graph.create("onnx::Expand", [value, shape.output()]).insertAfter(shape)
+        for use in uses:
+            use.user.replaceInput(use.offset, expand.output().setType(value.type()))
 
 
 def _sizes(value: Value) -> list[int | None] | None:
