@@ -61,6 +61,27 @@ def test_a_tensor_with_no_axes_for_a_slice(route, model):
     repairs("index-assign", lambda: route(model, *randn((2, 4), (3, 7))))
 
 
+@needs("1.10", "1.12")
+@pytest.mark.parametrize("route", [follows, via_onnx])
+@pytest.mark.parametrize(
+    "dtype, index, value",
+    [
+        (torch.float32, ..., lambda x: x.size(1)),
+        (torch.int64, ..., lambda x: x.abs().mean() * 9 + 0.5),
+        (torch.float32, False, torch.mean),
+        (torch.float32, (slice(None), 0), lambda x: x.new_zeros([])),
+    ],
+)
+def test_such_a_tensor_takes_the_targets_dtype_and_spoils_no_other_assignment(route, dtype, index, value):
+    def model(x):
+        y = (x * 2).to(dtype)
+        y[index] = value(x)
+        return y
+
+    install()
+    route(model, *randn((2, 4), (3, 7)))
+
+
 @needs("1.7")
 def test_one_number_for_a_whole_column_in_onnx():
     def model(x):

@@ -16,6 +16,7 @@ from types import CodeType
 import torch
 
 from torchshims.capture import exits, graphs, probing, sizes, static, tracing
+from torchshims.capture.conditions import unseen
 from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Tensor, Value, ValueType
 from torchshims.core.calls import Call
@@ -60,15 +61,25 @@ def _view(call: Call, *args: object, **kwargs: object) -> Tensor:
 
 def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> object:
     """A value that has the target's shape is copied, and so stays in the graph."""
-    if not (sizes.may_be_size(value) and tracing.is_activation(value) and exits.writes.gives_view(index)):
+    if not (unseen.is_computed_filling(value) and exits.writes.gives_view(index)):
+        return call.unchanged()
+    if any(map(_is_flag, index if type(index) is tuple else (index,))):
         return call.unchanged()
     if not tracing.depends_on_input(tracing.value_of(value)) or (static.choice().needs and sizes.is_size(value)):
         return call.unchanged()
     target = frames.as_caller(operator.getitem)(tensor, index)
-    if not target.dim():
+    with tracing.paused():
+        is_expanded = any(size > 1 and not step for size, step in zip(target.shape, target.stride()))
+    if not target.dim() or is_expanded:  # torch refuses a copy into that.
         return call.unchanged()
-    call.stock(tensor, index, value.expand_as(target))
+    # For `y[...] = value`, the ONNX exporter would drop torch's own cast.
+    call.stock(tensor, index, value.type_as(target).expand_as(target))
     return tensor  # Python ignores it, and the shim gets its credit.
+
+
+def _is_flag(index: object) -> bool:
+    """`y[True]` is a copy, and no view."""
+    return type(index) is bool or getattr(index, "dtype", None) in (torch.bool, torch.uint8)
 
 
 def _repair(graph: Graph) -> bool:
