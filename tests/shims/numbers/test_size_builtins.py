@@ -87,7 +87,7 @@ def test_a_file_without_dynamic_axes_rounds_as_python_does():
     repairs("size-builtins", lambda: via_onnx(model, *randn(90, 90)))
 
 
-@needs("1.9")  # the exporter before has no rounding mode, so the number stays fixed
+@needs("1.8")
 @pytest.mark.parametrize(
     "model",
     [lambda x: x * (-len(x) // 4), lambda x: x * (-len(x) % 4 + len(x) % -5), lambda x: x * (len(x) % (2**63 - 1))],
@@ -96,7 +96,7 @@ def test_onnx_divides_negative_numbers_as_python_does(model):
     repairs("size-builtins", lambda: via_onnx(model, *randn(2, 7, 8, 10)))
 
 
-@needs("1.9")
+@needs("1.8")
 def test_onnxruntime_takes_the_remainder_of_one():
     # It turns `1 / n * n` into `n / n`, for ints too.
     repairs("size-builtins", lambda: via_onnx(lambda x: x * (1 % len(x) + len(x)), *randn(4, 7)))
@@ -112,7 +112,7 @@ def test_a_max_that_python_consumes_fixes_what_is_converted_from_it():
         install(guards=False)
 
 
-@needs("1.9")
+@needs("1.8")
 @pytest.mark.parametrize("static", [False, True])
 def test_a_number_that_cannot_be_followed_is_still_pythons(static):
     def model(x):

@@ -35,7 +35,7 @@ def test_the_result_is_no_view():
     repairs("size-tensor", lambda: follows(model, (torch.ones(3),), (torch.randn(4),)))
 
 
-@needs("1.9")
+@needs("1.8")
 def test_a_write_to_a_tensor_of_a_fixed_number_lasts_for_one_call():
     def model(x):
         count = len(x)

@@ -73,7 +73,7 @@ def test_a_quotient_is_a_size_too():
     repairs("traced-sizes", lambda: follows(quartered_twice, *randn(6, 17, 179)), TypeError, "__round__")
 
 
-@needs("1.9")
+@needs("1.8")
 def test_a_quotient_is_a_size_in_onnx_too():
     repairs("traced-sizes", lambda: via_onnx(quartered_twice, *randn(6, 17, 179)), TypeError, "__round__")
 

@@ -17,11 +17,17 @@ def quotient(a: Tensor | int, b: Tensor | int, are_natural: bool = False, trunca
     will do, the remainder is taken off first, and then the mode makes no difference.
     """
     if (are_natural or truncates) and (tracing.for_onnx() or torch_is_before("1.13")):
-        return torch.div(a if isinstance(a, int) else for_torch_alone(a), b, rounding_mode="trunc")
+        return _truncated(a if isinstance(a, int) else for_torch_alone(a), b)
     if are_natural:
         return torch.floor_divide(a, b)
     a, b = _copied_if_negative(a, b)
-    return torch.div(a - (torch.fmod(a, b) if truncates else _remainder(a, b)), b, rounding_mode="trunc")
+    return _truncated(a - (torch.fmod(a, b) if truncates else _remainder(a, b)), b)
+
+
+def _truncated(a: Tensor | int, b: Tensor | int) -> Tensor:
+    if tracing.for_onnx() and torch_is_before("1.9"):  # That exporter has no `rounding_mode`, and its `//` truncates.
+        return torch.floor_divide(ledger.constant(a, as_float=False) if isinstance(a, int) else a, b)
+    return torch.div(a, b, rounding_mode="trunc")
 
 
 def remainder(a: Tensor | int, b: Tensor | int) -> Tensor:
