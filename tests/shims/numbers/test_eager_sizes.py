@@ -111,6 +111,11 @@ def reads_a_sum_of_displays(x):
     return x[[0] + [x.size(0) - 1]]
 
 
+def reads_a_longer_sum(x):
+    x = torch.stack([x, x * 2], 1)
+    return x[[0] + [1] + [x.size(0) - 1]]
+
+
 def reads_an_item(x):
     table = {"rows": [x.size(0) - 3, x.size(1) - 4]}
     return x[table["rows"]]
@@ -124,7 +129,7 @@ def reads_a_comprehension(x):
 LISTS = {
     **dict.fromkeys([reads_two, reads_one, by_a_list_and_its_tuple, reads_one_from_a_call, reads_an_attribute], "1.13"),
     **dict.fromkeys([writes_two, reads_a_result, reads_an_item, reads_a_comprehension], "2.9"),
-    **dict.fromkeys([reads_a_result_and_slices_it, reads_a_sum, reads_a_sum_of_displays], "2.9"),
+    **dict.fromkeys([reads_a_result_and_slices_it, reads_a_sum, reads_a_sum_of_displays, reads_a_longer_sum], "2.9"),
 }
 
 

@@ -13,7 +13,7 @@ from torchshims.core.aliases import Graph, Node, Passed, Value
 from torchshims.core.shim import torch_is_before
 
 # As in `x[:, [0, n - 1]]` or `x[[0] + [n - 1]]`.
-_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*[,+])?\s*\[([^\]]*\] *\+ *\[?)?[^\]]*[A-Za-z_]")
+_LIST_AS_INDEX = re.compile(r"[\w)\]]\[([^\[\]]*[,+])?\s*\[([^\]]*\] *\+ *\[?)*[^\]]*[A-Za-z_]")
 _NAME_AS_INDEX = re.compile(r"[\w)](?<!shape)\[[A-Za-z_][\w.]*\](?!\[)")  # as in `x[rows]`, which may be such a list
 _READ_BY_NAME = re.compile(r"[\w)\]]\[([A-Za-z_]\w*)\](?! *=[^=])")
 # An attribute, an item or a call's result, unless it is plain to see that this is a number or a tuple.
