@@ -50,6 +50,11 @@ def resized(x):
     return F.interpolate(x, size=even) if even != x.size(2) else x
 
 
+def padded_on_both_ends(x):
+    missing = max(math.ceil(x.size(2) / 4) * 4 - x.size(2), 0)
+    return F.pad(x, (missing // 2, missing - missing // 2)) if missing > 0 else x
+
+
 def padded_inside_an_expression(x):
     return (F.pad(x, (0, 4 - x.size(2) % 4)) if x.size(2) % 4 else x).tanh().sum(1) * 2
 
@@ -60,7 +65,7 @@ def by_another_op(x):
 
 
 NEUTRAL = pytest.mark.parametrize(
-    "model", [padded, padded_by_one, padded_and_cropped, cut_to_a_limit, trimmed, resized]
+    "model", [padded, padded_by_one, padded_and_cropped, cut_to_a_limit, trimmed, resized, padded_on_both_ends]
 )
 INPUTS = randn((1, 2, 8), (1, 2, 5), (1, 2, 6), (1, 2, 11), (1, 2, 4))
 
