@@ -171,20 +171,18 @@ def test_what_holds_only_for_a_size_above_0_refuses_that_size(number):
         program(torch.ones(0, 2))
 
 
-@pytest.mark.parametrize("larger", [lambda shape: max(shape), lambda shape: np.maximum(*shape)])
-def test_the_larger_of_two_sizes_is_followed_or_checked(larger):
+@pytest.mark.parametrize(
+    "larger", [lambda shape: max(shape), lambda shape: np.maximum(*shape), lambda shape: torch.sym_max(*shape)]
+)
+def test_the_larger_of_two_sizes_is_followed(larger):
     def model(x):
-        return x * larger(x.shape)
+        assert min(x.shape) < 1024
+        return x * larger(x.shape), torch.arange(larger(x.shape)), x[: min(x.shape)]
 
     example, tie, swapped = randn((2, 3), (4, 4), (6, 3))
     install()
     program = exported(model, example, tie, swapped).module()
-    agrees(program, model, example, tie)
-    if torch_in("2.8"):
-        agrees(program, model, swapped)
-        return
-    with pytest.raises(RuntimeError, match=r"which operand of max\(\) wins"):
-        program(*swapped)
+    agrees(program, model, example, tie, swapped)
 
 
 @needs("2.13")
@@ -212,6 +210,27 @@ def test_a_slice_by_data(model):
     via_export(
         model, *((torch.randn(rows, 6), torch.tensor(n)) for rows, n in [(5, [2, 3]), (3, [-4, 9]), (4, [3, -1])])
     )
+
+
+def zeroed_in_pairs(x):
+    y = x.clone()
+    y[..., : x.size(1) // 2 * 2] = 0
+    return y
+
+
+@needs("2.6", "2.8")
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda x: x[:, : x.size(1) // 2 * 2],
+        lambda x: x[None, 0, x.size(1) % 2 : x.size(1)],
+        lambda x: x[: min(x.shape), : min(x.shape)],
+        lambda x: x[:, : min(x.size(1), 5)],
+        zeroed_in_pairs,
+    ],
+)
+def test_a_slice_that_is_the_whole_axis_on_the_example(model):
+    repairs("export-numbers", lambda: via_export(model, *randn((6, 4), (6, 3), (5, 7), (4, 9))), FAULTS)
 
 
 @pytest.mark.parametrize("via", [via_export, via_default_onnx])

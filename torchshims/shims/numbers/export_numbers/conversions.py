@@ -14,6 +14,7 @@ from torchshims.capture.retry import Fact
 from torchshims.core import frames
 from torchshims.core.aliases import Function, Owner, Passed, Size, Tensor
 from torchshims.core.calls import Call
+from torchshims.core.changes import Changes
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
 from torchshims.shims.numbers.export_numbers import answers, constructors, symbols
@@ -31,7 +32,14 @@ def _through_a_tensor(name: str, x: Size, base: Size = None) -> Size:
 
 
 def _extreme(choose: Function, *operands: Size) -> Size:
-    return functools.reduce(choose, operands)
+    """Before torch 2.8, `sym_max` has a shortcut that keeps the winner on the example, and nothing checks that."""
+    changes = Changes()
+    try:
+        if torch_is_before("2.8"):
+            changes.set(torch.fx.experimental.sym_node, "alternate_impl_if_hinted_methods", {})
+        return functools.reduce(choose, operands)
+    finally:
+        changes.undo()
 
 
 # `torch.sym_sqrt` in a shape makes a file that cannot be loaded.
@@ -49,6 +57,7 @@ _IN_NUMPY: dict[str, Function] = {
     "minimum": functools.partial(_extreme, torch.sym_min),
     "maximum": functools.partial(_extreme, torch.sym_max),
 }
+_IN_TORCH = {"sym_min": _IN_NUMPY["minimum"], "sym_max": _IN_NUMPY["maximum"]} if torch_is_before("2.8") else {}
 
 
 def swap(shim: Patches, patches: Patches) -> None:
@@ -70,8 +79,8 @@ def swap(shim: Patches, patches: Patches) -> None:
 
 def _functions(shim: Patches, numpy: Owner) -> dict[tuple[Owner, str], Function]:
     return {
-        (module, name): functools.partial(_function, shim, 2 if module is math or name[:1] == "m" else 1, function)
-        for module, table in [(math, _IN_MATH), (numpy, _IN_NUMPY)]
+        (module, name): functools.partial(_function, shim, 1 if module is numpy and name[:1] != "m" else 2, function)
+        for module, table in [(math, _IN_MATH), (numpy, _IN_NUMPY), (torch, _IN_TORCH)]
         for name, function in table.items()
         if hasattr(module, name)
     }
@@ -145,6 +154,5 @@ def _function(shim: Patches, most: int, function: Function, call: Call, *args: o
     with call.checking():
         kind = type(call.stock(*map(symbols.example, args)))
     result = _convert(shim, call, args, lambda: _as(kind, function(*args)))
-    # Before torch 2.8, `sym_max` picks the example's winner, and nothing checks that.
     name = {_IN_NUMPY["minimum"]: "min", _IN_NUMPY["maximum"]: "max"}.get(function)
     return symbols.checked_extreme(name, result, args) if name and type(result) in _SYMBOLIC else result

@@ -1,4 +1,7 @@
-"""Older exporters refuse a slice whose end depends on data, since that may be negative or lie beyond the axis."""
+"""Older exporters refuse a slice whose end depends on data, since that may be negative or lie beyond the axis.
+
+Before torch 2.8, they also leave out a slice that is the whole axis on the example, and nothing checks that.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ from torchshims.capture import exporting
 from torchshims.core.aliases import Function, Size, Tensor
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
+from torchshims.core.shim import torch_is_before
+from torchshims.shims.numbers.export_numbers import symbols
 
 
 def swap(patches: Patches) -> None:
@@ -24,7 +29,11 @@ def _override(patches: Patches, call: Call, handler: object, op: Function, args:
         return call.unchanged()
     index = args[1] if type(args[1]) is tuple else (args[1],)
     if not any(map(_depends_on_data, index)):
-        return call.unchanged()
+        places = [at for at in range(len(index)) if torch_is_before("2.8") and _is_left_out(args[0], index, at)]
+        if not places:
+            return call.unchanged()
+        patches.scope.credit(patches.name)
+        return functools.partial(_slice_first, op, places), (args[0], index, *args[2:]), {}
 
     def read(index: tuple[object, ...]) -> Tensor:
         function, given, named = call.stock(handler, torch.Tensor.__getitem__, (args[0], index), {})
@@ -48,6 +57,38 @@ def _override(patches: Patches, call: Call, handler: object, op: Function, args:
     return run, (), {}
 
 
+def _is_left_out(tensor: Tensor, indices: tuple[Tensor, ...], at: int) -> bool:
+    index = indices[at]
+    if type(index) is not slice or index.stop is None:
+        return False
+    ends, axis = (0 if index.start is None else index.start, index.stop), _axis(indices, at)
+    kinds = set(map(type, ends))
+    if torch.SymInt not in kinds or not kinds <= {int, torch.SymInt} or not -tensor.dim() <= axis < tensor.dim():
+        return False
+    whole = 0, tensor.size(axis)
+    if _depends_on_data(slice(*whole)) or list(map(str, ends)) == list(map(str, whole)):
+        return False
+    return list(map(symbols.example, ends)) == list(map(symbols.example, whole))
+
+
+def _slice_first(
+    op: Function, places: list[int], tensor: Tensor, indices: tuple[Tensor, ...], *value: object
+) -> Tensor:
+    for at in places:
+        tensor = torch.ops.aten.slice(tensor, _axis(indices, at), indices[at].start, indices[at].stop)
+    rest = tuple(slice(None, None, each.step) if at in places else each for at, each in enumerate(indices))
+    return op(tensor, rest, *value)
+
+
+def _axis(indices: tuple[Tensor, ...], at: int) -> int:
+    """The one that an index stands for. It is negative after an ellipsis."""
+    taken = [
+        each.dim() if getattr(each, "dtype", None) == torch.bool else int(each is not None and type(each) is not bool)
+        for each in indices
+    ]
+    return -sum(taken[at:]) if any(each is ... for each in indices[:at]) else sum(taken[:at])
+
+
 def _depends_on_data(index: object) -> bool:
     ends: tuple[Size, ...] = (index.start, index.stop) if type(index) is slice else ()
     return any(type(end) is torch.SymInt and not end.node.has_hint() for end in ends)
@@ -58,8 +99,7 @@ def _within(tensor: Tensor, indices: tuple[Tensor, ...], at: int) -> object:
     index = indices[at]
     if not _depends_on_data(index):
         return index
-    taken = [each.dim() if getattr(each, "dtype", None) == torch.bool else int(each is not None) for each in indices]
-    size = tensor.size(-sum(taken[at:]) if any(each is ... for each in indices[:at]) else sum(taken[:at]))
+    size = tensor.size(_axis(indices, at))
     ends, length = [0], torch.scalar_tensor(size, dtype=torch.int64)
     for end, default in (index.start, 0), (index.stop, size):
         if end is not None:
