@@ -15,7 +15,7 @@ import functools
 import torch
 
 from torchshims.capture import graphs, probing, tracing
-from torchshims.core.aliases import Graph, Owner
+from torchshims.core.aliases import DType, Graph, Owner
 from torchshims.core.calls import Call
 from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
@@ -23,14 +23,18 @@ from torchshims.core.shim import torch_is_before
 FIRST_OPSET = 11
 
 
+class _Outputs:
+    def __init__(self) -> None:
+        self.dtypes: list[DType] = []
+
+
 def apply(patches: Patches) -> None:
     tracing.while_converting(patches, _swap)
 
 
 def _swap(patches: Patches, exporter: Owner) -> None:
-    patches.wrap(exporter, "_optimize_graph", functools.partial(_with_layouts, patches.name))
-    if torch_is_before("1.12"):
-        patches.wrap(exporter, "_optimize_graph", functools.partial(_with_copies, patches.name))
+    for step in _with_layouts, _with_dtypes:
+        patches.wrap(exporter, "_optimize_graph", functools.partial(step, patches.name))
     patches.wrap(torch._C, "_jit_pass_onnx_assign_output_shape", functools.partial(_with_outputs, patches.name))
     if tracing.opset() >= FIRST_OPSET:
         patches.reroute(exporter, "_run_symbolic_function", functools.partial(_convert, exporter))
@@ -46,10 +50,11 @@ def _with_layouts(name: str, call: Call, graph: Graph, *args: object, **kwargs: 
     return call.unchanged()
 
 
-def _with_copies(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
+def _with_dtypes(name: str, call: Call, graph: Graph, *args: object, **kwargs: object) -> Graph:
     from torchshims.shims.onnx.onnx_ops import dtypes
 
-    if dtypes.cast_copies(graph):
+    tracing.run().state(_Outputs).dtypes = dtypes.of_outputs(graph)
+    if torch_is_before("1.12") and dtypes.cast_copies(graph):
         tracing.TRACER.credit(name)
     return call.unchanged()
 
@@ -57,7 +62,7 @@ def _with_copies(name: str, call: Call, graph: Graph, *args: object, **kwargs: o
 def _with_outputs(name: str, call: Call, graph: Graph, examples: list[torch.Tensor], *args: object) -> object:
     from torchshims.shims.onnx.onnx_ops import dtypes
 
-    if dtypes.narrow_outputs(graph, examples):
+    if dtypes.narrow_outputs(graph, tracing.run().state(_Outputs).dtypes, examples):
         tracing.TRACER.credit(name)
     return call.unchanged()
 

@@ -9,7 +9,7 @@ import torch
 from torchshims.capture import graphs
 from torchshims.capture.views import SLICES, op_name
 from torchshims.core import journal
-from torchshims.core.aliases import Graph, Tensor
+from torchshims.core.aliases import DType, Graph, Tensor, Value
 from torchshims.shims.onnx.onnx_ops import terms
 
 
@@ -18,28 +18,45 @@ def cast_copies(graph: Graph) -> bool:
     is_changed = False
     for node in graphs.find(graph, "aten::copy_"):
         target, source = graphs.inputs_of(node)[:2]
-        names = {each.type().kind() == "TensorType" and each.type().scalarType() for each in (target, source)}
-        if all(names) and len(names) == 2 and op_name(target.node()) not in SLICES:
+        both = {_dtype(target), _dtype(source)}
+        if len(both - {None}) == 2 and op_name(target.node()) not in SLICES:
             journal.changing(node)
             node.replaceInput(1, graphs.insert(graph, node, "aten::type_as", [source, target]))
             is_changed = True
     return is_changed
 
 
-def narrow_outputs(graph: Graph, examples: Sequence[Tensor]) -> bool:
+def of_outputs(graph: Graph) -> list[DType]:
+    """As traced, with None for what is not known."""
+    found, pending = [], list(graph.outputs())
+    while pending:
+        value = pending.pop(0)
+        if value.node().kind() in ("prim::TupleConstruct", "prim::ListConstruct"):
+            pending[:0] = graphs.inputs_of(value.node())
+        else:
+            found.append(_dtype(value))
+    return found
+
+
+def narrow_outputs(graph: Graph, traced: Sequence[DType], examples: Sequence[Tensor]) -> bool:
     """The exporter lets a tensor with no axes widen a result, and computes with a written constant in float64.
 
-    Only the outputs are cast, since onnxruntime lacks the narrow dtypes for many ops.
+    Only the outputs are cast, since onnxruntime lacks the narrow dtypes for many ops. The trace and the example have to
+    agree, since torch guesses the dtypes of scripted code, and the example of a followed float is a float32.
     """
     end, is_changed = graph.return_node(), False
     outputs = graphs.inputs_of(end)
     # A list is one output of the graph, but has an example for each of its tensors.
-    if len(outputs) != len(examples) or any(each.type().kind() != "TensorType" for each in outputs):
+    if not len(outputs) == len(traced) == len(examples):
         return False
-    for place, (output, example) in enumerate(zip(outputs, examples)):
-        held, wanted = terms.DTYPES.get(output.type().scalarType()), example.dtype
-        if held not in (None, wanted) and wanted in terms.CODES and torch.promote_types(held, wanted) == held:
+    for place, (output, wanted, example) in enumerate(zip(outputs, traced, examples)):
+        held = _dtype(output)
+        if wanted == example.dtype and held not in (None, wanted) and torch.promote_types(held, wanted) == held:
             cast = graph.create("onnx::Cast", [output]).i_("to", terms.CODES[wanted]).insertBefore(end)
             end.replaceInput(place, cast.output().setType(output.type().with_dtype(wanted)))
             is_changed = True
     return is_changed
+
+
+def _dtype(value: Value) -> DType:
+    return terms.DTYPES.get(value.type().scalarType()) if value.type().kind() == "TensorType" else None
