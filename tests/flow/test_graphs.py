@@ -230,7 +230,9 @@ def test_the_result_of_an_if_is_expanded_to_its_own_shape(route, tmp_path):
     if route == "onnx":
         (tmp_path / "model.onnx").write_bytes(onnx_runtime.write(model, x, input_names=["x"], dynamic_axes={"x": [2]}))
     else:
-        torch.onnx.export(model, x, path, dynamic_shapes=({2: torch.export.Dim.AUTO},))
+        program = torch.onnx.export(model, x, dynamic_shapes=({2: torch.export.Dim.AUTO},))
+        program.optimize()  # A second time adds nothing.
+        program.save(path)
     nodes = onnx.load(path).graph.node
     (branch,) = [node for node in nodes if node.op_type == "If"]
     assert [node.op_type for node in nodes if branch.output[0] in node.input] == ["Shape", "Expand"]

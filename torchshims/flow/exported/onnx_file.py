@@ -64,9 +64,14 @@ def _expand(value: Passed) -> None:
     from onnxscript import ir
 
     uses = list(value.uses())
-    if uses and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16) and (value.shape is None or len(value.shape)):
-        shape = ir.node("Shape", [value], outputs=[ir.Value(name=f"{value.name}_shape")])
-        expanded = ir.Value(name=f"{value.name}_expanded", type=value.type, shape=value.shape)
+    is_done = {user.op_type for user, _ in uses} <= {"Shape", "Expand"}  # The user may optimize again.
+    if (
+        not is_done
+        and value.dtype in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
+        and (value.shape is None or len(value.shape))
+    ):
+        shape = ir.node("Shape", [value], outputs=[ir.Value(name=f"torchshims.shape.{value.name}")])
+        expanded = ir.Value(name=f"torchshims.expanded.{value.name}", type=value.type, shape=value.shape)
         value.producer().append([shape, ir.node("Expand", [value, *shape.outputs], outputs=[expanded])])
         for user, place in uses:
             user.replace_input_with(place, expanded)
