@@ -70,6 +70,10 @@ def test_a_tensor_with_no_axes_for_a_slice(route, model):
         (torch.int64, ..., lambda x: x.abs().mean() * 9 + 0.5),
         (torch.float32, False, torch.mean),
         (torch.float32, (slice(None), 0), lambda x: x.new_zeros([])),
+        (torch.float32, (slice(None), 0), lambda x: x.new_full((), -1e4)),
+        (torch.float32, 0, lambda x: -x.new_ones([])),
+        (torch.float32, 0, lambda x: torch.ones_like(x.sum())),
+        (torch.float32, 0, lambda x: torch.full((), x.size(0))),
     ],
 )
 def test_such_a_tensor_takes_the_targets_dtype_and_spoils_no_other_assignment(route, dtype, index, value):

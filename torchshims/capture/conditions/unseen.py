@@ -79,21 +79,14 @@ def swap_assignment(patches: Patches) -> None:
 
 def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> None:
     """In `y[:, 0] = n`, torch 1.10 and 1.11 read a tensor with no axes as a constant, and then no op takes it."""
-    before = _takers(value) if is_computed_filling(value) and index is not False else None  # False assigns nothing.
+
+    def takers() -> int:
+        return sum(use.user.kind() not in graphs.UNPACKING for use in tracing.value_of(value).uses())
+
+    before = takers() if sizes.may_be_size(value) and tracing.is_activation(value) else None
     call.unchanged()
-    if before is not None and _takers(value) == before:
+    if before is not None and takers() == before and index is not False:  # That index assigns nothing.
         assumptions.taken_unseen(value)
-
-
-def is_computed_filling(value: Tensor) -> bool:
-    """A fresh `x.new_zeros([])` is as good as a constant, and the ONNX exporter of torch 1.10 crashes on its node."""
-    if not (sizes.may_be_size(value) and tracing.is_activation(value)):
-        return False
-    return tracing.value_of(value).node().kind() not in ("aten::new_zeros", "aten::new_ones") or bool(_takers(value))
-
-
-def _takers(tensor: Tensor) -> int:
-    return sum(use.user.kind() not in graphs.UNPACKING for use in tracing.value_of(tensor).uses())
 
 
 def _example(size: Value) -> int | None:

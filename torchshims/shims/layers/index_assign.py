@@ -16,7 +16,6 @@ from types import CodeType
 import torch
 
 from torchshims.capture import exits, graphs, probing, sizes, static, tracing
-from torchshims.capture.conditions import unseen
 from torchshims.core import frames, journal
 from torchshims.core.aliases import Graph, Node, Tensor, Value, ValueType
 from torchshims.core.calls import Call
@@ -24,6 +23,7 @@ from torchshims.core.patches import Patches
 from torchshims.core.shim import torch_is_before
 
 VALUE_POSITION = {"aten::index_put_": 2, "aten::index_put": 2, "aten::copy_": 1}
+_MAKERS = ("new_zeros", "new_ones", "new_empty", "new_full", "full", "zeros_like", "ones_like", "full_like")
 _STORES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "STORE_SLICE")}
 
 
@@ -39,6 +39,8 @@ def apply(patches: Patches) -> None:
         tracing.after(patches, _cast)
     if exits.writes.FILLS_WITH_CONSTANT:
         tracing.during(patches, lambda swaps: swaps.wrap_method(torch.Tensor, "__setitem__", _assign))
+        if torch_is_before("1.11"):
+            tracing.after(patches, _with_an_axis)
     patches.is_optional = True
 
 
@@ -61,7 +63,7 @@ def _view(call: Call, *args: object, **kwargs: object) -> Tensor:
 
 def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> object:
     """A value that has the target's shape is copied, and so stays in the graph."""
-    if not (unseen.is_computed_filling(value) and exits.writes.gives_view(index)):
+    if not (sizes.may_be_size(value) and tracing.is_activation(value) and exits.writes.gives_view(index)):
         return call.unchanged()
     if any(map(_is_flag, index if type(index) is tuple else (index,))):
         return call.unchanged()
@@ -75,6 +77,22 @@ def _assign(call: Call, tensor: Tensor, index: object, value: Tensor) -> object:
     # For `y[...] = value`, the ONNX exporter would drop torch's own cast.
     call.stock(tensor, index, value.type_as(target).expand_as(target))
     return tensor  # Python ignores it, and the shim gets its credit.
+
+
+def _with_an_axis(graph: Graph) -> bool:
+    """The ONNX exporter of torch 1.10 crashes on `x.new_zeros([])`, which stock drops when it is only assigned."""
+    makers = [node for name in _MAKERS for node in graphs.find(graph, f"aten::{name}")] if tracing.for_onnx() else []
+    nodes = [node for node in makers if node.output().type().dim() == 0]
+    for node in nodes:
+        journal.changing(node)
+        inputs, held = graphs.inputs_of(node), node.output().type()
+        if node.kind().endswith("_like"):
+            inputs[0] = graphs.insert(graph, node, "aten::unsqueeze", [inputs[0], 0], inputs[0].type().with_sizes([1]))
+        else:
+            inputs[node.kind().startswith("aten::new_")] = [1]
+        row = graphs.insert(graph, node, node.kind(), inputs, held.with_sizes([1]))
+        node.output().replaceAllUsesWith(graphs.insert(graph, node, "aten::select", [row, 0, 0], held))
+    return bool(nodes)
 
 
 def _is_flag(index: object) -> bool:
