@@ -212,6 +212,11 @@ def test_a_slice_by_data(model):
     )
 
 
+def test_a_minimum_that_an_op_has_settled_can_be_saved():
+    install()
+    via_export(lambda x: x.topk(min(5, x.size(1)))[0], *randn((4, 8), (3, 20)))
+
+
 def zeroed_in_pairs(x):
     y = x.clone()
     y[..., : x.size(1) // 2 * 2] = 0

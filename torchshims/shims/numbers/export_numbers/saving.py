@@ -28,7 +28,20 @@ def lower(shim: str, module: Module) -> None:
             each.graph.erase_node(node)
         for node in each.graph.find_nodes(op="call_function", target=math.trunc) if torch_is_before("2.8") else ():
             node.target = torch.sym_int  # It is the same function, by the only name that those releases can save.
+        for node in [node for node in each.graph.nodes if node.target in (torch.sym_min, torch.sym_max)]:
+            _drop_if_settled(node)
         each.recompile()
+
+
+def _drop_if_settled(node: Node) -> None:
+    """Once an op has narrowed the range of `n`, torch 2.6 takes `min(5, n)` for 5, but cannot save that node."""
+    number = node.meta.get("val")
+    if type(number) is int and torch_is_before("2.8") and all(user.op != "output" for user in node.users):
+        for user in list(node.users):
+            user.args, user.kwargs = torch.fx.map_arg(
+                (user.args, user.kwargs), lambda each: number if each is node else each
+            )
+        node.graph.erase_node(node)
 
 
 class _Writer:
