@@ -6,7 +6,8 @@ import torch
 from torch import nn
 
 import torchshims
-from tests.support import Wrapped, follows, install, needs, randn, repairs, same, trace, via_onnx, where_applied
+from tests.support import Wrapped, extra, follows, install, needs, randn, repairs, same, trace, via_onnx, where_applied
+from torchshims.capture import onnx_runtime
 
 pytestmark = where_applied("size-builtins")
 
@@ -154,3 +155,13 @@ def test_a_modules_own_function_of_that_name_stays():
 def test_an_op_that_was_given_no_axis_fixes_no_number():
     install()
     follows(lambda x: (x / x.amax()).view(len(x), -1), *randn((1, 3, 2), (4, 3, 2)))
+
+
+@needs("1.11")
+@pytest.mark.parametrize("number", [lambda x: min(1, 5 / x.size(0)), lambda x: float(x.double().sum()) * 1e60])
+def test_a_returned_number_keeps_its_fraction_and_its_range(number):
+    extra("onnxruntime")
+    install()
+    model, example, other = Wrapped(lambda x: (x * 2, number(x))), torch.ones(4), torch.ones(7)
+    for captured in trace(model, (example,)), onnx_runtime.export(model, [example], {(0, 0)}):
+        assert float(captured(other)[1]) == pytest.approx(number(other), rel=1e-12)

@@ -146,6 +146,11 @@ def _finish_entry(graph: Graph, entry: Entry, is_frozen: bool) -> None:
         else:
             fixing.fix_takers(graph, entry, number)
         number.replaceAllUsesWith(graphs.source(node))
+        # Only the model's result can still hold it. `min(1, 5 / n)` is an int on the example, but may have a fraction.
+        if not is_frozen and ledger.is_int(entry.plain) and entry.tensor.is_floating_point():
+            before_cast = graphs.source(graphs.source(node).node())
+            node.replaceInput(0, before_cast)
+            number.setType(before_cast.type())
     if is_frozen:
         if tracing.for_onnx() and not entry.tensor.is_floating_point():
             uses.drop_casts(value)
