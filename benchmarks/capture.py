@@ -133,14 +133,21 @@ def repaired_against(rewritten, kind=NeedsRepair, width=32):
         return ratio(lambda: repeated(30, repaired, *inputs), lambda: repeated(30, by_hand, *inputs), 100)
 
 
-def while_tracing(call):
+def while_tracing(call, weights=1):
     """Times `call` on this thread while another is in the middle of a trace, against the same with no trace."""
     started, done, threads = threading.Event(), threading.Event(), []
 
-    def model(x):
-        started.set()
-        done.wait()
-        return x * 2
+    class Waiting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.weight = nn.Parameter(torch.ones(weights))
+
+        def forward(self, x):
+            started.set()
+            done.wait()
+            return x * 2
+
+    model = Waiting()
 
     def quiet():
         done.set()
@@ -172,6 +179,9 @@ def measure():
 
     one = torch.ones(1)
     yield "eager .item(), while another thread traces", while_tracing(repeated(20000, lambda: one.item()))
+    # Writes are watched for a model whose weights are too large to copy.
+    assign = repeated(5000, operator.setitem, small, 0, 1.0)
+    yield "eager x[0] = 1, while it traces 32 MB of weights", while_tracing(assign, 2**23)
 
     x = torch.randn(10, 2, 32)
     for layers, rounds in (4, 100), (40, 20):
