@@ -30,7 +30,8 @@ def either(x):
 
 
 def enlarged(x):
-    return functional.interpolate(x.tanh() if x.size(3) % 8 else x.relu(), scale_factor=2.0)
+    y = functional.interpolate(x, scale_factor=2.0).tanh() if x.size(3) % 8 else x.relu()
+    return functional.interpolate(y, scale_factor=2.0)
 
 
 def smoothed(x):

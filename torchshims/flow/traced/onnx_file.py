@@ -27,6 +27,7 @@ def _write(call: Call) -> object:
     )
     is_dynamic = bool(branches) and any(None in (_sizes(each) or ()) for each in graph.inputs())
     for block in (each for node in branches if node not in squeezes for each in node.blocks()):
+        _fold_scales(graph, block)
         end, results = block.returnNode(), list(block.outputs())
         for place, value in enumerate(results):
             held, sizes = value.type(), _sizes(value)
@@ -46,6 +47,16 @@ def _write(call: Call) -> object:
             _expand(graph, value)
     onnx_loops.finish(graph, squeezes)
     return call.unchanged()
+
+
+def _fold_scales(graph: Graph, block: Graph) -> None:
+    """OpenCV needs constant scales for a `Resize`, and torch joins their two parts only outside a block."""
+    for resize in [node for node in block.nodes() if node.kind() == "onnx::Resize" and node.inputsSize() == 3]:
+        joined = resize.inputsAt(2).node()
+        parts = [each.node() for each in joined.inputs()]
+        if joined.kind() == "onnx::Concat" and all(each.kind() == "onnx::Constant" for each in parts):
+            whole = graph.create("onnx::Constant").t_("value", torch.cat([each.t("value") for each in parts]))
+            resize.replaceInput(2, whole.insertBefore(resize).output())
 
 
 def _expand(graph: Graph, value: Value) -> None:
