@@ -94,7 +94,7 @@ def test_nor_in_an_export(model):
     agrees(program.module(), model, *INPUTS)
 
 
-@pytest.mark.parametrize("model", [padded, padded_and_cropped, cut_to_a_limit])
+@pytest.mark.parametrize("model", [padded, padded_and_cropped, cut_to_a_limit, padded_on_both_ends])
 def test_a_pad_that_is_proved_idle_needs_no_choice_either(model):
     install()
     found = kinds(trace(Wrapped(model), INPUTS[0]))
@@ -236,3 +236,19 @@ def test_the_result_of_an_if_is_expanded_to_its_own_shape(route, tmp_path):
     nodes = onnx.load(path).graph.node
     (branch,) = [node for node in nodes if node.op_type == "If"]
     assert [node.op_type for node in nodes if branch.output[0] in node.input] == ["Shape", "Expand"]
+
+
+def test_a_resize_in_a_side_has_constant_scales():
+    """OpenCV takes no others."""
+
+    def model(x):
+        return F.interpolate(x, scale_factor=2.0).tanh() if x.size(2) % 4 else x.relu()
+
+    install()
+    agrees(routes.onnx(model, *INPUTS), model, *INPUTS)
+    file = to_onnx(Wrapped(model), INPUTS[0], input_names=["x"], dynamic_axes={"x": [2]}, opset_version=13)
+    nodes = [
+        inner for node in file.graph.node if node.op_type == "If" for side in node.attribute for inner in side.g.node
+    ]
+    (resize,) = [node for node in nodes if node.op_type == "Resize"]
+    assert [node.op_type for node in nodes if resize.input[2] in node.output] == ["Constant"]

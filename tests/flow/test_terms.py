@@ -41,3 +41,11 @@ def test_a_pad_is_idle_only_after_its_remainder_is_taken():
     rest = ("mod", N, 8)
     known, pad = terms.implied(terms.comparison("ne", rest, 0), False), ("sub", 8, rest)
     assert not terms.are_equal(pad, 0, known) and terms.are_equal(("mod", pad, 8), 0, known)
+
+
+def test_halves_of_a_number_are_idle_only_if_it_cannot_be_negative():
+    def is_idle(number, most):
+        known = terms.implied(terms.comparison("gt", number, most), False)
+        return terms.are_equal(("sub", number, ("floordiv", number, 2)), 0, known)
+
+    assert is_idle((terms.NATURAL, "n"), 0) and not is_idle((terms.NATURAL, "n"), 1) and not is_idle(("value", "n"), 0)

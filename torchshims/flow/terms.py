@@ -11,6 +11,7 @@ Known = Dict[Term, bool]
 _Sum = Dict[Term, int]  # the factor of each unknown, with the constant under None
 
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
+NATURAL = "natural"  # the name of an unknown that is never negative
 _MOST_CASES = 4096
 
 
@@ -56,6 +57,9 @@ def innermost_remainders(term: Term) -> Iterator[Term]:
 
 
 def _follows(a: Term, b: Term, known: Known, values: Mapping[Term, int]) -> bool:
+    # `max(n, 0)` is 0 where it is not above 0.
+    bounded = [term[1] for term, side in known.items() if not side and term[0] == "gt" and term[2] == 0]
+    values = {**values, **{each: 0 for each in bounded if isinstance(each, tuple) and each[0] == NATURAL}}
     gaps = [_sum(("sub", a, b), values), _sum(("sub", b, a), values)]
     for term, side in known.items():
         if term[0] in ("eq", "gt"):
@@ -76,6 +80,8 @@ def _sum(term: Term, values: Mapping[Term, int]) -> _Sum:
     if not isinstance(term, tuple):
         return {None: term} if term else {}
     name = term[0]
+    if name in ("floordiv", "truediv") and not _sum(term[1], values):
+        return {}
     parts = [_sum(part, values) for part in term[1:]] if name in ("add", "sub", "neg", "mul", "mod") else []
     numbers = list(map(_number, parts))
     if name == "mod" and numbers[0] is not None and numbers[1]:

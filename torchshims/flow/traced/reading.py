@@ -102,6 +102,8 @@ def number_term(value: Value, depth: int = 16) -> Term:
         return number_term(inputs[0], depth - 1)
     if kind == "aten::size" and type(inputs[1].toIValue()) is int:
         return size_term(inputs[0], inputs[1].toIValue())
+    if kind == "aten::max" and len(inputs) == 2 and sizes.constant(inputs[1]) == 0:
+        return terms.NATURAL, value
     is_scaled = kind in ("aten::add", "aten::sub", "aten::rsub") and inputs[2].toIValue() != 1
     if kind not in sizes.KINDS or is_scaled or not all(map(_is_int, inputs[:2])):
         return _unknown(value)
