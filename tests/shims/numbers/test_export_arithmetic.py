@@ -34,6 +34,21 @@ def test_it_gives_pythons_result(name):
     repairs("export-arithmetic", lambda: via_default_onnx(MODELS[name], *randn(9, 90, 10, 14)))
 
 
+def test_a_power_of_ints_is_computed_in_float64():
+    """OpenCV is silently wrong on one of ints."""
+
+    def model(x):
+        return x * x.size(0) ** 3
+
+    def ops():
+        return [node.op_type for node in to_default_onnx(model, *randn(4, 7)).graph.node]
+
+    assert "Round" not in ops()
+    install("export-arithmetic")
+    assert ops()[ops().index("Pow") + 1] == "Round"
+    via_default_onnx(model, *randn(4, 7, 30))
+
+
 def test_sizes_that_cannot_be_negative_keep_stocks_graph():
     def ops():
         def model(x):

@@ -116,6 +116,13 @@ def _to_int(name: str, call: Call, x: Value) -> Value:
     return (op.Sub if name == "floor" else op.Add)(whole, op.Cast(beyond, to=_INT))
 
 
+def _power(call: Call, a: Value, b: Value) -> Value:
+    """OpenCV is silently wrong on a Pow of ints."""
+    if not all(type(each) is int or getattr(each, "dtype", None) == _INT for each in (a, b)):
+        return call.unchanged()
+    return op.Cast(op.Round(op.Pow(_in_float64(a), _in_float64(b))), to=_INT)
+
+
 def _round(call: Call, x: Value, digits: int | None = None) -> Value:
     return op.Cast(op.Round(_in_float64(x)), to=_INT) if digits is None else call.unchanged()
 
@@ -167,6 +174,7 @@ RULES: dict[Function, Wrapper] = {
     operator.floordiv: _floor_divide,
     operator.mod: _modulo,
     **{getattr(math, name): functools.partial(_to_int, name) for name in ("trunc", "floor", "ceil")},
+    operator.pow: _power,
     round: _round,
     operator.abs: lambda call, x: op.Abs(x),
     torch.sym_sqrt: lambda call, x: op.Sqrt(op.Cast(x, to=_FLOAT)),
