@@ -17,6 +17,7 @@ from tests.support import (
     needs,
     randn,
     same,
+    script,
     to_onnx,
     torch_in,
     trace,
@@ -238,7 +239,7 @@ def test_a_list_among_the_outputs_does_not_shift_the_casts():
     def model(x):
         return torch.unbind(x.int()), x.long()
 
-    scripted = torch.jit.script(model)
+    scripted = script(model)
     stock = to_onnx(scripted, (torch.ones(2, 3),), opset_version=13)
     install("onnx-ops")
     assert to_onnx(scripted, (torch.ones(2, 3),), opset_version=13) == stock
