@@ -38,7 +38,7 @@ def test_a_power_of_ints_is_computed_in_float64():
     """OpenCV is silently wrong on one of ints."""
 
     def model(x):
-        return x * x.size(0) ** 3
+        return x * x.size(0) ** 4
 
     def ops():
         return [node.op_type for node in to_default_onnx(model, *randn(4, 7)).graph.node]
@@ -47,6 +47,11 @@ def test_a_power_of_ints_is_computed_in_float64():
     install("export-arithmetic")
     assert ops()[ops().index("Pow") + 1] == "Round"
     via_default_onnx(model, *randn(4, 7, 30))
+
+
+def test_a_cube_keeps_the_digits_that_float64_lacks():
+    install()
+    via_default_onnx(lambda x: x[:2] + x.size(0) ** 3 % 7, *randn(4, 300001, 300003))
 
 
 def test_sizes_that_cannot_be_negative_keep_stocks_graph():

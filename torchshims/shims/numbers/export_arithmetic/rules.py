@@ -120,6 +120,8 @@ def _power(call: Call, a: Value, b: Value) -> Value:
     """OpenCV is silently wrong on a Pow of ints."""
     if not all(type(each) is int or getattr(each, "dtype", None) == _INT for each in (a, b)):
         return call.unchanged()
+    if type(b) is int and b in (2, 3):  # onnxruntime's own result for these is exact, also beyond float64's digits.
+        return functools.reduce(op.Mul, [a] * b)
     return op.Cast(op.Round(op.Pow(_in_float64(a), _in_float64(b))), to=_INT)
 
 
